@@ -20,9 +20,9 @@ const struct benchmark *benchmark_find(const char *name)
     return NULL;
 }
 
-muster_status benchmark_run_collective(struct session *session, const struct op_args *call,
+muster_status benchmark_run_collective(struct session *session, const struct op_args *args,
                                        const struct buffer_shape *shape)
 {
     (void)shape;
-    return session->backend->collective(session, call);
+    return session->backend->collective(session, args);
 }

@@ -67,7 +67,7 @@ struct benchmark {
     double (*size_factor)(int ranks);
     double (*bus_factor)(int ranks);
 
-    muster_status (*run)(struct session *session, const struct op_args *call,
+    muster_status (*run)(struct session *session, const struct op_args *args,
                          const struct buffer_shape *shape);
 
     /*
@@ -86,7 +86,7 @@ extern const struct benchmark *const benchmark_table[BENCHMARK_COUNT];
 const struct benchmark *benchmark_find(const char *name);
 
 /* The `run` of a benchmark that is one call of a collective. */
-muster_status benchmark_run_collective(struct session *session, const struct op_args *call,
+muster_status benchmark_run_collective(struct session *session, const struct op_args *args,
                                        const struct buffer_shape *shape);
 
 #endif

@@ -36,9 +36,9 @@ struct op_args {
     enum operation operation;
 };
 
-static inline size_t op_args_bytes(const struct op_args *call)
+static inline size_t op_args_bytes(const struct op_args *args)
 {
-    return call->count * type_size(call->type);
+    return args->count * type_size(args->type);
 }
 
 /* A session's two communicators. Failovers and records number their ranks as their own does. */
@@ -86,14 +86,14 @@ struct backend {
     void (*deregister_buffer)(struct session *session, void *handle);
 
     /* Optional. Announces the type, operator and scalar of the reductions that follow. */
-    muster_status (*prepare)(struct session *session, const struct op_args *call);
+    muster_status (*prepare)(struct session *session, const struct op_args *args);
 
-    muster_status (*collective)(struct session *session, const struct op_args *call);
+    muster_status (*collective)(struct session *session, const struct op_args *args);
 
     /* Sends and receives stand between a begin and an end, and collectives may. Groups nest. */
     muster_status (*group_begin)(struct session *session);
-    muster_status (*send)(struct session *session, const struct op_args *call, int peer);
-    muster_status (*receive)(struct session *session, const struct op_args *call, int peer);
+    muster_status (*send)(struct session *session, const struct op_args *args, int peer);
+    muster_status (*receive)(struct session *session, const struct op_args *args, int peer);
     muster_status (*group_end)(struct session *session);
 
     /* Optional. A failure that no call returned. */

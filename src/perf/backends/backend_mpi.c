@@ -130,30 +130,30 @@ static int run_piece(const struct mpi_session *self, const struct op_args *piece
     return MPI_Bcast(piece->output, (int)op_args_bytes(piece), MPI_BYTE, piece->root, self->comm);
 }
 
-static int run_pieces(const struct mpi_session *self, const struct op_args *call)
+static int run_pieces(const struct mpi_session *self, const struct op_args *args)
 {
-    const size_t bytes = op_args_bytes(call);
+    const size_t bytes = op_args_bytes(args);
     int result = MPI_SUCCESS;
     for (size_t done = 0; done < bytes && result == MPI_SUCCESS; done += PIECE) {
-        struct op_args piece = *call;
-        piece.input = (const char *)call->input + done;
+        struct op_args piece = *args;
+        piece.input = (const char *)args->input + done;
         /* Where the output is not used, it may be too short to step through. */
-        if (call->operation != OPERATION_REDUCE || self->base.config.rank == call->root)
-            piece.output = (char *)call->output + done;
-        piece.count = size_min(bytes - done, PIECE) / type_size(call->type);
+        if (args->operation != OPERATION_REDUCE || self->base.config.rank == args->root)
+            piece.output = (char *)args->output + done;
+        piece.count = size_min(bytes - done, PIECE) / type_size(args->type);
         result = run_piece(self, &piece);
     }
     return result;
 }
 
-static int reduce_each_shard(const struct mpi_session *self, const struct op_args *call)
+static int reduce_each_shard(const struct mpi_session *self, const struct op_args *args)
 {
-    struct op_args shard = *call;
+    struct op_args shard = *args;
     shard.operation = OPERATION_REDUCE;
     int result = MPI_SUCCESS;
     for (shard.root = 0; shard.root < self->base.config.ranks && result == MPI_SUCCESS;
          shard.root++) {
-        shard.input = (const char *)call->input + op_args_bytes(call) * (size_t)shard.root;
+        shard.input = (const char *)args->input + op_args_bytes(args) * (size_t)shard.root;
         result = run_pieces(self, &shard);
     }
     return result;
@@ -173,31 +173,31 @@ static muster_status reserve(struct growable_buffer *block, size_t bytes, muster
 }
 
 /* MPI's own way to work in place would overwrite the first share, whatever the rank. */
-static muster_status reduce_scatter(struct mpi_session *self, const struct op_args *call)
+static muster_status reduce_scatter(struct mpi_session *self, const struct op_args *args)
 {
-    const size_t bytes = op_args_bytes(call);
+    const size_t bytes = op_args_bytes(args);
     const bool in_place =
-        call->output == (const char *)call->input + bytes * (size_t)self->base.config.rank;
+        args->output == (const char *)args->input + bytes * (size_t)self->base.config.rank;
     if (in_place)
         TRY(reserve(&self->scratch, bytes, self->base.error));
     TRY(mpi_status(MPI_Reduce_scatter_block(
-                       call->input, in_place ? self->scratch.memory : call->output,
-                       (int)call->count, mpi_type(call->type), mpi_op(call->op), self->comm),
+                       args->input, in_place ? self->scratch.memory : args->output,
+                       (int)args->count, mpi_type(args->type), mpi_op(args->op), self->comm),
                    "finish a collective", self->base.error));
     if (in_place)
-        memcpy(call->output, self->scratch.memory, bytes);
+        memcpy(args->output, self->scratch.memory, bytes);
     return MUSTER_OK;
 }
 
 /* An all-gather, alltoall, gather or scatter whose shares together fit in an int. */
-static int move_shards(const struct mpi_session *self, const struct op_args *call)
+static int move_shards(const struct mpi_session *self, const struct op_args *args)
 {
-    const int bytes = (int)op_args_bytes(call);
-    const size_t own = op_args_bytes(call) * (size_t)self->base.config.rank;
-    const bool root = self->base.config.rank == call->root;
-    const char *input = call->input;
-    char *output = call->output;
-    switch (call->operation) {
+    const int bytes = (int)op_args_bytes(args);
+    const size_t own = op_args_bytes(args) * (size_t)self->base.config.rank;
+    const bool root = self->base.config.rank == args->root;
+    const char *input = args->input;
+    char *output = args->output;
+    switch (args->operation) {
     case OPERATION_ALL_GATHER:
         return MPI_Allgather(input == output + own ? MPI_IN_PLACE : input, bytes, MPI_BYTE, output,
                              bytes, MPI_BYTE, self->comm);
@@ -206,41 +206,41 @@ static int move_shards(const struct mpi_session *self, const struct op_args *cal
                             MPI_BYTE, self->comm);
     case OPERATION_GATHER:
         return MPI_Gather(root && input == output + own ? MPI_IN_PLACE : input, bytes, MPI_BYTE,
-                          output, bytes, MPI_BYTE, call->root, self->comm);
+                          output, bytes, MPI_BYTE, args->root, self->comm);
     default:
         return MPI_Scatter(input, bytes, MPI_BYTE,
                            root && output == input + own ? MPI_IN_PLACE : output, bytes, MPI_BYTE,
-                           call->root, self->comm);
+                           args->root, self->comm);
     }
 }
 
 /* It returns when the collective is complete, in a group too. */
-static muster_status collective(struct session *session, const struct op_args *call)
+static muster_status collective(struct session *session, const struct op_args *args)
 {
     struct mpi_session *self = (struct mpi_session *)session;
-    const bool fits = op_args_bytes(call) * (size_t)session->config.ranks <= INT_MAX;
+    const bool fits = op_args_bytes(args) * (size_t)session->config.ranks <= INT_MAX;
     int result = MPI_SUCCESS;
     self->method = NULL;
-    if (call->count == 0)
+    if (args->count == 0)
         return MUSTER_OK;
-    switch (call->operation) {
+    switch (args->operation) {
     case OPERATION_ALL_REDUCE:
     case OPERATION_REDUCE:
     case OPERATION_BROADCAST:
-        result = run_pieces(self, call);
+        result = run_pieces(self, args);
         break;
     case OPERATION_REDUCE_SCATTER:
         if (fits)
-            return reduce_scatter(self, call);
+            return reduce_scatter(self, args);
         self->method = "a reduce for each share";
-        result = reduce_each_shard(self, call);
+        result = reduce_each_shard(self, args);
         break;
     default:
         if (!fits) {
             self->method = P2P_METHOD_NAME;
-            return p2p_collective(session, call);
+            return p2p_collective(session, args);
         }
-        result = move_shards(self, call);
+        result = move_shards(self, args);
     }
     return mpi_status(result, "finish a collective", session->error);
 }
@@ -251,18 +251,18 @@ static muster_status group_begin(struct session *session)
     return MUSTER_OK;
 }
 
-static muster_status post(struct session *session, const struct op_args *call, int peer,
+static muster_status post(struct session *session, const struct op_args *args, int peer,
                           bool sending)
 {
     struct mpi_session *self = (struct mpi_session *)session;
-    const size_t total = op_args_bytes(call);
+    const size_t total = op_args_bytes(args);
     for (size_t done = 0; done < total; done += PIECE) {
         TRY(reserve(&self->requests, (self->pending + 1) * sizeof(MPI_Request), session->error));
         MPI_Request *request = (MPI_Request *)self->requests.memory + self->pending;
         const int bytes = (int)size_min(total - done, PIECE);
-        const int result = sending ? MPI_Isend((const char *)call->input + done, bytes, MPI_BYTE,
+        const int result = sending ? MPI_Isend((const char *)args->input + done, bytes, MPI_BYTE,
                                                peer, 0, self->comm, request)
-                                   : MPI_Irecv((char *)call->output + done, bytes, MPI_BYTE, peer,
+                                   : MPI_Irecv((char *)args->output + done, bytes, MPI_BYTE, peer,
                                                0, self->comm, request);
         TRY(mpi_status(result, "start a message", session->error));
         self->pending++;
@@ -270,14 +270,14 @@ static muster_status post(struct session *session, const struct op_args *call, i
     return MUSTER_OK;
 }
 
-static muster_status send_to(struct session *session, const struct op_args *call, int peer)
+static muster_status send_to(struct session *session, const struct op_args *args, int peer)
 {
-    return post(session, call, peer, true);
+    return post(session, args, peer, true);
 }
 
-static muster_status receive_from(struct session *session, const struct op_args *call, int peer)
+static muster_status receive_from(struct session *session, const struct op_args *args, int peer)
 {
-    return post(session, call, peer, false);
+    return post(session, args, peer, false);
 }
 
 static muster_status group_end(struct session *session)

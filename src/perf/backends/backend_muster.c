@@ -111,38 +111,38 @@ static void deregister_buffer(struct session *session, void *handle)
     muster_window_destroy(handle);
 }
 
-static muster_status start(muster_comm *comm, const struct op_args *call)
+static muster_status start(muster_comm *comm, const struct op_args *args)
 {
-    const void *input = call->input;
-    void *output = call->output;
-    const void *scalar = call->op == MUSTER_MULSUM ? &call->scalar : NULL;
-    const size_t bytes = op_args_bytes(call);
-    switch (call->operation) {
+    const void *input = args->input;
+    void *output = args->output;
+    const void *scalar = args->op == MUSTER_MULSUM ? &args->scalar : NULL;
+    const size_t bytes = op_args_bytes(args);
+    switch (args->operation) {
     case OPERATION_ALL_GATHER:
-        return muster_all_gather(comm, input, output, bytes, call->stream);
+        return muster_all_gather(comm, input, output, bytes, args->stream);
     case OPERATION_ALLTOALL:
-        return muster_alltoall(comm, input, output, bytes, call->stream);
+        return muster_alltoall(comm, input, output, bytes, args->stream);
     case OPERATION_BROADCAST:
-        return muster_broadcast(comm, input, output, bytes, call->root, call->stream);
+        return muster_broadcast(comm, input, output, bytes, args->root, args->stream);
     case OPERATION_GATHER:
-        return muster_gather(comm, input, output, bytes, call->root, call->stream);
+        return muster_gather(comm, input, output, bytes, args->root, args->stream);
     case OPERATION_SCATTER:
-        return muster_scatter(comm, input, output, bytes, call->root, call->stream);
+        return muster_scatter(comm, input, output, bytes, args->root, args->stream);
     case OPERATION_REDUCE:
-        return muster_reduce(comm, input, output, call->count, call->type, call->op, scalar,
-                             call->root, call->stream);
+        return muster_reduce(comm, input, output, args->count, args->type, args->op, scalar,
+                             args->root, args->stream);
     case OPERATION_REDUCE_SCATTER:
-        return muster_reduce_scatter(comm, input, output, call->count, call->type, call->op, scalar,
-                                     call->stream);
+        return muster_reduce_scatter(comm, input, output, args->count, args->type, args->op, scalar,
+                                     args->stream);
     default:
-        return muster_all_reduce(comm, input, output, call->count, call->type, call->op, scalar,
-                                 call->stream);
+        return muster_all_reduce(comm, input, output, args->count, args->type, args->op, scalar,
+                                 args->stream);
     }
 }
 
-static muster_status collective(struct session *session, const struct op_args *call)
+static muster_status collective(struct session *session, const struct op_args *args)
 {
-    return translate_error(session, start(comm_of(session), call));
+    return translate_error(session, start(comm_of(session), args));
 }
 
 static muster_status group_begin(struct session *session)
@@ -152,16 +152,16 @@ static muster_status group_begin(struct session *session)
     return translate_error(session, muster_group_begin(comm_of(session)));
 }
 
-static muster_status send_to(struct session *session, const struct op_args *call, int peer)
+static muster_status send_to(struct session *session, const struct op_args *args, int peer)
 {
-    return translate_error(session, muster_send(comm_of(session), call->input, op_args_bytes(call),
-                                                peer, call->stream));
+    return translate_error(session, muster_send(comm_of(session), args->input, op_args_bytes(args),
+                                                peer, args->stream));
 }
 
-static muster_status receive_from(struct session *session, const struct op_args *call, int peer)
+static muster_status receive_from(struct session *session, const struct op_args *args, int peer)
 {
-    return translate_error(session, muster_recv(comm_of(session), call->output, op_args_bytes(call),
-                                                peer, call->stream));
+    return translate_error(session, muster_recv(comm_of(session), args->output, op_args_bytes(args),
+                                                peer, args->stream));
 }
 
 static muster_status group_end(struct session *session)

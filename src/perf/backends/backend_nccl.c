@@ -241,47 +241,47 @@ static void deregister_buffer(struct session *session, void *handle)
         (void)self->nccl->comm_window_deregister(self->comm, handle);
 }
 
-static muster_status prepare(struct session *session, const struct op_args *call)
+static muster_status prepare(struct session *session, const struct op_args *args)
 {
     struct nccl_session *self = (struct nccl_session *)session;
     if (self->op_created)
         TRY(check(self, self->nccl->red_op_destroy(self->op, self->comm), "destroy an operator"));
-    self->op = (nccl_op)call->op;
-    self->op_created = call->op == MUSTER_MULSUM;
+    self->op = (nccl_op)args->op;
+    self->op_created = args->op == MUSTER_MULSUM;
     if (!self->op_created)
         return MUSTER_OK;
-    uint64_t scalar = call->scalar;
+    uint64_t scalar = args->scalar;
     return check(self,
-                 self->nccl->red_op_create_pre_mul_sum(&self->op, &scalar, (nccl_type)call->type,
+                 self->nccl->red_op_create_pre_mul_sum(&self->op, &scalar, (nccl_type)args->type,
                                                        NCCL_SCALAR_HOST_IMMEDIATE, self->comm),
                  "create the mulsum operator");
 }
 
-static nccl_result start(const struct nccl_session *self, const struct op_args *call)
+static nccl_result start(const struct nccl_session *self, const struct op_args *args)
 {
     const struct nccl_functions *nccl = self->nccl;
-    const void *input = call->input;
-    void *output = call->output;
-    const size_t count = call->count;
-    const nccl_type type = (nccl_type)call->type;
-    switch (call->operation) {
+    const void *input = args->input;
+    void *output = args->output;
+    const size_t count = args->count;
+    const nccl_type type = (nccl_type)args->type;
+    switch (args->operation) {
     case OPERATION_ALL_GATHER:
-        return nccl->all_gather(input, output, count, type, self->comm, call->stream);
+        return nccl->all_gather(input, output, count, type, self->comm, args->stream);
     case OPERATION_ALLTOALL:
-        return nccl->allto_all(input, output, count, type, self->comm, call->stream);
+        return nccl->allto_all(input, output, count, type, self->comm, args->stream);
     case OPERATION_BROADCAST:
-        return nccl->broadcast(input, output, count, type, call->root, self->comm, call->stream);
+        return nccl->broadcast(input, output, count, type, args->root, self->comm, args->stream);
     case OPERATION_GATHER:
-        return nccl->gather(input, output, count, type, call->root, self->comm, call->stream);
+        return nccl->gather(input, output, count, type, args->root, self->comm, args->stream);
     case OPERATION_SCATTER:
-        return nccl->scatter(input, output, count, type, call->root, self->comm, call->stream);
+        return nccl->scatter(input, output, count, type, args->root, self->comm, args->stream);
     case OPERATION_REDUCE:
-        return nccl->reduce(input, output, count, type, self->op, call->root, self->comm,
-                            call->stream);
+        return nccl->reduce(input, output, count, type, self->op, args->root, self->comm,
+                            args->stream);
     case OPERATION_REDUCE_SCATTER:
-        return nccl->reduce_scatter(input, output, count, type, self->op, self->comm, call->stream);
+        return nccl->reduce_scatter(input, output, count, type, self->op, self->comm, args->stream);
     default:
-        return nccl->all_reduce(input, output, count, type, self->op, self->comm, call->stream);
+        return nccl->all_reduce(input, output, count, type, self->op, self->comm, args->stream);
     }
 }
 
@@ -293,17 +293,17 @@ static bool lacks(const struct nccl_functions *nccl, enum operation operation)
            (operation == OPERATION_SCATTER && !nccl->scatter);
 }
 
-static muster_status collective(struct session *session, const struct op_args *call)
+static muster_status collective(struct session *session, const struct op_args *args)
 {
     struct nccl_session *self = (struct nccl_session *)session;
-    self->method = lacks(self->nccl, call->operation) ? P2P_METHOD_NAME : NULL;
+    self->method = lacks(self->nccl, args->operation) ? P2P_METHOD_NAME : NULL;
     if (self->method)
-        return p2p_collective(session, call);
-    const nccl_result result = start(self, call);
+        return p2p_collective(session, args);
+    const nccl_result result = start(self, args);
     if (result == NCCL_SUCCESS)
         return MUSTER_OK;
     char action[32];
-    snprintf(action, sizeof action, "start %s", operation_names[call->operation]);
+    snprintf(action, sizeof action, "start %s", operation_names[args->operation]);
     return check(self, result, action);
 }
 
@@ -313,21 +313,21 @@ static muster_status group_begin(struct session *session)
     return check(self, self->nccl->group_start(), "begin a group");
 }
 
-static muster_status send_to(struct session *session, const struct op_args *call, int peer)
+static muster_status send_to(struct session *session, const struct op_args *args, int peer)
 {
     struct nccl_session *self = (struct nccl_session *)session;
     return check(self,
-                 self->nccl->send(call->input, call->count, (nccl_type)call->type, peer, self->comm,
-                                  call->stream),
+                 self->nccl->send(args->input, args->count, (nccl_type)args->type, peer, self->comm,
+                                  args->stream),
                  "send");
 }
 
-static muster_status receive_from(struct session *session, const struct op_args *call, int peer)
+static muster_status receive_from(struct session *session, const struct op_args *args, int peer)
 {
     struct nccl_session *self = (struct nccl_session *)session;
     return check(self,
-                 self->nccl->recv(call->output, call->count, (nccl_type)call->type, peer,
-                                  self->comm, call->stream),
+                 self->nccl->recv(args->output, args->count, (nccl_type)args->type, peer,
+                                  self->comm, args->stream),
                  "receive");
 }
 

@@ -63,7 +63,7 @@ static struct buffer_shape shape_of(uint64_t elements, struct rank_role role)
     return shape;
 }
 
-static muster_status run(struct session *session, const struct op_args *call,
+static muster_status run(struct session *session, const struct op_args *args,
                          const struct buffer_shape *shape)
 {
     uint64_t sent = 0;
@@ -72,8 +72,8 @@ static muster_status run(struct session *session, const struct op_args *call,
     for (int peer = 0; peer < shape->role.ranks; peer++) {
         const uint64_t to_peer = count_of(alltoallv_traffic_bytes, shape, shape->role.rank, peer);
         const uint64_t from_peer = count_of(alltoallv_traffic_bytes, shape, peer, shape->role.rank);
-        TRY(p2p_send(session, call, sent, to_peer, peer));
-        TRY(p2p_receive(session, call, received, from_peer, peer));
+        TRY(p2p_send(session, args, sent, to_peer, peer));
+        TRY(p2p_receive(session, args, received, from_peer, peer));
         sent += to_peer;
         received += from_peer;
     }

@@ -16,33 +16,33 @@ static muster_status configure(void **state, int ranks, muster_error *error)
 }
 
 /* The first stage sends from the input, so the rank's own shard can be copied meanwhile. */
-static muster_status first_stage(struct session *session, const struct op_args *call,
+static muster_status first_stage(struct session *session, const struct op_args *args,
                                  struct rank_role role)
 {
-    const uint64_t own = call->count * (uint64_t)role.rank;
+    const uint64_t own = args->count * (uint64_t)role.rank;
     const int peer = role.rank ^ 1;
     TRY(session->backend->group_begin(session));
-    if (call->input != (char *)call->output + own * role.element_size) {
-        TRY(p2p_send(session, call, 0, call->count, role.rank));
-        TRY(p2p_receive(session, call, own, call->count, role.rank));
+    if (args->input != (char *)args->output + own * role.element_size) {
+        TRY(p2p_send(session, args, 0, args->count, role.rank));
+        TRY(p2p_receive(session, args, own, args->count, role.rank));
     }
     if (peer < role.ranks) {
-        TRY(p2p_send(session, call, 0, call->count, peer));
-        TRY(p2p_receive(session, call, call->count * (uint64_t)peer, call->count, peer));
+        TRY(p2p_send(session, args, 0, args->count, peer));
+        TRY(p2p_receive(session, args, args->count * (uint64_t)peer, args->count, peer));
     }
     return session->backend->group_end(session);
 }
 
-static muster_status run(struct session *session, const struct op_args *call,
+static muster_status run(struct session *session, const struct op_args *args,
                          const struct buffer_shape *shape)
 {
     const int rank = shape->role.rank;
-    TRY(first_stage(session, call, shape->role));
-    struct op_args onward = *call;
-    onward.input = call->output;
+    TRY(first_stage(session, args, shape->role));
+    struct op_args onward = *args;
+    onward.input = args->output;
     for (int held = 2; held < shape->role.ranks; held *= 2) {
         const int peer = rank ^ held;
-        const uint64_t count = call->count * (uint64_t)held;
+        const uint64_t count = args->count * (uint64_t)held;
         TRY(session->backend->group_begin(session));
         TRY(p2p_send(session, &onward, count * (uint64_t)(rank / held), count, peer));
         TRY(p2p_receive(session, &onward, count * (uint64_t)(peer / held), count, peer));

@@ -7,15 +7,15 @@ static int previous(int rank, int ranks)
     return (rank + ranks - 1) % ranks;
 }
 
-static muster_status run(struct session *session, const struct op_args *call,
+static muster_status run(struct session *session, const struct op_args *args,
                          const struct buffer_shape *shape)
 {
     const struct backend *backend = session->backend;
     const int rank = shape->role.rank;
     const int ranks = shape->role.ranks;
     TRY(backend->group_begin(session));
-    TRY(backend->send(session, call, (rank + 1) % ranks));
-    TRY(backend->receive(session, call, previous(rank, ranks)));
+    TRY(backend->send(session, args, (rank + 1) % ranks));
+    TRY(backend->receive(session, args, previous(rank, ranks)));
     return backend->group_end(session);
 }
 

@@ -32,7 +32,7 @@ enum { MAX_ATTEMPTS = 4 };
  * 3 and --soak, and what happens between intervals is not timed.
  */
 struct timing_plan {
-    struct trial_loop runner;
+    struct test_case_loop loop;
     bool checked;
     uint64_t iterations; /* of an interval, or of the graph */
     uint64_t steps;      /* of an interval */
@@ -47,19 +47,20 @@ struct rank_times {
     uint64_t release_ns; /* from the last arrival at the barrier to its release */
 };
 
-static muster_status warm_up(const struct trial *trial, struct trial_loop *runner)
+static muster_status warm_up(const struct test_case *test_case, struct test_case_loop *loop)
 {
-    struct rank *rank = trial->rank;
+    struct rank *rank = test_case->rank;
     const struct job *job = rank->job;
     const struct options *options = &job->options;
     const uint64_t operations = (uint64_t)options->aggregated;
     const uint64_t needed = (uint64_t)(1 + options->warmups + options->iterations) * operations;
     const uint64_t slots =
-        trial->stride ? size_min(rank->buffers.usable_bytes / trial->stride, needed) : 1;
-    *runner = (struct trial_loop){trial, operations, .pitch = trial->stride, .slots = slots};
-    TRY(trial_write(
-        trial, job->verifiable->fill, trial->input,
-        (struct span){trial->pattern, rank->group_rank, 0, slots * trial->shape.max_count}));
+        test_case->stride ? size_min(rank->buffers.usable_bytes / test_case->stride, needed) : 1;
+    *loop =
+        (struct test_case_loop){test_case, operations, .pitch = test_case->stride, .slots = slots};
+    TRY(test_case_write(test_case, job->verifiable->fill, test_case->input,
+                        (struct span){test_case->pattern, rank->group_rank, 0,
+                                      slots * test_case->shape.max_count}));
     TRY(rank_barrier(rank));
 
     /*
@@ -68,25 +69,25 @@ static muster_status warm_up(const struct trial *trial, struct trial_loop *runne
      */
     const uint64_t first =
         rank->rank_info->device == MUSTER_HOST ? size_divide_up(slots, operations) : 1;
-    return trial_loop_run(runner, first + (uint64_t)options->warmups, clock_now());
+    return test_case_loop_run(loop, first + (uint64_t)options->warmups, clock_now());
 }
 
-static muster_status make_plan(const struct trial *trial, struct timing_plan *plan)
+static muster_status make_plan(const struct test_case *test_case, struct timing_plan *plan)
 {
-    const struct options *options = &trial->rank->job->options;
+    const struct options *options = &test_case->rank->job->options;
     const uint64_t iterations = (uint64_t)options->iterations;
     const uint64_t replays = (uint64_t)options->graph_launches;
     *plan = (struct timing_plan){
-        .checked = options->soak_seconds > 0 && trial->checkable,
+        .checked = options->soak_seconds > 0 && test_case->checkable,
         .iterations = options->blocking == BLOCK_EACH_ITERATION ? 1 : iterations,
     };
-    TRY(warm_up(trial, &plan->runner));
+    TRY(warm_up(test_case, &plan->loop));
     if (plan->checked) {
-        const uint64_t step_ns = plan->runner.step_ns;
-        plan->runner = checking_runner(trial);
-        plan->runner.step_ns = step_ns;
+        const uint64_t step_ns = plan->loop.step_ns;
+        plan->loop = checking_loop(test_case);
+        plan->loop.step_ns = step_ns;
         plan->iterations = size_min(size_min(plan->iterations, SOAK_BATCH_ITERATIONS),
-                                    plan->runner.slots / plan->runner.operations);
+                                    plan->loop.slots / plan->loop.operations);
         while (iterations % plan->iterations != 0)
             plan->iterations--;
     }
@@ -97,8 +98,8 @@ static muster_status make_plan(const struct trial *trial, struct timing_plan *pl
         plan->intervals *= replays;
         plan->steps = 1;
     }
-    plan->runner.timed = true;
-    return trial_loop_capture(&plan->runner, plan->iterations);
+    plan->loop.timed = true;
+    return test_case_loop_capture(&plan->loop, plan->iterations);
 }
 
 /* Returns the clock's first reading from `instant` on. */
@@ -116,7 +117,7 @@ static uint64_t spin_until(uint64_t instant, bool cpu_oversubscribed)
 
 static muster_status run_interval(struct timing_plan *plan, struct rank_times *times)
 {
-    struct rank *rank = plan->runner.trial->rank;
+    struct rank *rank = plan->loop.test_case->rank;
     const struct job *job = rank->job;
     uint64_t arrival = 0;
     TRY(clock_sync_barrier(rank, &arrival));
@@ -127,27 +128,27 @@ static muster_status run_interval(struct timing_plan *plan, struct rank_times *t
     const uint64_t start = spin_until(instant, job->cpus.oversubscribed);
     times->late_ns += start - instant;
     times->release_ns = released - arrival;
-    return trial_loop_run(&plan->runner, plan->steps, start);
+    return test_case_loop_run(&plan->loop, plan->steps, start);
 }
 
 static muster_status run_plan(struct timing_plan *plan, struct rank_times *times,
                               struct measurement *measurement)
 {
-    struct trial_loop *runner = &plan->runner;
+    struct test_case_loop *loop = &plan->loop;
     *times = (struct rank_times){0};
-    runner->elapsed_ns = runner->enqueue_ns = 0;
-    if (runner->trial->rank->iteration_timer)
-        iteration_timer_reset(runner->trial->rank, runner->trial->placement);
+    loop->elapsed_ns = loop->enqueue_ns = 0;
+    if (loop->test_case->rank->iteration_timer)
+        iteration_timer_reset(loop->test_case->rank, loop->test_case->placement);
     for (uint64_t interval = 0; interval < plan->intervals; interval++) {
         struct checked_batch batch = {0};
         if (plan->checked)
-            TRY(checking_begin(runner, plan->iterations, &batch));
+            TRY(checking_begin(loop, plan->iterations, &batch));
         TRY(run_interval(plan, times));
         if (plan->checked)
-            TRY(checking_end(runner, &batch, measurement));
+            TRY(checking_end(loop, &batch, measurement));
     }
-    times->elapsed_ns = runner->elapsed_ns;
-    times->enqueue_ns = runner->enqueue_ns;
+    times->elapsed_ns = loop->elapsed_ns;
+    times->enqueue_ns = loop->enqueue_ns;
     return MUSTER_OK;
 }
 
@@ -192,7 +193,7 @@ static muster_status combine(struct rank *rank, struct rank_times *times)
 static muster_status run_until_synchronized(struct timing_plan *plan, struct rank_times *times,
                                             struct measurement *measurement)
 {
-    struct rank *rank = plan->runner.trial->rank;
+    struct rank *rank = plan->loop.test_case->rank;
     for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
         TRY(run_plan(plan, times, measurement));
         TRY(combine(rank, times));
@@ -208,20 +209,20 @@ static muster_status run_until_synchronized(struct timing_plan *plan, struct ran
     return MUSTER_OK;
 }
 
-muster_status timing_run(const struct trial *trial, struct measurement *measurement)
+muster_status timing_run(const struct test_case *test_case, struct measurement *measurement)
 {
-    struct rank *rank = trial->rank;
+    struct rank *rank = test_case->rank;
     const struct options *options = &rank->job->options;
     struct timing_plan plan = {0};
     struct rank_times times = {0};
-    muster_status status = make_plan(trial, &plan);
+    muster_status status = make_plan(test_case, &plan);
     if (status == MUSTER_OK)
         status = run_until_synchronized(&plan, &times, measurement);
-    trial_loop_release(&plan.runner);
+    test_case_loop_release(&plan.loop);
     TRY(status);
-    TRY(stragglers_observe(rank, plan.iterations * plan.runner.operations));
+    TRY(stragglers_observe(rank, plan.iterations * plan.loop.operations));
 
-    const double operations = (double)options->iterations * (double)plan.runner.operations *
+    const double operations = (double)options->iterations * (double)plan.loop.operations *
                               (double)size_max((uint64_t)options->graph_launches, 1);
     measurement->microseconds = (double)size_max(times.elapsed_ns, 1) / NS_PER_US / operations;
     measurement->enqueue_microseconds = (double)times.enqueue_ns / NS_PER_US / operations;

@@ -2,9 +2,9 @@
 #ifndef MUSTER_PERF_MEASURE_TIMING_H
 #define MUSTER_PERF_MEASURE_TIMING_H
 
-#include "perf/measure/trial.h"
+#include "perf/measure/test_case.h"
 
 /* All ranks call it together, and get the same times. Under --soak it also checks. */
-muster_status timing_run(const struct trial *trial, struct measurement *measurement);
+muster_status timing_run(const struct test_case *test_case, struct measurement *measurement);
 
 #endif

@@ -10,7 +10,7 @@
 #include "common/parse.h"
 #include "perf/cli/option_rules.h"
 #include "perf/measure/iteration_timer.h"
-#include "perf/measure/trial.h"
+#include "perf/measure/test_case.h"
 #include "perf/output/output.h"
 #include "perf/run/gpu_assignment.h"
 
@@ -263,7 +263,7 @@ void notes_on_row(struct job *job, const struct sweep_point *point)
     const struct benchmark *benchmark = job->benchmark;
     for (int group_rank = 0; benchmark->describe_rank && group_rank < job->group_ranks;
          group_rank++) {
-        const struct buffer_shape shape = trial_shape(job, point, group_rank);
+        const struct buffer_shape shape = test_case_shape(job, point, group_rank);
         char line[TEXT_LINE_SIZE];
         if (benchmark->describe_rank(&shape, line, sizeof line))
             output_note(job, "%s", line);

@@ -6,13 +6,13 @@
 
 /* Both take `count` elements from element `at`, stand in a group, and leave out an empty message.
  */
-muster_status p2p_send(struct session *session, const struct op_args *call, uint64_t at,
+muster_status p2p_send(struct session *session, const struct op_args *args, uint64_t at,
                        uint64_t count, int peer);
-muster_status p2p_receive(struct session *session, const struct op_args *call, uint64_t at,
+muster_status p2p_receive(struct session *session, const struct op_args *args, uint64_t at,
                           uint64_t count, int peer);
 
 /* An all-gather, alltoall, gather or scatter as one group, where a library has no call for it. */
-muster_status p2p_collective(struct session *session, const struct op_args *call);
+muster_status p2p_collective(struct session *session, const struct op_args *args);
 
 /* What an engine's last_method calls that. */
 #define P2P_METHOD_NAME "grouped send/recv"

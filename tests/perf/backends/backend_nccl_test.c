@@ -17,7 +17,7 @@ static muster_error error;
 
 static const struct backend *const nccl = &backend_nccl;
 
-#define SUCCEEDS(call) cr_assert_eq((call), MUSTER_OK, "%s", error.text)
+#define SUCCEEDS(args) cr_assert_eq((args), MUSTER_OK, "%s", error.text)
 
 /* Requires these calls, and no others, since it was last asked. */
 static void require_calls(const char *calls)
@@ -62,9 +62,9 @@ static struct op_args call_of(muster_type type, muster_op op)
 
 static void reduce(muster_type type, muster_op op)
 {
-    const struct op_args call = call_of(type, op);
-    SUCCEEDS(nccl->prepare(session, &call));
-    SUCCEEDS(nccl->collective(session, &call));
+    const struct op_args args = call_of(type, op);
+    SUCCEEDS(nccl->prepare(session, &args));
+    SUCCEEDS(nccl->collective(session, &args));
 }
 
 Test(perf_nccl_calls, the_version_is_spelled_out)
@@ -103,12 +103,12 @@ Test(perf_nccl_calls, each_collective_has_its_own_call)
         [OPERATION_GATHER] = "Gather(in,out,5000000000,7,4,comm,stream)",
         [OPERATION_SCATTER] = "Scatter(in,out,5000000000,7,4,comm,stream)",
     };
-    struct op_args call = call_of(MUSTER_FLOAT, MUSTER_MIN);
-    call.root = 4;
-    SUCCEEDS(nccl->prepare(session, &call));
+    struct op_args args = call_of(MUSTER_FLOAT, MUSTER_MIN);
+    args.root = 4;
+    SUCCEEDS(nccl->prepare(session, &args));
     for (int operation = 0; operation < COLLECTIVE_COUNT; operation++) {
-        call.operation = (enum operation)operation;
-        SUCCEEDS(nccl->collective(session, &call));
+        args.operation = (enum operation)operation;
+        SUCCEEDS(nccl->collective(session, &args));
         require_calls(calls[operation]);
         cr_assert_null(nccl->last_method(session));
     }
@@ -117,11 +117,11 @@ Test(perf_nccl_calls, each_collective_has_its_own_call)
 static void require_messages(enum operation operation, int root, const char *calls)
 {
     char output[] = "AABB";
-    const struct op_args call = {"aabb",      output,     "s", 1,        root,
+    const struct op_args args = {"aabb",      output,     "s", 1,        root,
                                  MUSTER_HALF, MUSTER_SUM, 0,   operation};
     char grouped[256];
     snprintf(grouped, sizeof grouped, "GroupStart()%sGroupEnd()", calls);
-    SUCCEEDS(nccl->collective(session, &call));
+    SUCCEEDS(nccl->collective(session, &args));
     require_calls(grouped);
     cr_assert_str_eq(nccl->last_method(session), "grouped send/recv");
 }
@@ -145,10 +145,10 @@ Test(perf_nccl_calls, an_older_library_gets_grouped_messages_in_place_of_the_cal
 
 Test(perf_nccl_calls, sends_and_receives_stand_in_a_group)
 {
-    const struct op_args call = call_of(MUSTER_DOUBLE, MUSTER_SUM);
+    const struct op_args args = call_of(MUSTER_DOUBLE, MUSTER_SUM);
     SUCCEEDS(nccl->group_begin(session));
-    SUCCEEDS(nccl->send(session, &call, 3));
-    SUCCEEDS(nccl->receive(session, &call, 1));
+    SUCCEEDS(nccl->send(session, &args, 3));
+    SUCCEEDS(nccl->receive(session, &args, 1));
     SUCCEEDS(nccl->group_end(session));
     require_calls("GroupStart()Send(in,5000000000,8,3,comm,stream)"
                   "Recv(out,5000000000,8,1,comm,stream)GroupEnd()");
@@ -187,14 +187,14 @@ Test(perf_nccl_calls, a_declined_registration_is_noted)
 
 Test(perf_nccl_calls, failures_carry_the_words_of_nccl)
 {
-    const struct op_args call = call_of(MUSTER_FLOAT, MUSTER_SUM);
+    const struct op_args args = call_of(MUSTER_FLOAT, MUSTER_SUM);
     mock->later_result = 7;
     SUCCEEDS(nccl->status(session));
     mock->later_result = 6;
     cr_assert_eq(nccl->status(session), MUSTER_PEER);
     cr_assert_not_null(strstr(error.text, "remote process exited"));
     mock->result = 1;
-    cr_assert_eq(nccl->collective(session, &call), MUSTER_DEVICE);
+    cr_assert_eq(nccl->collective(session, &args), MUSTER_DEVICE);
     cr_assert_str_eq(error.text,
                      "NCCL cannot start all_reduce: unhandled cuda error: the last warning");
 }

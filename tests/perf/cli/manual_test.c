@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/settings/settings.h"
-#include "perf/cli/option_table.h"
+#include "perf/cli/options.h"
 
 TestSuite(perf_manual, .timeout = 30);
 

@@ -30,7 +30,7 @@ static struct {
     struct op_args calls[MAX_CALLS];
 } seen = {.output_count = SHARD, .stray = NO_STRAY, .lazy_from = INT32_MAX};
 
-static struct trial trial;
+static struct test_case test_case;
 
 /* Like a reduce-scatter of one rank, in a buffer whose last share nothing uses. */
 static struct buffer_shape shape(uint64_t elements, struct rank_role role)
@@ -52,24 +52,24 @@ static struct span expect(const struct pattern *pattern, const struct buffer_sha
     return (struct span){*pattern, 0, SHARD + at, shape->output_count - at};
 }
 
-static void execute(const struct op_args *call)
+static void execute(const struct op_args *args)
 {
     if (seen.operations == 0)
-        seen.first_input = call->input;
+        seen.first_input = args->input;
     if (seen.operations++ < seen.lazy_from)
-        memmove(call->output, (const char *)call->input + SHARD, seen.output_count);
+        memmove(args->output, (const char *)args->input + SHARD, seen.output_count);
     if (seen.stray != NO_STRAY)
-        trial.output[seen.stray] ^= 1;
+        test_case.output[seen.stray] ^= 1;
 }
 
-static muster_status run(struct session *session, const struct op_args *call,
+static muster_status run(struct session *session, const struct op_args *args,
                          const struct buffer_shape *shape)
 {
     (void)session, (void)shape;
     if (seen.capturing)
-        seen.calls[seen.captured++] = *call;
+        seen.calls[seen.captured++] = *args;
     else
-        execute(call);
+        execute(args);
     return MUSTER_OK;
 }
 
@@ -167,19 +167,20 @@ static void tear_down(void)
     bootstrap_leave(rank.bootstrap);
 }
 
-TestSuite(perf_trial, .timeout = 60, .init = set_up, .fini = tear_down);
+TestSuite(perf_test_case, .timeout = 60, .init = set_up, .fini = tear_down);
 
-typedef muster_status trial_part(const struct trial *trial, struct measurement *measurement);
+typedef muster_status test_case_part(const struct test_case *test_case,
+                                     struct measurement *measurement);
 
-static struct measurement run_part(trial_part *part, enum placement placement)
+static struct measurement run_part(test_case_part *part, enum placement placement)
 {
     struct measurement measurement = {0};
     uint64_t limit = 0;
     seen.operations = seen.groups = seen.launches = 0;
     cr_assert_eq(sweep_init(&job.sweep, &job.options, &fake_benchmark, 1, NULL), MUSTER_OK);
     cr_assert_eq(buffers_create(&rank, &limit), MUSTER_OK);
-    cr_assert_eq(trial_init(&trial, &rank, &job.sweep.first, placement), MUSTER_OK);
-    cr_assert_eq(part(&trial, &measurement), MUSTER_OK, "%s", rank.error.text);
+    cr_assert_eq(test_case_init(&test_case, &rank, &job.sweep.first, placement), MUSTER_OK);
+    cr_assert_eq(part(&test_case, &measurement), MUSTER_OK, "%s", rank.error.text);
     cr_assert_eq(buffers_destroy(&rank), MUSTER_OK);
     cr_assert_eq(seen.graphs, 0);
     return measurement;
@@ -195,7 +196,7 @@ static void require_stray(enum placement placement, int stray, enum wrong_data_r
               wrong_data.region, (int)wrong_data.offset);
 }
 
-Test(perf_trial, in_place_only_the_output_may_change)
+Test(perf_test_case, in_place_only_the_output_may_change)
 {
     cr_assert_eq(run_part(checking_run, IN_PLACE).wrong_data.wrong, 0);
     require_stray(IN_PLACE, -5, REGION_BEFORE_OUTPUT, SHARD + 5);
@@ -205,7 +206,7 @@ Test(perf_trial, in_place_only_the_output_may_change)
     require_stray(IN_PLACE, 3 * SHARD + 1, REGION_AFTER_OUTPUT, SHARD + 1);
 }
 
-Test(perf_trial, an_unused_output_must_not_change)
+Test(perf_test_case, an_unused_output_must_not_change)
 {
     seen.output_count = 0;
     cr_assert_eq(run_part(checking_run, OUT_OF_PLACE).wrong_data.wrong, 0);
@@ -213,7 +214,7 @@ Test(perf_trial, an_unused_output_must_not_change)
     require_stray(OUT_OF_PLACE, 4 * SHARD - 1, REGION_AFTER_OUTPUT, 4 * SHARD - 1);
 }
 
-Test(perf_trial, every_operation_of_a_group_is_checked)
+Test(perf_test_case, every_operation_of_a_group_is_checked)
 {
     job.options.aggregated = 5;
     seen.lazy_from = 4;
@@ -221,7 +222,7 @@ Test(perf_trial, every_operation_of_a_group_is_checked)
     cr_assert(seen.operations == 5 && seen.groups == 2);
 }
 
-Test(perf_trial, stages_and_blocking_keep_operations_out_of_groups)
+Test(perf_test_case, stages_and_blocking_keep_operations_out_of_groups)
 {
     job.options.aggregated = 5;
     job.options.blocking = BLOCK_WITHOUT_BARRIER;
@@ -233,14 +234,14 @@ Test(perf_trial, stages_and_blocking_keep_operations_out_of_groups)
     cr_assert(seen.operations == 5 && seen.groups == 0);
 }
 
-Test(perf_trial, unalign_moves_the_buffers)
+Test(perf_test_case, unalign_moves_the_buffers)
 {
     job.options.unalign = 3;
     cr_assert_eq(run_part(checking_run, OUT_OF_PLACE).wrong_data.wrong, 0);
     cr_assert_eq((uintptr_t)seen.first_input % 256, 3);
 }
 
-Test(perf_trial, a_graph_holds_all_iterations_and_is_replayed)
+Test(perf_test_case, a_graph_holds_all_iterations_and_is_replayed)
 {
     job.options.aggregated = 2;
     job.options.graph_launches = 7;
@@ -248,7 +249,7 @@ Test(perf_trial, a_graph_holds_all_iterations_and_is_replayed)
     cr_assert(seen.captured == 6 * 2 && seen.launches == 1 + 7);
 }
 
-Test(perf_trial, a_graph_that_works_only_once_fails_its_checks)
+Test(perf_test_case, a_graph_that_works_only_once_fails_its_checks)
 {
     job.options.graph_launches = 7;
     job.options.checks = 3;
@@ -257,7 +258,7 @@ Test(perf_trial, a_graph_that_works_only_once_fails_its_checks)
     cr_assert_eq(run_part(checking_run, OUT_OF_PLACE).failed_checks, 3);
 }
 
-Test(perf_trial, a_soak_checks_every_iteration_of_every_replay)
+Test(perf_test_case, a_soak_checks_every_iteration_of_every_replay)
 {
     job.options.soak_seconds = 1;
     job.options.graph_launches = 7;
@@ -268,12 +269,12 @@ Test(perf_trial, a_soak_checks_every_iteration_of_every_replay)
 }
 
 /* Each rank's thread takes its time over the second operation, which follows the warm-up. */
-static muster_status sleep_in_second_call(struct session *session, const struct op_args *call,
+static muster_status sleep_in_second_call(struct session *session, const struct op_args *args,
                                           const struct buffer_shape *shape)
 {
     static const uint64_t milliseconds[] = {50, 0, 250};
     static _Thread_local int calls;
-    (void)session, (void)call;
+    (void)session, (void)args;
     if (++calls == 2)
         clock_sleep(milliseconds[shape->role.rank] * NS_PER_MS);
     return MUSTER_OK;
@@ -288,10 +289,11 @@ struct runner_thread {
 static void *time_rank(void *argument)
 {
     struct runner_thread *self = argument;
-    const struct trial empty = {.rank = &self->rank,
-                                .shape.role.rank = self->rank.index,
-                                .input = job.program,
-                                .output = job.program};
+    const struct test_case empty = {.rank = &self->rank,
+                                    .shape.role.rank = self->rank.index,
+                                    .args = {job.program, job.program},
+                                    .input = job.program,
+                                    .output = job.program};
     self->status = timing_run(&empty, &self->measurement);
     bootstrap_leave(self->rank.bootstrap);
     return NULL;
@@ -321,7 +323,7 @@ static double milliseconds_with(enum average average)
     return threads[0].measurement.microseconds / 1e3;
 }
 
-Test(perf_trial, the_average_chooses_whose_time_counts)
+Test(perf_test_case, the_average_chooses_whose_time_counts)
 {
     const double first = milliseconds_with(AVERAGE_RANK_0);
     const double mean = milliseconds_with(AVERAGE_MEAN);
@@ -338,7 +340,7 @@ static void require_refusal(struct options options, bool shared, const char *wor
     cr_assert_not_null(strstr(error.text, words), "%s", error.text);
 }
 
-Test(perf_trial, a_gpu_refuses_or_turns_off_what_cannot_work)
+Test(perf_test_case, a_gpu_refuses_or_turns_off_what_cannot_work)
 {
     require_refusal((struct options){.null_stream = 1}, true, "share a GPU");
     require_refusal((struct options){.null_stream = 1, .graph_launches = 1}, false, "capture");
