@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <iconv.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,25 +44,37 @@ static muster_status read_all(int file, uint64_t most_bytes, char **bytes, size_
     return MUSTER_OK;
 }
 
-/* Returns the new size. Half a character becomes a zero byte, which is refused later. */
-static size_t decode(char *bytes, size_t size)
+/* Replaces UTF-16, which has a byte-order mark, with UTF-8, which is at most half as long again. */
+static muster_status decode_utf16(char **bytes, size_t *size, muster_error *error)
 {
-    const bool big_endian = strncmp(bytes, "\xfe\xff", 2) == 0;
-    if (big_endian || strncmp(bytes, "\xff\xfe", 2) == 0) {
-        size_t kept = 0;
-        for (size_t at = 2; at + 1 < size; at += 2) {
-            const unsigned char low = (unsigned char)bytes[at + big_endian];
-            const bool ascii = bytes[at + !big_endian] == 0 && low < 0x80;
-            bytes[kept++] = (char)(ascii ? low : '?');
-        }
-        if (size % 2 != 0)
-            bytes[kept++] = '\0';
-        return kept;
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if ((intptr_t)converter == -1)
+        return FAIL_ERRNO(error, "cannot convert it from UTF-16");
+    size_t space = *size / 2 * 3;
+    char *decoded = malloc(space + 1), *from = *bytes, *to = decoded;
+    const bool valid = decoded && iconv(converter, &from, size, &to, &space) != (size_t)-1;
+    iconv_close(converter);
+    if (!decoded)
+        return FAIL_MEMORY(error, "out of host memory");
+    const size_t read_bytes = (size_t)(from - *bytes);
+    free(*bytes);
+    *bytes = decoded;
+    *size = (size_t)(to - decoded);
+    return valid
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID,
+                      "it is not text: its UTF-16 is invalid or cut short at byte %zu", read_bytes);
+}
+
+static muster_status decode(char **bytes, size_t *size, muster_error *error)
+{
+    if (strncmp(*bytes, "\xfe\xff", 2) == 0 || strncmp(*bytes, "\xff\xfe", 2) == 0)
+        return decode_utf16(bytes, size, error);
+    if (strncmp(*bytes, "\xef\xbb\xbf", 3) == 0) {
+        *size -= 3;
+        memmove(*bytes, *bytes + 3, *size);
     }
-    if (strncmp(bytes, "\xef\xbb\xbf", 3) != 0)
-        return size;
-    memmove(bytes, bytes + 3, size - 3);
-    return size - 3;
+    return MUSTER_OK;
 }
 
 static muster_status unify_lines(char *text, size_t size, muster_error *error)
@@ -69,8 +82,7 @@ static muster_status unify_lines(char *text, size_t size, muster_error *error)
     if (memchr(text, '\0', size))
         return FAIL(error, MUSTER_INVALID,
                     "it is not text, since it has a NUL byte; from a spreadsheet, save it as CSV; "
-                    "or remove "
-                    "such bytes from a log with tr -d '\\0'");
+                    "or remove such bytes from a log with tr -d '\\0'");
     size_t kept = 0;
     for (size_t at = 0; at < size; at++) {
         if (text[at] != '\r')
@@ -94,7 +106,9 @@ muster_status text_file_load(const char *path, uint64_t most_bytes, char **text,
     muster_status status = read_all(file, most_bytes, &bytes, &size, error);
     close(file);
     if (status == MUSTER_OK)
-        status = unify_lines(bytes, decode(bytes, size), error);
+        status = decode(&bytes, &size, error);
+    if (status == MUSTER_OK)
+        status = unify_lines(bytes, size, error);
     if (status == MUSTER_OK)
         *text = bytes;
     else

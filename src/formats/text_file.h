@@ -7,8 +7,8 @@
 #include "muster.h"
 
 /*
- * The text, from malloc, has no byte-order mark and its lines end in \n. Of UTF-16, only ASCII is
- * kept, and the rest becomes '?'. A refusal is MUSTER_INVALID, and does not name the path.
+ * The text, from malloc, has no byte-order mark, and its lines end in \n. UTF-16 becomes UTF-8.
+ * A refusal is MUSTER_INVALID, and does not name the path.
  */
 muster_status text_file_load(const char *path, uint64_t most_bytes, char **text,
                              muster_error *error);
