@@ -213,3 +213,15 @@ Test(perf_matrix, files_that_cannot_hold_a_matrix_are_refused_at_once)
     write_bytes(row, sizeof row);
     require_refused("column 4097: a matrix has at most 4096 columns");
 }
+
+Test(perf_matrix, utf_16_keeps_all_its_characters_and_must_be_valid)
+{
+    write_bytes("\xff\xfe\xac\x20\x3d\xd8\x00\xde", 8);
+    require_refused("\xe2\x82\xac\xf0\x9f\x98\x80");
+    write_bytes("\xff\xfe\x31\x00\x32", 5);
+    require_refused("cut short at byte 4");
+    write_bytes("\xfe\xff\xdc\x00\x00\x31", 6);
+    require_refused("UTF-16 is invalid");
+    write_bytes("\xff\xfe", 2);
+    require_refused("no numbers");
+}
