@@ -19,10 +19,3 @@ const struct benchmark *benchmark_find(const char *name)
             return benchmark_table[i];
     return NULL;
 }
-
-muster_status benchmark_run_collective(struct session *session, const struct op_args *args,
-                                       const struct buffer_shape *shape)
-{
-    (void)shape;
-    return session->backend->collective(session, args);
-}

@@ -85,8 +85,4 @@ extern const struct benchmark *const benchmark_table[BENCHMARK_COUNT];
 /* Returns NULL if no benchmark has this name. */
 const struct benchmark *benchmark_find(const char *name);
 
-/* The `run` of a benchmark that is one call of a collective. */
-muster_status benchmark_run_collective(struct session *session, const struct op_args *args,
-                                       const struct buffer_shape *shape);
-
 #endif

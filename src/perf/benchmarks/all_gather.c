@@ -6,6 +6,6 @@ const struct benchmark benchmark_all_gather = {
     .operation = OPERATION_ALL_GATHER,
     .shape = shape_gathering,
     .bus_factor = factor_other_shards,
-    .run = benchmark_run_collective,
+    .run = run_collective,
     .expect = expect_gathered,
 };

@@ -13,6 +13,6 @@ const struct benchmark benchmark_all_reduce = {
     .reduces = true,
     .shape = shape_whole_buffer,
     .bus_factor = bus_factor,
-    .run = benchmark_run_collective,
+    .run = run_collective,
     .expect = expect_reduction,
 };

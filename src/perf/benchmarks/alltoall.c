@@ -12,6 +12,6 @@ const struct benchmark benchmark_alltoall = {
     .operation = OPERATION_ALLTOALL,
     .shape = shape_shards,
     .bus_factor = factor_other_shards,
-    .run = benchmark_run_collective,
+    .run = run_collective,
     .expect = expect,
 };

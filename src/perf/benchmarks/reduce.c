@@ -16,6 +16,6 @@ const struct benchmark benchmark_reduce = {
     .rooted = true,
     .shape = shape_of,
     .bus_factor = factor_one,
-    .run = benchmark_run_collective,
+    .run = run_collective,
     .expect = expect_reduction,
 };

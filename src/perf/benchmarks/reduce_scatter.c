@@ -13,6 +13,6 @@ const struct benchmark benchmark_reduce_scatter = {
     .reduces = true,
     .shape = shape_scattering,
     .bus_factor = factor_other_shards,
-    .run = benchmark_run_collective,
+    .run = run_collective,
     .expect = expect,
 };

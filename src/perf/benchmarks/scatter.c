@@ -21,6 +21,6 @@ const struct benchmark benchmark_scatter = {
     .rooted = true,
     .shape = shape_of,
     .bus_factor = factor_other_shards,
-    .run = benchmark_run_collective,
+    .run = run_collective,
     .expect = expect,
 };

@@ -62,3 +62,10 @@ struct span span_of_own_shard(const struct pattern *pattern, const struct buffer
     return (struct span){*pattern, source, shape->count * (uint64_t)shape->role.rank + at,
                          shape->count - at};
 }
+
+muster_status run_collective(struct session *session, const struct op_args *args,
+                             const struct buffer_shape *shape)
+{
+    (void)shape;
+    return session->backend->collective(session, args);
+}

@@ -30,4 +30,8 @@ struct span expect_gathered(const struct pattern *pattern, const struct buffer_s
 struct span span_of_own_shard(const struct pattern *pattern, const struct buffer_shape *shape,
                               int source, uint64_t at);
 
+/* The `run` of a benchmark that is one call of a collective. */
+muster_status run_collective(struct session *session, const struct op_args *args,
+                             const struct buffer_shape *shape);
+
 #endif
