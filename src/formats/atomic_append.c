@@ -3,8 +3,8 @@
  *
  * One write is not enough for that, because SIGKILL stops a write between two pages. So the file
  * has a hidden shadow, which is one piece behind. The shadow gets that piece and the new one, and
- * then the two trade names in one step. Where that fails, as on NFS or a full disk, the shadow is
- * dropped, and each piece is one write in place, which is undone if it fails half way.
+ * then the two files swap names atomically. Where that fails, as on NFS or a full disk, the shadow
+ * is dropped, and each piece is one write in place, which is undone if it fails half way.
  */
 #include "formats/atomic_append.h"
 
@@ -26,7 +26,7 @@ static int create_new(const char *path)
     return open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 }
 
-/* The two files trade names, so both need the lock that shows a temporary file to be in use. */
+/* The two files swap names, so both need the lock that shows a temporary file to be in use. */
 static void create_shadow(struct atomic_append_file *file)
 {
     file->shadow = temporary_create(&file->shadow_name, file->path);
@@ -131,7 +131,7 @@ void atomic_append_drop_shadow(struct atomic_append_file *file)
 
 int atomic_append_sync(const struct atomic_append_file *file)
 {
-    /* Some file systems cannot be asked. */
+    /* Some file systems do not support this call. */
     return fdatasync(file->descriptor) == 0 || errno == EINVAL ? 0 : errno;
 }
 

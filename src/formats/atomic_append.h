@@ -9,7 +9,7 @@
 #include "common/temporary.h"
 #include "muster.h"
 
-/* Text from malloc. What lies from `ending_at` on gives way to the next piece. */
+/* Text from malloc. The next piece overwrites it from `ending_at` on. */
 struct append_piece {
     char *text;
     size_t size;
@@ -35,7 +35,7 @@ static inline size_t atomic_append_ending_size(const struct atomic_append_file *
     return file->last.size - file->last.ending_at;
 }
 
-/* Takes the text over. Returns 0, or an errno with the file as it was. */
+/* Takes ownership of the text. Returns 0, or an errno with the file as it was. */
 int atomic_append_piece(struct atomic_append_file *file, struct append_piece piece);
 
 /* Leaves nothing beside the file, for a process that may end without closing it. */

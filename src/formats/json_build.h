@@ -1,6 +1,6 @@
 /*
- * Building JSON. Each takes over the values that it is given, and returns NULL once any is NULL or
- * memory runs out, so one check at the end finds it.
+ * Building JSON. Each function takes ownership of the values that it is given, and returns NULL
+ * once any is NULL or memory runs out, so one check at the end finds it.
  */
 #ifndef MUSTER_FORMATS_JSON_BUILD_H
 #define MUSTER_FORMATS_JSON_BUILD_H

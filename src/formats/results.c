@@ -1,4 +1,4 @@
-/* Summing results up, and the verdict on a run. */
+/* Adding rows to the summary, and deciding whether a run passes. */
 #include "formats/results.h"
 
 #include <string.h>
@@ -30,8 +30,8 @@ static void add_method(struct summary *summary, const char *method, uint64_t byt
         *range = (struct method_range){method, bytes, bytes};
         summary->method_count++;
     }
-    range->least_bytes = size_min(range->least_bytes, bytes);
-    range->most_bytes = size_max(range->most_bytes, bytes);
+    range->min_bytes = size_min(range->min_bytes, bytes);
+    range->max_bytes = size_max(range->max_bytes, bytes);
 }
 
 static void add_extremes(struct summary *summary, const struct measurement *half, uint64_t bytes)

@@ -1,4 +1,4 @@
-/* What a run yields. Every output format is a writer over these records. */
+/* The results of a run, from which every output format is written. */
 #ifndef MUSTER_FORMATS_RESULTS_H
 #define MUSTER_FORMATS_RESULTS_H
 
@@ -18,8 +18,8 @@ struct rank_info {
     int device;  /* a CUDA ordinal of its process, or MUSTER_HOST */
     int visible; /* GPUs that its process sees */
     struct device_info info;
-    uint64_t machine; /* from host_boot_hash */
-    uint64_t stack;   /* from host_net_namespace */
+    uint64_t machine;       /* from host_boot_hash */
+    uint64_t net_namespace; /* from host_net_namespace */
 };
 
 enum wrong_data_region { REGION_OUTPUT, REGION_BEFORE_OUTPUT, REGION_AFTER_OUTPUT, REGION_INPUT };
@@ -91,8 +91,8 @@ enum { MAX_METHODS = 32 };
 
 struct method_range {
     const char *method;
-    uint64_t least_bytes;
-    uint64_t most_bytes;
+    uint64_t min_bytes;
+    uint64_t max_bytes;
 };
 
 /* The best figure of a run, and the size that gave it: 0 until there is one. */
@@ -127,7 +127,7 @@ struct summary {
     struct method_range methods[MAX_METHODS];
     double gate;             /* GB/s; negative without one */
     bool fails_for_link;     /* a link is faulty, and --allow_degraded was not given */
-    bool fails_for_failover; /* likewise a NIC */
+    bool fails_for_failover; /* the same for a NIC that failed over */
     struct memory_use memory;
     struct soak_totals soak;
 };

@@ -19,7 +19,7 @@ static muster_status refuse_errno(muster_error *error)
 }
 
 /* Leaves room for a terminator. */
-static muster_status read_all(int file, uint64_t most_bytes, char **bytes, size_t *size,
+static muster_status read_all(int file, uint64_t max_bytes, char **bytes, size_t *size,
                               muster_error *error)
 {
     struct stat about;
@@ -28,8 +28,8 @@ static muster_status read_all(int file, uint64_t most_bytes, char **bytes, size_
     if (!S_ISREG(about.st_mode))
         return FAIL(error, MUSTER_INVALID, "it is not a regular file");
     const size_t whole = (size_t)about.st_size;
-    if (whole > most_bytes)
-        return FAIL(error, MUSTER_INVALID, "it is larger than %d MiB", (int)(most_bytes / MIB));
+    if (whole > max_bytes)
+        return FAIL(error, MUSTER_INVALID, "it is larger than %d MiB", (int)(max_bytes / MIB));
     *bytes = calloc(whole + 1, 1);
     if (!*bytes)
         return FAIL_MEMORY(error, "out of host memory");
@@ -94,8 +94,7 @@ static muster_status unify_lines(char *text, size_t size, muster_error *error)
     return MUSTER_OK;
 }
 
-muster_status text_file_load(const char *path, uint64_t most_bytes, char **text,
-                             muster_error *error)
+muster_status text_file_load(const char *path, uint64_t max_bytes, char **text, muster_error *error)
 {
     /* Opening a pipe would otherwise wait for its writer. */
     const int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
@@ -103,7 +102,7 @@ muster_status text_file_load(const char *path, uint64_t most_bytes, char **text,
         return refuse_errno(error);
     char *bytes = NULL;
     size_t size = 0;
-    muster_status status = read_all(file, most_bytes, &bytes, &size, error);
+    muster_status status = read_all(file, max_bytes, &bytes, &size, error);
     close(file);
     if (status == MUSTER_OK)
         status = decode(&bytes, &size, error);

@@ -10,7 +10,7 @@
  * The text, from malloc, has no byte-order mark, and its lines end in \n. UTF-16 becomes UTF-8.
  * A refusal is MUSTER_INVALID, and does not name the path.
  */
-muster_status text_file_load(const char *path, uint64_t most_bytes, char **text,
+muster_status text_file_load(const char *path, uint64_t max_bytes, char **text,
                              muster_error *error);
 
 #endif

@@ -189,7 +189,7 @@ static int read_stderr(struct child *child, int milliseconds)
 bool child_wait(struct child *child, uint64_t deadline)
 {
     while (child->pid > 0 && waitpid(child->pid, &child->status, WNOHANG) == 0) {
-        /* The pipe's end announces the child's, so that waiting takes no time from the run. */
+        /* The pipe closes when the child ends, so this wait takes no CPU time from the run. */
         const uint64_t now = clock_now();
         const uint64_t left_ms = size_divide_up(deadline - now, NS_PER_MS);
         if (now >= deadline || read_stderr(child, child->stderr_pipe < 0 ? 1 : (int)left_ms) < 0)

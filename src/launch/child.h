@@ -1,4 +1,4 @@
-/* One run of a benchmark, as a process of its own: engines read their variables only once. */
+/* One run of a benchmark, as a process of its own: libraries read their variables only once. */
 #ifndef MUSTER_LAUNCH_CHILD_H
 #define MUSTER_LAUNCH_CHILD_H
 
@@ -44,14 +44,14 @@ muster_status child_find(const char *collective, char path[PATH_MAX], muster_err
 muster_status child_start(struct child *child, char *const *arguments, const char *output,
                           const struct env_changes *lists, int list_count, muster_error *error);
 
-/* True if it has ended. Returns early when a signal is handled. */
+/* True if the child has ended. Returns early when a signal is handled. */
 bool child_wait(struct child *child, uint64_t deadline);
 
-/* Asks it to end, which lets it stop its kernels, and kills it if not. A driver may prevent both.
+/* Sends SIGTERM, so that the child can stop its kernels, then SIGKILL. A driver may block both.
  */
 void child_stop(struct child *child);
 
-/* Why it ended. */
+/* Why the child ended. */
 muster_error child_exit_reason(const struct child *child);
 
 #endif

@@ -1,6 +1,6 @@
 /*
  * Each process starts a child, and all compare how their children are doing once a second: a child
- * that dies before it has met the others would otherwise leave them waiting.
+ * that dies before the rendezvous would otherwise leave the other children waiting.
  */
 #include "launch/child_job.h"
 
@@ -33,10 +33,10 @@ void child_job_catch_signals(void)
     const struct sigaction action = {.sa_handler = catch_signal, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
-    /* nohup's wish stands. */
+    /* SIGHUP stays ignored under nohup. */
     if (signal(SIGHUP, SIG_IGN) != SIG_IGN)
         sigaction(SIGHUP, &action, NULL);
-    /* If it were ignored, a child's status would be lost. */
+    /* If SIGCHLD were ignored, a child's status would be lost. */
     signal(SIGCHLD, SIG_DFL);
 }
 

@@ -6,7 +6,7 @@
 #include "launch/child.h"
 #include "launch/process_group.h"
 
-/* Of several, the last in this list is the likeliest cause of the others. */
+/* If the children end differently, the state that is last in this list is the likeliest cause. */
 enum child_job_state {
     CHILD_JOB_PASSED,
     CHILD_JOB_RUNNING,
@@ -23,7 +23,7 @@ struct child_job {
     const char *output;     /* as for child_start */
     struct env_changes variables[2];
     double limit_seconds; /* after which it counts as hung */
-    bool independent;     /* the children do not meet, and each process keeps its own outcome */
+    bool independent; /* the children have no rendezvous, and each process keeps its own outcome */
 
     /* Of the process that is most to blame. */
     uint8_t state; /* enum child_job_state */
@@ -33,7 +33,7 @@ struct child_job {
     struct temporary_folder folder;
 };
 
-/* From here on SIGINT, SIGTERM and SIGHUP abandon a child job, and leave nothing behind. */
+/* From here on SIGINT, SIGTERM and SIGHUP abort a child job, and leave nothing behind. */
 void child_job_catch_signals(void);
 
 /* Gives the path of a file in a folder that lasts until child_job_close. */

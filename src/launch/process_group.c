@@ -227,11 +227,11 @@ static muster_status connect_by_address(struct process_group *group,
     /* Several processes print, because process 0 may be the one that is missing. */
     enum { MAX_PRINTING_PROCESSES = 16 };
     if (!launch->merges_output || launch->process < MAX_PRINTING_PROCESSES)
-        rendezvous.place.notice = print_waiting;
-    rendezvous.place.join_ns = join_ns;
-    rendezvous.place.context = group;
-    group->has_no_secret = !rendezvous.place.secret;
-    return bootstrap_join_rendezvous(bootstrap, &rendezvous.place, config, error);
+        rendezvous.address.notice = print_waiting;
+    rendezvous.address.join_ns = join_ns;
+    rendezvous.address.context = group;
+    group->has_no_secret = !rendezvous.address.secret;
+    return bootstrap_join_rendezvous(bootstrap, &rendezvous.address, config, error);
 }
 
 static muster_status connect_processes(struct process_group *group, muster_error *error)

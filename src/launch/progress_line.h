@@ -7,7 +7,7 @@
 
 #include <stdint.h>
 
-/* In the process of rank 0 alone. Without it, or without a terminal, the others do nothing. */
+/* In the process of rank 0 alone. Without this call or a terminal, no line is drawn. */
 void progress_line_start(void);
 
 /* Rows finished so far, of `total`, which is 0 if it is not known. */
@@ -22,8 +22,7 @@ void progress_line_show(const char *activity);
 /* Erases the line for good. */
 void progress_line_stop(void);
 
-/* text_output.c puts these around each line that it writes, so that none is mixed with the
- * progress. */
+/* Put these around each line of other output, so that it is not mixed with the progress line. */
 void progress_line_pause(int descriptor);
 void progress_line_resume(int descriptor);
 

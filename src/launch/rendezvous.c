@@ -1,4 +1,4 @@
-/* Where processes meet, as launchers and people say it. */
+/* Reading the rendezvous address from the variables of a launcher or the user. */
 #include "launch/rendezvous.h"
 
 #include <stdio.h>
@@ -8,7 +8,7 @@
 #include "common/hash.h"
 #include "common/parse.h"
 
-/* Below the ports that Linux deals out, those of Kubernetes' services, and torchrun's 29400. */
+/* Below the ports that Linux assigns, the ports of Kubernetes' services, and torchrun's 29400. */
 enum { SLURM_FIRST_PORT = 20000, SLURM_PORTS = 9000 };
 
 static const char *variable_or_empty(const char *name)
@@ -30,17 +30,17 @@ static bool set_host(struct rendezvous *rendezvous, const char *text, size_t len
 }
 
 /* From `first` on, or else from the bottom of MUSTER_PORT_RANGE. Never `taken`. */
-static muster_status set_ports(struct bootstrap_rendezvous *place,
+static muster_status set_ports(struct bootstrap_rendezvous *address,
                                const struct local_settings *settings, int first, int taken,
                                muster_error *error)
 {
     const int *range = settings->ports;
     const int last = range[0] ? range[1] : UINT16_MAX;
     for (int port = range[0] ? range[0] : first;
-         port <= last && place->port_count < BOOTSTRAP_MAX_PORTS; port++)
+         port <= last && address->port_count < BOOTSTRAP_MAX_PORTS; port++)
         if (port != taken)
-            place->ports[place->port_count++] = (uint16_t)port;
-    if (place->port_count == 0)
+            address->ports[address->port_count++] = (uint16_t)port;
+    if (address->port_count == 0)
         return FAIL(error, MUSTER_INVALID,
                     "MUSTER_PORT_RANGE holds no port but MASTER_PORT, which is torchrun's");
     return MUSTER_OK;
@@ -49,9 +49,9 @@ static muster_status set_ports(struct bootstrap_rendezvous *place,
 static muster_status read_comm_id(struct rendezvous *rendezvous,
                                   const struct local_settings *settings, muster_error *error)
 {
-    uint16_t *port = &rendezvous->place.ports[rendezvous->place.port_count++];
+    uint16_t *port = &rendezvous->address.ports[rendezvous->address.port_count++];
     TRY(bootstrap_read_comm_id(settings, rendezvous->host, port, error));
-    rendezvous->place.origin = "NCCL_COMM_ID";
+    rendezvous->address.origin = "NCCL_COMM_ID";
     snprintf(rendezvous->job, sizeof rendezvous->job, "port %u", *port);
     return MUSTER_OK;
 }
@@ -83,12 +83,12 @@ static muster_status read_step(struct rendezvous *rendezvous, const struct local
     if (!set_first_host(rendezvous, variable_or_empty(name)))
         return parse_invalid(name, variable_or_empty(name), "a list of hosts such as node[01-04]",
                              error);
-    rendezvous->place.origin = "the first of SLURM_STEP_NODELIST";
+    rendezvous->address.origin = "the first of SLURM_STEP_NODELIST";
     snprintf(rendezvous->job, sizeof rendezvous->job, "step %.100s.%.100s",
              variable_or_empty("SLURM_JOB_ID"), variable_or_empty("SLURM_STEP_ID"));
     const int first =
         SLURM_FIRST_PORT + (int)(hash_text(HASH_START, rendezvous->job) % SLURM_PORTS);
-    return set_ports(&rendezvous->place, settings, first, 0, error);
+    return set_ports(&rendezvous->address, settings, first, 0, error);
 }
 
 /* MASTER_ADDR is no part of the job's name, since hosts may spell it differently. */
@@ -101,11 +101,11 @@ static muster_status read_master(struct rendezvous *rendezvous,
         return parse_invalid("MASTER_ADDR", host, "a host's name or address", error);
     TRY(parse_integer("MASTER_PORT", variable_or_empty("MASTER_PORT"), 1, UINT16_MAX, &port,
                       error));
-    rendezvous->place.origin = "MASTER_ADDR";
+    rendezvous->address.origin = "MASTER_ADDR";
     snprintf(rendezvous->job, sizeof rendezvous->job, "run %d %.200s", (int)port,
              variable_or_empty("TORCHELASTIC_RUN_ID"));
     const int first = (int)port + (port < UINT16_MAX ? 1 : -BOOTSTRAP_MAX_PORTS);
-    return set_ports(&rendezvous->place, settings, first, (int)port, error);
+    return set_ports(&rendezvous->address, settings, first, (int)port, error);
 }
 
 static bool has_step(const struct launch *launch)
@@ -122,9 +122,9 @@ bool rendezvous_is_configured(const struct launch *launch)
 muster_status rendezvous_read(struct rendezvous *rendezvous, const struct launch *launch,
                               const struct local_settings *settings, muster_error *error)
 {
-    *rendezvous = (struct rendezvous){.place = {.host = rendezvous->host,
-                                                .job = rendezvous->job,
-                                                .secret = parse_environment("MUSTER_JOB_TOKEN")}};
+    *rendezvous = (struct rendezvous){.address = {.host = rendezvous->host,
+                                                  .job = rendezvous->job,
+                                                  .secret = parse_environment("MUSTER_JOB_TOKEN")}};
     if (*variable_or_empty("NCCL_COMM_ID"))
         return read_comm_id(rendezvous, settings, error);
     return has_step(launch) ? read_step(rendezvous, settings, error)

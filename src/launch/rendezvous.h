@@ -1,4 +1,4 @@
-/* Where the processes of a job meet when no MPI hands out an id. */
+/* The rendezvous address: where processes find process 0 if MPI does not hand out an id. */
 #ifndef MUSTER_LAUNCH_RENDEZVOUS_H
 #define MUSTER_LAUNCH_RENDEZVOUS_H
 
@@ -6,14 +6,14 @@
 
 enum { RENDEZVOUS_TEXT_SIZE = 256 };
 
-/* `place` points into the rest, so this cannot be copied. */
+/* `address` points into the rest, so this cannot be copied. */
 struct rendezvous {
-    struct bootstrap_rendezvous place;
+    struct bootstrap_rendezvous address;
     char host[BOOTSTRAP_HOST_SIZE];
     char job[RENDEZVOUS_TEXT_SIZE];
 };
 
-/* The environment names a place, whether or not it makes sense. */
+/* True if the environment names a rendezvous address, valid or not. */
 bool rendezvous_is_configured(const struct launch *launch);
 
 /* From NCCL_COMM_ID, or else Slurm's step, or else MASTER_ADDR and MASTER_PORT. */

@@ -25,7 +25,7 @@
 
 enum { LAST_RESORT_SECONDS = 3 };
 
-/* A rank that meets a failure itself says more about it, so it gets this long to do so. */
+/* A rank describes its own failure better than the watchdog can, so the rank gets this long. */
 #define POLL_GRACE_NS NS_PER_S
 
 /* Other threads send it to the watchdog. It is ignored by default, so a stray one is harmless. */
@@ -116,9 +116,9 @@ static void watch(struct watchdog *watchdog, const sigset_t *signals)
         if (caught == SIGINT || caught == SIGTERM || caught == SIGHUP) {
             /* mpirun answers the death of one rank with a signal to the others. */
             watchdog_wait_for_failure(watchdog, PEER_FAILURE_DELAY_NS);
-            /* It answers an exit status other than 0 in the same way, which is no news. */
-            if (watchdog->verdict >= 0)
-                _exit(watchdog->verdict);
+            /* mpirun sends the same signal after any exit status but 0, which is no new failure. */
+            if (watchdog->exit_status >= 0)
+                _exit(watchdog->exit_status);
             watchdog_fail(watchdog, MUSTER_ABORTED,
                           caught == SIGINT    ? "interrupted by SIGINT"
                           : caught == SIGTERM ? "interrupted by SIGTERM"
@@ -161,7 +161,7 @@ static _Noreturn void end_process(struct watchdog *watchdog)
     alarm(LAST_RESORT_SECONDS);
     watchdog->interrupt(watchdog->context, watchdog->status, watchdog->error.text);
 
-    /* The first pause also lets a bootstrap root in this process pass the news on. */
+    /* The first pause also lets a bootstrap root in this process relay the failure. */
     const uint64_t deadline = clock_now() + KERNEL_GRACE_NS;
     do
         clock_sleep(50 * NS_PER_MS);
@@ -185,7 +185,7 @@ int watchdog_run(struct watchdog *watchdog)
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     pthread_mutex_init(&watchdog->lock, NULL);
     watchdog->thread = pthread_self();
-    watchdog->verdict = -1;
+    watchdog->exit_status = -1;
     watchdog_describe(watchdog, "starting");
 
     pthread_t worker;
@@ -199,5 +199,5 @@ int watchdog_run(struct watchdog *watchdog)
         end_process(watchdog);
     pthread_join(worker, NULL);
     progress_line_stop();
-    return watchdog->verdict;
+    return watchdog->exit_status;
 }

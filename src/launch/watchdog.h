@@ -27,8 +27,7 @@ struct watchdog {
     atomic_int busy_gpus; /* ranks that may still have a kernel running */
     atomic_bool finished;
     _Atomic uint64_t timeout_ns;
-    atomic_int
-        verdict; /* the exit status, set by the work once it has printed all; -1 until then */
+    atomic_int exit_status; /* -1 until the work has printed everything */
 
     pthread_mutex_t lock; /* guards the rest of this group */
     char activity[160];
@@ -37,10 +36,10 @@ struct watchdog {
 
     bool has_launcher; /* a launcher holds the other end of the standard output */
     void (*work)(void *context);
-    /* Asks for a failure that the work may be in no position to see, on the watchdog's thread. */
+    /* On the watchdog's thread: looks for a failure that the work may be unable to see. */
     muster_status (*poll_failure)(void *context, muster_error *error);
-    /* Finds, says and keeps the cause of a failure, on the watchdog's thread. Gives the exit
-     * status. */
+    /* On the watchdog's thread: prints and saves the cause of a failure. Returns the exit status.
+     */
     int (*report)(void *context, muster_status status, const char *text, const char *activity);
     /* Tells the other ranks and aborts the engine, on the watchdog's thread. */
     void (*interrupt)(void *context, muster_status status, const char *text);
@@ -48,17 +47,16 @@ struct watchdog {
     pthread_t thread;
 };
 
-/* Runs `work` on a new thread. Returns its verdict, unless the run failed. */
+/* Runs `work` on a new thread. Returns its exit status, unless the run failed. */
 int watchdog_run(struct watchdog *watchdog);
 
 /* From any thread. The first failure stands. Fits bootstrap_failure_callback. */
 void watchdog_fail(void *watchdog, muster_status status, const char *text);
 
-/* Gives word of a lost rank a moment to arrive, since it explains more than its symptoms do. */
+/* Waits briefly for the report of a lost rank, which explains more than its symptoms do. */
 void watchdog_wait_for_failure(struct watchdog *watchdog, uint64_t ns);
 
-/* That moment; and the longer one for a bootstrap root that turns ranks away, since it holds its
- * news back. */
+/* The usual wait; and a longer wait after a refused join, which the bootstrap root reports late. */
 #define PEER_FAILURE_DELAY_NS (150 * NS_PER_MS)
 #define JOIN_FAILURE_DELAY_NS (2 * NS_PER_S)
 

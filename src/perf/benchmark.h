@@ -1,4 +1,4 @@
-/* A benchmark is a small table: its counts, its bus factor, how to call it, what to expect. */
+/* What describes a benchmark: its counts, its bus factor, its calls and its expected output. */
 #ifndef MUSTER_PERF_BENCHMARK_H
 #define MUSTER_PERF_BENCHMARK_H
 
@@ -10,7 +10,7 @@ struct rank_role {
     int rank;
     int ranks;
     int root;
-    size_t element_size; /* its size */
+    size_t element_size; /* in bytes */
     const void *state;   /* from the benchmark's `configure` */
 };
 
@@ -29,7 +29,8 @@ struct buffer_shape {
     uint64_t input_offset;
     uint64_t output_offset;
 
-    /* Room for any rank's buffers, in place too. The same on all, and at most the size asked for.
+    /* Enough for any rank's buffers, in place too. It is the same on all ranks, and at most the
+     * requested size.
      */
     uint64_t max_count;
 };
@@ -41,11 +42,11 @@ struct benchmark {
     bool shows_op; /* its redop column repeats -o, though it reduces nothing */
     bool rooted;
     bool unchecked_in_place; /* in place, it overwrites what it has yet to send */
-    bool has_stages; /* each needs the last one's result, so -m must not put them in a group */
+    bool has_stages; /* each stage needs the result of the last, so -m must not group them */
 
     /*
      * Optional; once in each process, before anything starts. Reads the benchmark's variables, and
-     * refuses them or the size of its group with MUSTER_INVALID. The state is one block from
+     * refuses bad values or a bad number of ranks with MUSTER_INVALID. The state is one block from
      * malloc.
      */
     muster_status (*configure)(void **state, int ranks, muster_error *error);

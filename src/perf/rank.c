@@ -1,4 +1,4 @@
-/* How a rank waits. None of these needs a deadline of its own: the watchdog ends a stall. */
+/* How a rank waits. No wait needs a deadline of its own: the watchdog ends a stall. */
 #include "perf/rank.h"
 
 #include <sched.h>

@@ -33,18 +33,19 @@ static void print_help(const struct subcommand *entry)
     printf("\n%s", entry->details);
 }
 
-/* Whether a word names the flag. `glued` is then the value in the same word, or NULL. */
-static bool names_flag(const struct command_flag *flag, const char *word, const char **glued)
+/* Whether a word names the flag. `attached_value` is then the value in the same word, or NULL. */
+static bool names_flag(const struct command_flag *flag, const char *word,
+                       const char **attached_value)
 {
     if (word[1] != '-') {
-        *glued = word[2] ? word + 2 : NULL;
+        *attached_value = word[2] ? word + 2 : NULL;
         return word[1] == flag->letter;
     }
     word += 2;
     for (const char *name = flag->name; *name; name++, word++)
         if (*word != *name && !(strchr("-_", *name) && (*word == '-' || *word == '_')))
             return false;
-    *glued = *word == '=' ? word + 1 : NULL;
+    *attached_value = *word == '=' ? word + 1 : NULL;
     return *word == '=' || *word == '\0';
 }
 
@@ -54,19 +55,19 @@ static muster_status read_flag(struct command_line *line, char ***words, bool *h
 {
     const struct subcommand *entry = line->command;
     const char *word = **words;
-    const char *glued = NULL;
+    const char *attached_value = NULL;
     int index = 0;
-    while (index < entry->flag_count && !names_flag(&entry->flags[index], word, &glued))
+    while (index < entry->flag_count && !names_flag(&entry->flags[index], word, &attached_value))
         index++;
-    const struct command_flag *flag = index < entry->flag_count              ? &entry->flags[index]
-                                      : names_flag(&json_flag, word, &glued) ? &json_flag
-                                      : names_flag(&help_flag, word, &glued) ? &help_flag
-                                                                             : NULL;
+    const struct command_flag *flag = index < entry->flag_count ? &entry->flags[index]
+                                      : names_flag(&json_flag, word, &attached_value) ? &json_flag
+                                      : names_flag(&help_flag, word, &attached_value) ? &help_flag
+                                                                                      : NULL;
     if (!flag)
         return FAIL(error, MUSTER_INVALID, "there is no option %.80s; see --help", word);
-    if (!flag->value && glued)
+    if (!flag->value && attached_value)
         return FAIL(error, MUSTER_INVALID, "--%s takes no value", flag->name);
-    const char *value = !flag->value ? "" : glued ? glued : *++*words;
+    const char *value = !flag->value ? "" : attached_value ? attached_value : *++*words;
     if (!value || (flag->value && !*value))
         return FAIL(error, MUSTER_INVALID, "--%s needs a value: %s", flag->name, flag->value);
     line->json |= flag == &json_flag;

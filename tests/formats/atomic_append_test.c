@@ -1,4 +1,4 @@
-/* A growing file never holds half a piece. */
+/* A file with atomic appends never holds half a piece. */
 #include "formats/atomic_append.h"
 
 #include <criterion/criterion.h>
@@ -15,7 +15,7 @@
 /* So many pages that the writer spends most of its time within a write. */
 enum { BODY_SIZE = 300001 };
 
-TestSuite(perf_growing_file, .timeout = 60, .fini = temp_folder_remove);
+TestSuite(perf_atomic_append, .timeout = 60, .fini = temp_folder_remove);
 
 static int add_piece(struct atomic_append_file *file)
 {
@@ -46,7 +46,7 @@ static void kill_while_writing(struct atomic_append_file *file, uint64_t delay_n
     waitpid(writer, NULL, 0);
 }
 
-Test(perf_growing_file, sigkill_at_any_moment_leaves_whole_pieces_and_one_ending)
+Test(perf_atomic_append, sigkill_at_any_moment_leaves_whole_pieces_and_one_ending)
 {
     for (uint64_t attempt = 0; attempt < 40; attempt++) {
         struct atomic_append_file file;

@@ -8,7 +8,7 @@
 #include "tests/support/text_output.h"
 
 TestSuite(mpi_sweep, .timeout = 240, .fini = command_clean_up);
-TestSuite(mpi_refusals, .timeout = 240, .fini = command_clean_up);
+TestSuite(mpi_bad_usage, .timeout = 240, .fini = command_clean_up);
 TestSuite(mpi_faults, .timeout = 240, .fini = command_clean_up);
 
 Test(mpi_sweep, one_process_prints_for_all)
@@ -101,7 +101,7 @@ static void require_one_message(const char *words)
     REQUIRE(!strstr(command.out, "#"));
 }
 
-Test(mpi_refusals, a_mistake_is_reported_once)
+Test(mpi_bad_usage, a_mistake_is_reported_once)
 {
     require_mpi();
     command_run(2, MPIRUN " -np 3 " ALL_REDUCE_CPU " -b nonsense");
@@ -110,7 +110,7 @@ Test(mpi_refusals, a_mistake_is_reported_once)
     require_one_message("process 1: -n (--iters) must be");
 }
 
-Test(mpi_refusals, processes_that_differ_name_the_difference)
+Test(mpi_bad_usage, processes_that_differ_name_the_difference)
 {
     require_mpi();
     command_run(2, MPIRUN " -np 2 " ALL_REDUCE_CPU " : -np 1 " ALL_REDUCE_CPU " -g 2");
@@ -121,7 +121,7 @@ Test(mpi_refusals, processes_that_differ_name_the_difference)
     require_one_message("but process 1 runs sendrecv_perf");
 }
 
-Test(mpi_refusals, a_bad_setting_of_one_process)
+Test(mpi_bad_usage, a_bad_setting_of_one_process)
 {
     require_mpi();
     command_run(2,
@@ -129,7 +129,7 @@ Test(mpi_refusals, a_bad_setting_of_one_process)
     require_one_message("process 1: MUSTER_PORT_RANGE must be");
 }
 
-Test(mpi_refusals, what_mpi_cannot_measure)
+Test(mpi_bad_usage, what_mpi_cannot_measure)
 {
     require_mpi();
     command_refused(2, "must be started by mpirun", ALL_REDUCE_CPU " --engine mpi");
@@ -207,7 +207,7 @@ Test(mpi_faults, a_stopped_rank_is_named_after_the_timeout)
     require_stall("", 1, " rank 1 (");
 }
 
-Test(mpi_faults, a_stopped_rank_0_is_named_though_it_holds_the_hub)
+Test(mpi_faults, a_stopped_rank_0_is_named_though_it_holds_the_bootstrap_root)
 {
     require_stall("", 0, " rank 0 (");
 }

@@ -1,4 +1,4 @@
-/* Processes of a command that meet at loopback while some are absent, and run a real benchmark. */
+/* Processes that form a group on loopback while some are absent, and run a real benchmark. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -21,7 +21,7 @@ static void set_up(void)
     setenv("MUSTER_RECORD_DIR", temp_folder_path(), 1);
 }
 
-TestSuite(crew, .init = set_up, .fini = temp_folder_remove, .timeout = 120);
+TestSuite(process_group, .init = set_up, .fini = temp_folder_remove, .timeout = 120);
 
 static muster_status run_benchmark(struct process_group *group, const char *option,
                                    muster_error *message)
@@ -82,7 +82,7 @@ static void require_end(pid_t pid, const char *number, muster_status status, con
               "process %s, status %#x: %s", number, ending, message);
 }
 
-Test(crew, those_that_came_go_on_and_one_that_comes_later_is_refused)
+Test(process_group, those_that_came_go_on_and_one_that_comes_later_is_refused)
 {
     const pid_t pids[] = {start("0"), start("2"), start("4")};
     while (access(saved_path("joined"), F_OK) != 0)
@@ -98,7 +98,7 @@ Test(crew, those_that_came_go_on_and_one_that_comes_later_is_refused)
     saved_require("muster.config.ranks", "3");
 }
 
-Test(crew, process_0_may_be_alone_but_the_others_need_it)
+Test(process_group, process_0_may_be_alone_but_the_others_need_it)
 {
     temp_folder_write("go", "");
     const pid_t alone = start("0");
@@ -108,7 +108,7 @@ Test(crew, process_0_may_be_alone_but_the_others_need_it)
     require_end(orphan, "1", MUSTER_TIMEOUT, " s for rank 0 at 127.0.0.1");
 }
 
-Test(crew, a_benchmark_that_fails_gives_its_cause_and_not_its_last_line)
+Test(process_group, a_benchmark_that_fails_gives_its_cause_and_not_its_last_line)
 {
     static struct process_group group = {.launch.processes = 1};
     muster_error message;

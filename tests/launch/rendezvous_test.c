@@ -1,4 +1,4 @@
-/* What launchers' variables say: who this process is, and where it meets the others. */
+/* What launchers' variables say: who this process is, and where the rendezvous is. */
 #include <criterion/criterion.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 #include "common/sizes.h"
 #include "launch/rendezvous.h"
 
-TestSuite(perf_venue, .timeout = 30);
+TestSuite(perf_rendezvous, .timeout = 30);
 
 #define BY_HAND "RANK=1 WORLD_SIZE=2 "
 #define SLURM "SLURM_PROCID=2 SLURM_STEP_NUM_TASKS=3 SLURM_JOB_ID=77 "
@@ -36,7 +36,7 @@ static muster_status read_from(const char *words)
     return rendezvous_read(&rendezvous, &launch, &settings, &error);
 }
 
-Test(perf_venue, the_host_and_the_ports_follow_from_the_variables)
+Test(perf_rendezvous, the_host_and_the_ports_follow_from_the_variables)
 {
     static const struct {
         const char *words;
@@ -58,23 +58,23 @@ Test(perf_venue, the_host_and_the_ports_follow_from_the_variables)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         cr_assert_eq(read_from(cases[i].words), MUSTER_OK, "%s", error.text);
-        cr_assert_str_eq(rendezvous.place.host, cases[i].host);
-        cr_assert_eq(rendezvous.place.ports[0], cases[i].first, "%s", cases[i].words);
-        cr_assert_eq(rendezvous.place.port_count, cases[i].last + 1 - cases[i].first);
+        cr_assert_str_eq(rendezvous.address.host, cases[i].host);
+        cr_assert_eq(rendezvous.address.ports[0], cases[i].first, "%s", cases[i].words);
+        cr_assert_eq(rendezvous.address.port_count, cases[i].last + 1 - cases[i].first);
     }
 }
 
-Test(perf_venue, the_steps_of_a_job_meet_apart)
+Test(perf_rendezvous, the_steps_of_a_job_use_different_ports)
 {
     cr_assert_eq(read_from(NODES "n SLURM_STEP_ID=0"), MUSTER_OK);
     const struct rendezvous first = rendezvous;
     cr_assert_eq(read_from(NODES "n SLURM_STEP_ID=1"), MUSTER_OK);
-    cr_assert(rendezvous.place.ports[0] != first.place.ports[0] &&
+    cr_assert(rendezvous.address.ports[0] != first.place.ports[0] &&
               strcmp(rendezvous.job, first.job) != 0);
-    cr_assert(rendezvous.place.ports[0] >= 20000 && rendezvous.place.ports[7] <= 29006);
+    cr_assert(rendezvous.address.ports[0] >= 20000 && rendezvous.address.ports[7] <= 29006);
 }
 
-Test(perf_venue, a_mistake_names_its_variable)
+Test(perf_rendezvous, a_mistake_names_its_variable)
 {
     static const char *const cases[][2] = {
         {BY_HAND "NCCL_COMM_ID=a", "NCCL_COMM_ID must be HOST:PORT"},
@@ -97,7 +97,7 @@ Test(perf_venue, a_mistake_names_its_variable)
     }
 }
 
-Test(perf_venue, the_innermost_launcher_counts_and_mpi_starts_only_where_it_can)
+Test(perf_rendezvous, the_innermost_launcher_counts_and_mpi_starts_only_where_it_can)
 {
     const bool pmix = &launcher_mpi && launcher_mpi.speaks_pmix;
     const bool pmi = &launcher_mpi && !launcher_mpi.speaks_pmix;
@@ -127,7 +127,7 @@ static muster_status detect(const char *words)
     return launcher_detect(&launch, &error);
 }
 
-Test(perf_venue, half_of_a_launchers_variables_never_leaves_a_process_to_test_itself)
+Test(perf_rendezvous, half_of_a_launchers_variables_never_leaves_a_process_to_test_itself)
 {
     static const char *const halves[] = {"PMIX_RANK=0",
                                          "PMIX_RANK=1",
@@ -153,7 +153,7 @@ Test(perf_venue, half_of_a_launchers_variables_never_leaves_a_process_to_test_it
     }
 }
 
-Test(perf_venue, whole_sets_of_variables_give_the_size_and_the_rank)
+Test(perf_rendezvous, whole_sets_of_variables_give_the_size_and_the_rank)
 {
     static const struct {
         const char *words;

@@ -1,5 +1,5 @@
 /*
- * A stand-in for NCCL that moves no data, and writes each call and its arguments in a call log. Its
+ * A fake NCCL that moves no data, and writes each call and its arguments in a call log. Its
  * signatures follow NCCL's own header, not src/common/nccl_abi.h, which it is there to check.
  */
 #include "tests/mocks/nccl.h"

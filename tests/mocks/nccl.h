@@ -1,4 +1,4 @@
-/* What a test can see and set in the stand-in for NCCL, through its symbol "mock_nccl". */
+/* What a test can see and set in the fake NCCL, through its symbol "mock_nccl". */
 #ifndef MUSTER_TESTS_MOCKS_NCCL_H
 #define MUSTER_TESTS_MOCKS_NCCL_H
 

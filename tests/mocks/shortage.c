@@ -37,12 +37,12 @@ enum kind { ALLOCATION, MAPPING, DESCRIPTOR, THREAD, KINDS };
 
 static const char *const kind_names[KINDS] = {"allocation", "mapping", "descriptor", "thread"};
 
-enum { MOST_FRAMES = 32, LOGGED_CALLERS = 6, MOST_CHAINS = 1 << 14 };
+enum { MAX_FRAMES = 32, LOGGED_CALLERS = 6, MAX_CHAINS = 1 << 14 };
 
 static uintptr_t program_start, program_end;
 
 static int depth;
-static _Atomic uintptr_t chains[MOST_CHAINS];
+static _Atomic uintptr_t chains[MAX_CHAINS];
 static _Atomic enum kind chosen = KINDS;
 static long first_failure;
 static bool lasts;
@@ -64,10 +64,10 @@ static int find_program(struct dl_phdr_info *object, size_t size, void *unused)
 }
 
 /* The calls within the program that led here, innermost first. Returns how many there are. */
-static int find_callers(uintptr_t callers[MOST_FRAMES])
+static int find_callers(uintptr_t callers[MAX_FRAMES])
 {
-    void *frames[MOST_FRAMES];
-    const int frame_count = backtrace(frames, MOST_FRAMES);
+    void *frames[MAX_FRAMES];
+    const int frame_count = backtrace(frames, MAX_FRAMES);
     int count = 0;
     for (int i = 0; i < frame_count; i++)
         if ((uintptr_t)frames[i] > program_start && (uintptr_t)frames[i] <= program_end)
@@ -87,7 +87,7 @@ static void read_variables(void)
     depth = callers ? (int)strtol(callers, NULL, 10) : 0;
     dl_iterate_phdr(find_program, NULL);
     /* The first backtrace loads a library, which allocates. */
-    (void)find_callers((uintptr_t[MOST_FRAMES]){0});
+    (void)find_callers((uintptr_t[MAX_FRAMES]){0});
     lasts = first_failure > 0 && strchr(wish, '+');
     for (enum kind kind = 0; kind < KINDS; kind++)
         if (strstr(wish, kind_names[kind]))
@@ -111,14 +111,14 @@ static void log_calls(void)
 
 static bool is_first_from_its_callers(void)
 {
-    uintptr_t callers[MOST_FRAMES];
+    uintptr_t callers[MAX_FRAMES];
     const int count = find_callers(callers);
     uintptr_t hash = 1;
     for (int i = 0; i < count && i < depth; i++)
         hash = hash * 1000003 + callers[i];
     for (uintptr_t slot = hash;; slot++) {
         uintptr_t found = 0;
-        if (atomic_compare_exchange_strong(&chains[slot % MOST_CHAINS], &found, hash) ||
+        if (atomic_compare_exchange_strong(&chains[slot % MAX_CHAINS], &found, hash) ||
             found == hash)
             return found == 0;
     }
@@ -126,7 +126,7 @@ static bool is_first_from_its_callers(void)
 
 static void log_failure(const char *function)
 {
-    uintptr_t callers[MOST_FRAMES];
+    uintptr_t callers[MAX_FRAMES];
     const int count = find_callers(callers);
     char line[256];
     int length = snprintf(line, sizeof line, "failed %s", function);

@@ -86,7 +86,7 @@ static void place_ranks(struct cluster *cluster, int host)
                                         .visible = topology->gpu_count,
                                         .info.uuid = {1, (uint8_t)gpu, (uint8_t)host},
                                         .machine = list.host,
-                                        .stack = list.stack};
+                                        .net_namespace = list.stack};
         snprintf(rank_info->host, sizeof rank_info->host, "node%d", host);
         snprintf(rank_info->info.name, sizeof rank_info->info.name, "%s", topology->gpus[gpu].name);
         snprintf(rank_info->info.bus_id, sizeof rank_info->info.bus_id, "%.10s", bus);

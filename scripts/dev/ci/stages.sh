@@ -12,7 +12,7 @@ sweep_sources='src/ verifiable/ tests/support/ tests/mocks/'
 sweep_sources+=' tests/perf/measure/sweep_test. tests/perf/cli/refusals_test.'
 
 # These suites take long, and mostly wait. Neither --quick nor the stage `address` runs them.
-long_suites='slow_*|mpi_!(sweep|output)|hosts|tune_command|perf_@(faults|bed|progress)'
+long_suites='slow_*|mpi_!(sweep|output)|hosts|tune_command|perf_@(faults|netns|progress)'
 
 # Flags of 6 bits wrap around within a short test.
 narrow_flags='-g1 -DMUSTER_FLAG_BITS=6'
@@ -122,7 +122,7 @@ stage_minimal() {
     fi
     build "$tree/build" "${options[@]}" install dist DESTDIR="$scratch/staged" PREFIX=/opt/muster &&
         build "$tree/build" "${options[@]}" ONLY="$sweep_sources" tests || return 0
-    run_suites 'perf_sweep perf_refusals' "$tree/build/muster_tests"
+    run_suites 'perf_sweep perf_bad_usage' "$tree/build/muster_tests"
 
     mkdir "$scratch/another folder"
     tar -xf "$tree"/build/muster-*.tar.xz -C "$scratch/another folder" ||
@@ -151,7 +151,7 @@ stage_aarch64() {
 
 # It also leaves out suites that run the same code as others.
 stage_address() {
-    local left_out="$long_suites|gpu_*|rdma_*|islands|perf_@(benchmarks|options|seating|text)"
+    local left_out="$long_suites|gpu_*|rdma_*|islands|perf_@(benchmarks|options|gpu_assignment|text)"
     build_alone || return 0
     run_suites "!($left_out)" "${fixed_addresses[@]}" "$variant/muster_tests"
 }

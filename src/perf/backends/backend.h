@@ -1,4 +1,4 @@
-/* The engine table: how the harness reaches the library that it measures. */
+/* A backend is a library that the harness can measure: Muster, NCCL or MPI. --engine chooses it. */
 #ifndef MUSTER_PERF_BACKENDS_BACKEND_H
 #define MUSTER_PERF_BACKENDS_BACKEND_H
 
@@ -8,7 +8,7 @@
 #include "engine/api/comm_query.h"
 #include "perf/cli/options.h"
 
-/* One rank's communicator. Each engine's own state begins with this. */
+/* One rank's communicator. Each backend's own state begins with this. */
 struct session {
     const struct backend *backend;
     const void *library;
@@ -41,16 +41,16 @@ static inline size_t op_args_bytes(const struct op_args *args)
     return args->count * type_size(args->type);
 }
 
-/* A session's two communicators. Failovers and records number their ranks as their own does. */
+/* A session's two communicators. Each numbers the ranks of its own failovers and facts. */
 enum comm_scope { SCOPE_JOB, SCOPE_GROUP, SCOPES };
 
-/* What an engine holds for a whole process. */
+/* What a backend holds for a whole process. */
 struct backend_library {
     void *state;      /* from malloc, or NULL */
     char version[32]; /* empty for Muster itself */
 };
 
-/* Entries in a group marked optional are NULL where an engine has nothing to do. */
+/* Optional entries are NULL where a backend has nothing to do. */
 struct backend {
     size_t session_size;
 
@@ -59,7 +59,7 @@ struct backend {
     bool splits;
     bool lacks_in_place_alltoall; /* as NCCL does */
 
-    /* Optional. Refuses options that the engine cannot honour, before anything starts. */
+    /* Optional. Refuses options that the backend cannot support, before anything starts. */
     muster_status (*check_options)(const struct options *options, bool reduces,
                                    muster_error *error);
 
@@ -69,16 +69,17 @@ struct backend {
     muster_status (*id_create)(const void *library, bool one_host, muster_id *id,
                                muster_error *error);
 
-    /* Optional. Only the end blocks. Close follows a run without failure. */
+    /* Optional. Only `end` blocks. `close` follows only a run without failure. */
     muster_status (*begin)(struct session *session, const muster_id *id);
     muster_status (*end)(struct session *session, const muster_id *id);
     void (*close)(struct session *session);
 
-    /* Optional ways to end the kernels of a failed run: from any thread, or from the rank's. */
+    /* Optional ways to end the kernels of a failed run: from any thread, and from the rank's own.
+     */
     void (*interrupt)(struct session *session);
     void (*abort_own_thread)(struct session *session);
 
-    /* Used only with a registration other than REGISTER_NONE. Ranks attach together. */
+    /* Used only with a registration other than REGISTER_NONE. Ranks register together. */
     muster_status (*allocate)(struct session *session, void **memory, size_t bytes);
     void (*release)(struct session *session, void *memory);
     muster_status (*register_buffer)(struct session *session, void *memory, size_t bytes,
@@ -90,7 +91,7 @@ struct backend {
 
     muster_status (*collective)(struct session *session, const struct op_args *args);
 
-    /* Sends and receives stand between a begin and an end, and collectives may. Groups nest. */
+    /* Sends and receives must be inside a group, and collectives may be. Groups nest. */
     muster_status (*group_begin)(struct session *session);
     muster_status (*send)(struct session *session, const struct op_args *args, int peer);
     muster_status (*receive)(struct session *session, const struct op_args *args, int peer);

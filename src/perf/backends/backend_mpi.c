@@ -1,4 +1,4 @@
-/* The engine table for MPI: host buffers, and one rank in each process of MPI_COMM_WORLD. */
+/* The backend for MPI: host buffers, and one rank in each process of MPI_COMM_WORLD. */
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -159,7 +159,7 @@ static int reduce_each_shard(const struct mpi_session *self, const struct op_arg
     return result;
 }
 
-/* Makes a block hold at least `bytes`, and keeps what it held. */
+/* Makes a buffer hold at least `bytes`, and keeps what it held. */
 static muster_status reserve(struct growable_buffer *block, size_t bytes, muster_error *error)
 {
     if (bytes <= block->bytes)
@@ -172,7 +172,7 @@ static muster_status reserve(struct growable_buffer *block, size_t bytes, muster
     return MUSTER_OK;
 }
 
-/* MPI's own way to work in place would overwrite the first share, whatever the rank. */
+/* MPI's own way to work in place would overwrite the first shard, whatever the rank. */
 static muster_status reduce_scatter(struct mpi_session *self, const struct op_args *args)
 {
     const size_t bytes = op_args_bytes(args);
@@ -189,7 +189,7 @@ static muster_status reduce_scatter(struct mpi_session *self, const struct op_ar
     return MUSTER_OK;
 }
 
-/* An all-gather, alltoall, gather or scatter whose shares together fit in an int. */
+/* An all-gather, alltoall, gather or scatter whose shards together fit in an int. */
 static int move_shards(const struct mpi_session *self, const struct op_args *args)
 {
     const int bytes = (int)op_args_bytes(args);

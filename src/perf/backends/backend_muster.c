@@ -1,4 +1,4 @@
-/* The engine table for Muster's own engine. */
+/* The backend for Muster's own library. */
 #include <stdatomic.h>
 
 #include "common/error.h"
@@ -39,7 +39,7 @@ static muster_status id_create(const void *library, bool one_host, muster_id *id
     return one_host ? bootstrap_create_loopback_id(id, error) : muster_id_create(id, error);
 }
 
-/* This engine's library is a platform to run on, and NULL for the device's own. */
+/* Here `library` is a platform to run on, or NULL for the device's own platform. */
 static muster_status begin(struct session *session, const muster_id *id)
 {
     muster_config config = session->config;
@@ -60,7 +60,7 @@ static muster_status end(struct session *session, const muster_id *id)
     muster_comm *group = NULL;
     TRY(translate_error(
         session, muster_comm_split_begin(self->job, session->group, session->job_rank, &group)));
-    /* Each of this and `interrupt` writes before it reads, so one of them sees the other. */
+    /* This function and `interrupt` both write before they read, so one sees the other. */
     self->group = group;
     if (self->interrupted)
         muster_comm_abort(group);
@@ -239,7 +239,7 @@ static void call_inquest(struct session *session, muster_status status, const ch
     comm_control_fail(self->job, status, text);
 }
 
-/* The job's postmortem finds a lost process in any group, and a group's what holds up its calls. */
+/* The job's postmortem finds a lost process in any group. A group's finds why its calls stall. */
 static bool outcome(const struct session *session, struct failure_report *found)
 {
     const struct muster_session *self = (const struct muster_session *)session;

@@ -1,4 +1,4 @@
-/* The engine table for NCCL, which is loaded at run time. */
+/* The backend for NCCL, which is loaded at run time. */
 #include "perf/backends/backend_nccl.h"
 
 #include <dlfcn.h>
@@ -66,7 +66,7 @@ static muster_status translate_error(const struct nccl_functions *nccl, nccl_res
 {
     if (result == NCCL_SUCCESS)
         return MUSTER_OK;
-    /* Both are how NCCL sees a rank that has died. */
+    /* NCCL reports a dead rank with either result. */
     const bool remote = result == NCCL_REMOTE_ERROR || result == NCCL_SYSTEM_ERROR;
     const char *detail = nccl->get_last_error(NULL);
     return FAIL(error, remote ? MUSTER_PEER : MUSTER_DEVICE, "NCCL cannot %s: %s%s%s", action,
@@ -144,7 +144,7 @@ static muster_status load(struct backend_library *library, muster_error *error)
     return MUSTER_OK;
 }
 
-/* Values that the user set stand. */
+/* The user's own values are kept. */
 static void share_gpu(int processors)
 {
     setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 0);

@@ -4,7 +4,7 @@
 
 #include "perf/job.h"
 
-/* Prints the one that the options ask for. */
+/* Prints the text that the options ask for. */
 muster_status help_print(const struct job *job, muster_error *error);
 
 #endif

@@ -1,4 +1,4 @@
-/* How the options that shape an iteration bear on each other, and on the device. */
+/* Rules for combinations of options, and for options that depend on the device. */
 #ifndef MUSTER_PERF_CLI_OPTION_RULES_H
 #define MUSTER_PERF_CLI_OPTION_RULES_H
 

@@ -83,7 +83,7 @@ enum option_kind {
 struct option_entry {
     const char *name;     /* the long form; NULL for a variable alone */
     const char *variable; /* NULL for an option alone */
-    const char *help;     /* of an absent option: what is missing */
+    const char *help;     /* of an unsupported option: what is missing */
     const char *hint;     /* follows the refusal of a value */
     const char *initial;  /* the default, as a user would type it */
     const char *const *words;

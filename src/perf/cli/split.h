@@ -4,7 +4,7 @@
 
 #include "perf/cli/options.h"
 
-/* Where a process stands. Counts and positions are in processes. */
+/* A process's place among the groups. Counts and positions are in processes. */
 struct split_position {
     int group; /* what the rule makes of the process's rank */
     int first; /* the group's first process */

@@ -1,6 +1,6 @@
 /*
- * A rank's two buffers. Allocating or freeing on a GPU can wait for its kernels, and those can be
- * waiting for this rank, so barriers fence off each stage.
+ * A rank's two buffers. Allocating or freeing on a GPU can wait for its kernels, and the kernels
+ * can be waiting for this rank, so barriers separate the stages.
  */
 #include "perf/measure/buffers.h"
 
@@ -13,18 +13,18 @@
 #include "perf/rank.h"
 #include "perf/run/gpu_assignment.h"
 
-/* For links that an engine connects on first use, and for the rounding of allocations. */
+/* For links that a backend connects on first use, and for the rounding of allocations. */
 #define GPU_RESERVE_PER_RANK (512 * MIB)
 
 /* Up to this size, a buffer grows to give every operation of a checked batch its own memory. */
 #define MAX_BATCH_BYTES (64 * MIB)
 
-uint64_t buffers_limit(uint64_t available, int sharers, bool on_gpu)
+uint64_t buffers_limit(uint64_t available, int ranks_on_device, bool on_gpu)
 {
     /* Host memory has other users, and the kernel kills where a GPU would refuse. */
     const uint64_t half = available / 2;
-    const uint64_t reserve = on_gpu ? size_min(half, GPU_RESERVE_PER_RANK * sharers) : half;
-    const uint64_t each = (available - reserve) / (uint64_t)sharers / 2;
+    const uint64_t reserve = on_gpu ? size_min(half, GPU_RESERVE_PER_RANK * ranks_on_device) : half;
+    const uint64_t each = (available - reserve) / (uint64_t)ranks_on_device / 2;
     return each - size_min(each, 2 * (uint64_t)GUARD_BYTES);
 }
 

@@ -33,8 +33,9 @@ static inline uint64_t buffers_guarded_bytes(uint64_t bytes)
     return bytes + 2 * (uint64_t)GUARD_BYTES;
 }
 
-/* The largest size that each of `sharers` ranks can run, given the memory that they share. */
-uint64_t buffers_limit(uint64_t available, int sharers, bool on_gpu);
+/* The largest size that each of `ranks_on_device` ranks can run, given the memory that they share.
+ */
+uint64_t buffers_limit(uint64_t available, int ranks_on_device, bool on_gpu);
 
 /* All ranks call these together. `limit` receives the least of their limits. */
 muster_status buffers_create(struct rank *rank, uint64_t *limit);

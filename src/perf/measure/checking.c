@@ -32,7 +32,7 @@ struct check_layout {
     char *separate_input;
 };
 
-/* A stretch of a layout that holds one span. */
+/* A part of a layout that holds one span. */
 struct layout_part {
     enum wrong_data_region region;
     uint64_t offset; /* as in struct wrong_data */
@@ -98,7 +98,7 @@ static struct layout_part guard_at(const struct check_layout *layout, uint64_t a
     return (struct layout_part){REGION_AFTER_OUTPUT, at - layout->output.end, span};
 }
 
-/* Where input and output overlap, memory holds the one before the operation and the other after. */
+/* Where input and output overlap, memory holds the input first, and the output afterwards. */
 static struct layout_part part_at(const struct check_layout *layout, uint64_t at, bool finished)
 {
     const struct buffer_shape *shape = &layout->test_case->shape;

@@ -10,7 +10,7 @@
 #include "common/error.h"
 #include "perf/rank.h"
 
-/* Crystals part by some 10 us in a second. */
+/* Clocks drift apart by about 10 us in a second. */
 #define MAX_OFFSET_AGE_NS (250 * NS_PER_MS)
 
 struct arrival {
@@ -26,7 +26,8 @@ muster_status clock_sync_choose_leaders(struct job *job, muster_error *error)
     if (!job->clock_leaders)
         return FAIL_MEMORY(error, "out of host memory");
     for (int rank = 0; rank < job->ranks; rank++)
-        while (job->rank_infos[job->clock_leaders[rank]].stack != job->rank_infos[rank].stack)
+        while (job->rank_infos[job->clock_leaders[rank]].net_namespace !=
+               job->rank_infos[rank].net_namespace)
             job->clock_leaders[rank]++;
     return MUSTER_OK;
 }

@@ -1,4 +1,4 @@
-/* Naming one instant on hosts whose clocks differ. */
+/* Agreeing on one instant between hosts whose clocks differ. */
 #ifndef MUSTER_PERF_MEASURE_CLOCK_SYNC_H
 #define MUSTER_PERF_MEASURE_CLOCK_SYNC_H
 
@@ -15,7 +15,7 @@ struct clock_sync {
     uint64_t measured_at;
 };
 
-/* Once the job's seats are known. */
+/* Call it once the job's `rank_infos` are known. */
 muster_status clock_sync_choose_leaders(struct job *job, muster_error *error);
 
 /* A barrier, which tells when the last rank came to it, by this rank's clock. */

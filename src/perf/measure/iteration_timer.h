@@ -13,7 +13,7 @@ enum { ITERATION_TIMER_MAX_PROCESS_TIMES = 1000000 };
 /* Whether the file of -J gets each process's times under -I. */
 bool iteration_timer_keeps_process_times(const struct job *job);
 
-/* Without -I, these two do nothing and the rank has no stopwatch. */
+/* Without -I, these two do nothing and the rank has no timer. */
 muster_status iteration_timer_create(struct rank *rank);
 void iteration_timer_destroy(struct rank *rank);
 

@@ -51,8 +51,8 @@ struct statistics statistics_of(const struct iteration_times *times)
         squares += (values[i] - mean) * (values[i] - mean);
     const double deviation = sqrt(squares / (double)count);
     return (struct statistics){
-        .least = least,
-        .most = most,
+        .min = least,
+        .max = most,
         .mean = mean,
         .median = sorted_at(values, count, count / 2, least, most),
         .p95 = sorted_at(values, count, size_divide_up(count * 95, 100) - 1, least, most),

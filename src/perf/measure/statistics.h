@@ -4,10 +4,10 @@
 
 #include "formats/results.h"
 
-/* Microseconds, but for the last. All are NaN when every iteration is skipped. */
+/* In microseconds, except `variation`. All are NaN when every iteration is skipped. */
 struct statistics {
-    double least;
-    double most;
+    double min;
+    double max;
     double mean;
     double median; /* the upper of two */
     double p95;    /* the least time that 95% do not exceed */

@@ -27,7 +27,7 @@ struct sweep {
 muster_status sweep_init(struct sweep *sweep, const struct options *options,
                          const struct benchmark *benchmark, int ranks, muster_error *error);
 
-/* The largest size that is at most `limit`, which must admit the first. */
+/* The largest size that is at most `limit`, which must be at least the first size. */
 uint64_t sweep_max_size(const struct sweep *sweep, uint64_t limit);
 
 /* `top` comes from sweep_max_size. */

@@ -23,7 +23,7 @@ struct test_case {
 struct buffer_shape test_case_shape(const struct job *job, const struct sweep_point *point,
                                     int group_rank);
 
-/* Also tells the engine the operator and scalar of what follows. */
+/* Also tells the backend the operator and scalar of what follows. */
 muster_status test_case_init(struct test_case *test_case, struct rank *rank,
                              const struct sweep_point *point, enum placement placement);
 
@@ -46,7 +46,7 @@ struct test_case_loop {
     const struct test_case *test_case;
     uint64_t operations; /* in each iteration */
 
-    /* Successive operations use successive slots of the buffers, round and round. */
+    /* Successive operations use successive slots of the buffers, and wrap around. */
     uint64_t pitch;
     uint64_t slots;
     uint64_t slot; /* the next; with a graph, that of its first operation */

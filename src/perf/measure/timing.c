@@ -3,8 +3,8 @@
  *
  * Twenty small operations take a few microseconds, while a barrier over TCP releases ranks tens of
  * microseconds apart, and an early rank would time its wait for a late one. So ranks start at an
- * agreed instant of their host's clock, shortly after the barrier. If one misses it by enough to
- * matter, the measurement is repeated with a longer lead.
+ * agreed instant of their host's clock, shortly after the barrier. If a rank misses that instant by
+ * enough to matter, the measurement is repeated with a longer delay.
  */
 #include "perf/measure/timing.h"
 
@@ -152,7 +152,7 @@ static muster_status run_plan(struct timing_plan *plan, struct rank_times *times
     return MUSTER_OK;
 }
 
-/* The mean comes out as the sum. */
+/* For the mean, this gives the sum. */
 static uint64_t fold(int64_t average, uint64_t so_far, uint64_t next)
 {
     switch (average) {

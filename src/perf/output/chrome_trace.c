@@ -1,5 +1,5 @@
 /*
- * A timeline in Chrome's trace format. A host is a process, and a rank of a communicator is one of
+ * A trace in Chrome's trace format. A host is a process, and a rank of a communicator is one of
  * its threads. Ranks may share a NIC, so its slices are asynchronous ones, which may overlap.
  */
 #include "perf/output/chrome_trace.h"
@@ -69,7 +69,7 @@ static muster_status end_piece(struct chrome_trace *trace, muster_error *error)
     return cause ? FAIL_ERRNO(error, "cannot write '%.200s'", trace->file.path) : MUSTER_OK;
 }
 
-/* Takes `more` over. */
+/* Takes ownership of `more`. */
 static void emit(struct chrome_trace *trace, const struct track *track, const char *phase,
                  const char *name, json_t *more)
 {
@@ -111,7 +111,7 @@ static struct track *add_track(struct chrome_trace *trace, const struct record_h
     return track;
 }
 
-/* NULL for want of memory. */
+/* NULL if memory runs out. */
 static struct track *track_of(struct chrome_trace *trace, const struct record_head *head)
 {
     for (int i = trace->track_count; i-- > 0;)

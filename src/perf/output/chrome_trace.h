@@ -1,4 +1,4 @@
-/* A timeline in Chrome's trace format, which Perfetto opens. Its file is whole JSON at all times.
+/* A trace in Chrome's trace format, which Perfetto opens. Its file is whole JSON at all times.
  */
 #ifndef MUSTER_PERF_OUTPUT_CHROME_TRACE_H
 #define MUSTER_PERF_OUTPUT_CHROME_TRACE_H

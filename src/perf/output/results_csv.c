@@ -18,7 +18,7 @@
 
 enum { CSV_FORMAT_VERSION = 1 };
 
-/* One walk over the columns writes either their names or their values, so the two cannot part. */
+/* One walk over the columns writes either their names or their values, so the two always match. */
 struct csv_line {
     FILE *out;
     bool names;
@@ -85,8 +85,8 @@ static void put_half(struct csv_line *line, const struct options *options,
     put_number(line, "nwrong", 0, half->checked ? (double)half->wrong_data.wrong : NAN);
     put_text(line, "method", half->method);
     put_number(line, "cpu_time_us", 6, options->cpu_time ? half->enqueue_microseconds : NAN);
-    put_number(line, "min_us", 6, statistics.least);
-    put_number(line, "max_us", 6, statistics.most);
+    put_number(line, "min_us", 6, statistics.min);
+    put_number(line, "max_us", 6, statistics.max);
     put_number(line, "p99_us", 6, statistics.p99);
     put_number(line, "cv_pct", 6, statistics.variation);
 }

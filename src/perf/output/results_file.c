@@ -70,7 +70,8 @@ static bool draft_end(const struct results_file *file, struct piece_stream *draf
     return fclose(draft->out) == 0 && draft->piece.text && complete;
 }
 
-/* Adds the ending to a draft, and writes it if it is `whole`. A failure is kept in the file. */
+/* Adds the ending to a piece, and writes the piece if it is `complete`. A failure is kept in the
+ * file. */
 static void commit(struct results_file *file, struct piece_stream *draft, bool complete)
 {
     if (draft->out && draft_end(file, draft) && complete) {
@@ -151,7 +152,7 @@ muster_status results_file_open_next(struct results_file *file, const char *path
     TRY(results_file_open(&other, path, program, argc, argv, error));
     if (!other)
         return MUSTER_OK;
-    /* Other threads hold `file`, so the two trade contents, and the old contents are closed. */
+    /* Other threads hold `file`, so the two swap contents, and the old contents are closed. */
     if (lock_file(file)) {
         const struct results_file old = {.disk = file->disk, .run = file->run};
         file->format = other->format;

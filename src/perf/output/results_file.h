@@ -45,7 +45,7 @@ muster_status results_file_header(struct results_file *file, const struct option
  */
 void results_file_note(struct results_file *file, const char *note);
 
-/* Adds to those that it has, without a limit. A failure is returned later, as with a note. */
+/* Adds facts to the file, without a limit. A failure is returned later, as with a note. */
 void results_file_records(struct results_file *file, struct fact_list *facts);
 
 /* Likewise. Past a limit it keeps only the first that degrades the run at each rank's NIC. */

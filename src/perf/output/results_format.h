@@ -26,16 +26,16 @@ struct run_description {
     struct rank_info first_rank_info;
     int ranks;
     int shared_gpu_blocks; /* NCCL_MAX_CTAS, if the ranks of NCCL share a GPU; or 0 */
-    int group_ranks;       /* of the first seat's group, whose sizes the rows show */
+    int group_ranks;       /* of the first rank's group, whose sizes the rows show */
 
     uint64_t rows;
     char *notes[MAX_NOTES];
-    uint64_t note_count; /* those that were not kept too */
+    uint64_t note_count; /* including any that were not kept */
 
     struct kept_failover *failovers;
     int kept_failovers;
-    uint64_t failover_count;  /* those that were not kept too */
-    uint64_t degrading_count; /* those that fail a run */
+    uint64_t failover_count;  /* including any that were not kept */
+    uint64_t degrading_count; /* of the failovers that fail a run */
 
     struct fact_list facts;
 

@@ -29,7 +29,7 @@ struct json_member {
     json_t *value;
 };
 
-/* Takes the values over. */
+/* Takes ownership of the values. */
 static json_t *object_of(const struct json_member *members, size_t count)
 {
     json_t *object = json_object();
@@ -174,11 +174,11 @@ static json_t *iterations(const struct measurement *half)
     for (uint64_t process = 0; process < (uint64_t)half->processes; process++)
         rows = json_appended(
             rows, reals(half->process_microseconds + process * times->count, times->count));
-    return OBJECT({"skipped_iterations", natural(times->skipped)},
-                  {"min_us", real(statistics.least)}, {"max_us", real(statistics.most)},
-                  {"avg_us", real(statistics.mean)}, {"p50_us", real(statistics.median)},
-                  {"p95_us", real(statistics.p95)}, {"p99_us", real(statistics.p99)},
-                  {"stdev_us", real(statistics.deviation)}, {"cv_pct", real(statistics.variation)},
+    return OBJECT({"skipped_iterations", natural(times->skipped)}, {"min_us", real(statistics.min)},
+                  {"max_us", real(statistics.max)}, {"avg_us", real(statistics.mean)},
+                  {"p50_us", real(statistics.median)}, {"p95_us", real(statistics.p95)},
+                  {"p99_us", real(statistics.p99)}, {"stdev_us", real(statistics.deviation)},
+                  {"cv_pct", real(statistics.variation)},
                   {"times_us", reals(times->microseconds, times->count)},
                   {half->processes ? "per_process_max_times_us" : NULL, rows});
 }
@@ -272,8 +272,8 @@ static json_t *summary_additions(const struct run_description *run)
     for (int i = 0; i < summary->method_count; i++)
         methods =
             json_appended(methods, OBJECT({"method", json_text(summary->methods[i].method)},
-                                          {"min_size", natural(summary->methods[i].least_bytes)},
-                                          {"max_size", natural(summary->methods[i].most_bytes)}));
+                                          {"min_size", natural(summary->methods[i].min_bytes)},
+                                          {"max_size", natural(summary->methods[i].max_bytes)}));
     return OBJECT({"latency_floor", extreme("time_us", summary->min_latency)},
                   {"plateau", extreme("bus_bw", summary->max_bandwidth)}, {"methods", methods},
                   {memory->measured ? "memory" : NULL,

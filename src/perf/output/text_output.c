@@ -198,8 +198,8 @@ static void add_half(char line[TEXT_LINE_SIZE], const struct text_output *text,
     if (!text->per_iteration)
         return;
     const struct statistics statistics = statistics_of(&half->iterations);
-    add_figure(line, 7, statistics.least);
-    add_figure(line, 7, statistics.most);
+    add_figure(line, 7, statistics.min);
+    add_figure(line, 7, statistics.max);
     add_figure(line, 7, statistics.p99);
     add_figure(line, 7, statistics.variation);
 }
@@ -267,8 +267,8 @@ static void put_findings(struct text_output *text, const struct summary *summary
                             summary->max_bandwidth.value, summary->max_bandwidth.bytes);
     for (int i = 0; i < summary->method_count; i++)
         text_output_comment(text, "Method: %s from %" PRIu64 " to %" PRIu64 " bytes",
-                            summary->methods[i].method, summary->methods[i].least_bytes,
-                            summary->methods[i].most_bytes);
+                            summary->methods[i].method, summary->methods[i].min_bytes,
+                            summary->methods[i].max_bytes);
     if (summary->soak.seconds > 0)
         text_output_comment(text, "Soak: %.1f s, sweeps: %" PRIu64 ", checked iterations: %" PRIu64,
                             summary->soak.seconds, summary->soak.sweeps, summary->soak.checks);

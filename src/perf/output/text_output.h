@@ -13,7 +13,7 @@ struct text_output {
     int descriptor;
     int cause; /* an errno */
 
-    /* The layout, which text_output_header takes from the options and the seats. */
+    /* The layout, which text_output_header takes from the options and the ranks. */
     bool per_iteration;
     bool cpu_time;
     bool timestamps;
@@ -26,7 +26,7 @@ muster_status text_output_status(const struct text_output *text, muster_error *e
 void text_output_header(struct text_output *text, const struct options *options,
                         const char *engine_version, const struct rank_info *rank_infos, int ranks);
 
-/* One line, respelled where it would mislead a parser; any text is safe in it. */
+/* One line, reworded where it would mislead a parser; any text is safe in it. */
 void text_output_comment(struct text_output *text, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 

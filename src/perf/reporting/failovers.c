@@ -1,4 +1,5 @@
-/* Failovers on their way from each rank's engine to rank 0. With none, that is one small exchange.
+/* Failovers on their way from each rank's backend to rank 0. Without any, this costs one small
+ * exchange.
  */
 #include "perf/reporting/failovers.h"
 

@@ -1,4 +1,4 @@
-/* Bringing what befell each rank's rails into the output. */
+/* Reporting each rank's failovers and bootstrap reconnects in the output. */
 #ifndef MUSTER_PERF_REPORTING_FAILOVERS_H
 #define MUSTER_PERF_REPORTING_FAILOVERS_H
 

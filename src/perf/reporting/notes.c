@@ -37,7 +37,7 @@ static bool is_unused(const struct job *job, const char *name)
         return !launcher_uses_rendezvous_address(&job->processes.launch);
     if (setting->scope == SETTING_PRELOAD)
         return engine != ENGINE_NCCL;
-    /* The processes' own meeting uses these two, whatever is measured. */
+    /* The process group uses these two, whatever is measured. */
     return engine != ENGINE_MUSTER && strcmp(name, "MUSTER_PORT_RANGE") != 0 &&
            strcmp(name, "NCCL_SOCKET_IFNAME") != 0;
 }
@@ -74,12 +74,12 @@ static void note_unused_variables(struct job *job)
 
 static void note_shared_gpus(struct job *job)
 {
-    const int sharers = gpu_assignment_max_ranks_on_device(job->rank_infos, job->ranks);
-    if (sharers == 1)
+    const int ranks_on_device = gpu_assignment_max_ranks_on_device(job->rank_infos, job->ranks);
+    if (ranks_on_device == 1)
         return;
     output_note(job, "%d ranks share a GPU: between them this measures its memory, no link",
-                sharers);
-    if (sharers > gpu_assignment_max_ranks_on_device(job->rank_infos, job->local_ranks))
+                ranks_on_device);
+    if (ranks_on_device > gpu_assignment_max_ranks_on_device(job->rank_infos, job->local_ranks))
         output_note(job, "Processes that share a GPU need MPS; without it they take turns, "
                          "and every operation lasts milliseconds");
     const int blocks = gpu_assignment_nccl_max_ctas(&job->options, job->rank_infos, job->ranks);
@@ -159,7 +159,7 @@ static void note_groups(struct job *job)
         output_note(job, "A group of one rank tests no link");
 }
 
-/* Tutorials pass it off as seconds or milliseconds. */
+/* Some tutorials wrongly give NCCL_IB_TIMEOUT in seconds or milliseconds. */
 static void note_timeout_exponent(struct job *job)
 {
     const char *text = parse_environment("NCCL_IB_TIMEOUT");
@@ -199,7 +199,7 @@ void notes_on_job(struct job *job)
         output_note(job, "Ranks share cores with their proxy threads, which adds to times; try "
                          "mpirun --bind-to none, or srun -c 4");
     if (job->settings.fault != FAULT_NONE)
-        output_note(job, "DRILL: MUSTER_FAULT=%s makes rank %d misbehave",
+        output_note(job, "FAULT INJECTION: MUSTER_FAULT=%s makes rank %d misbehave",
                     parse_environment("MUSTER_FAULT"), job->settings.fault_rank);
     if (job->processes.has_no_secret)
         output_note(job, "Admission to this job is guessable: give all ranks the same secret in "
@@ -233,7 +233,7 @@ static bool has_note(const struct job *job, const struct session *session, const
     return false;
 }
 
-/* What is a group's own comes last among the engine's notes, and a failure last of all. */
+/* A group's own notes come last among the backend's notes, and a failure is the very last. */
 muster_status notes_on_other_groups(struct rank *rank)
 {
     struct job *job = rank->job;

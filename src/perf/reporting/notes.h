@@ -4,13 +4,13 @@
 
 #include "perf/rank.h"
 
-/* What is known before the engine starts. */
+/* What is known before the backend starts. */
 void notes_on_job(struct job *job);
 
-/* What the engine chose, and the `limit` that memory puts on sizes. */
+/* What the backend chose, and the `limit` that memory puts on sizes. */
 void notes_on_session(struct job *job, const struct session *session, uint64_t limit);
 
-/* On all ranks, after that: what the engine has to say in groups other than the first. */
+/* On all ranks, after that: what the backend has to say in groups other than the first. */
 muster_status notes_on_other_groups(struct rank *rank);
 
 /* What the benchmark has to say about each rank of the first group. */

@@ -14,7 +14,8 @@
 #include "perf/output/output.h"
 #include "perf/rank.h"
 
-/* Lateness hides in long operations, so a part of the measurements is enough; but not one alone. */
+/* Lateness hides in long operations, so a quarter of the measurements is enough, but at least two.
+ */
 enum { MIN_MEASUREMENTS = 2, MEASUREMENT_PARTS = 4 };
 
 #define MIN_WINDOW_NS (3 * NS_PER_S)
@@ -112,7 +113,7 @@ static void record_slow_link(struct job *job, const struct nic_traffic *logs, ui
     fact_list_add(&job->stragglers.found, record);
 }
 
-/* Judges the window if it is long enough, and then begins the next. That one keeps `logs`. */
+/* Judges the window if it is long enough, and then begins the next window, which keeps `logs`. */
 static void end_window(struct job *job, struct nic_traffic *logs)
 {
     struct straggler_search *search = &job->stragglers;
@@ -135,7 +136,7 @@ static void end_window(struct job *job, struct nic_traffic *logs)
     results_file_records(job->output.results, &search->found);
 }
 
-/* Only rank 0 gets them, and only where the engine keeps a flight record. */
+/* Only rank 0 gets the logs, and only where the backend keeps a flight record. */
 static muster_status collect_traffic(struct rank *rank, struct nic_traffic **logs)
 {
     const struct record *record = record_of(rank);

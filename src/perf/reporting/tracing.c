@@ -1,4 +1,4 @@
-/* Bringing the ranks' flight records into the timeline of --trace. */
+/* Bringing the ranks' flight records into the trace of --trace. */
 #include "perf/reporting/tracing.h"
 
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-/* Bringing the ranks' flight records into the timeline of --trace. All ranks call these together.
+/* Bringing the ranks' flight records into the trace of --trace. All ranks call these together.
  */
 #ifndef MUSTER_PERF_REPORTING_TRACING_H
 #define MUSTER_PERF_REPORTING_TRACING_H
@@ -8,7 +8,7 @@
 /* With idle streams, and outside any measurement. */
 muster_status tracing_collect(struct rank *rank);
 
-/* After the last row. Rank 0 says what the timeline lacks. */
+/* After the last row. Rank 0 says what the trace lacks. */
 muster_status tracing_finish(struct rank *rank);
 
 #endif

@@ -118,7 +118,7 @@ muster_status gpu_assignment_assign(const struct options *options, const struct 
     const int ranks = (int)(options->threads * options->gpus);
     const bool on_gpu = device != &device_host;
     struct rank_info rank_info = {.machine = host_boot_hash(),
-                                  .stack = host_net_namespace(),
+                                  .net_namespace = host_net_namespace(),
                                   .pid = getpid(),
                                   .device = MUSTER_HOST};
     host_name(rank_info.host);
@@ -150,18 +150,19 @@ static bool share_memory(const struct rank_info *a, const struct rank_info *b)
 int gpu_assignment_ranks_on_device(const struct rank_info *rank_infos, int count,
                                    const struct rank_info *rank_info)
 {
-    int sharers = 0;
+    int ranks_on_device = 0;
     for (int i = 0; i < count; i++)
-        sharers += share_memory(&rank_infos[i], rank_info);
-    return sharers;
+        ranks_on_device += share_memory(&rank_infos[i], rank_info);
+    return ranks_on_device;
 }
 
 int gpu_assignment_max_ranks_on_device(const struct rank_info *rank_infos, int count)
 {
     int most = 0;
     for (int i = 0; i < count; i++) {
-        const int sharers = gpu_assignment_ranks_on_device(rank_infos, count, &rank_infos[i]);
-        most = sharers > most ? sharers : most;
+        const int ranks_on_device =
+            gpu_assignment_ranks_on_device(rank_infos, count, &rank_infos[i]);
+        most = ranks_on_device > most ? ranks_on_device : most;
     }
     return most;
 }

@@ -22,22 +22,22 @@ muster_status gpu_assignment_choose_device(const struct options *options,
                                            const struct device_ops **chosen, muster_error *error);
 
 /*
- * Seats the -t x -g ranks of one process, which is number `process` on its machine. Whether they
- * share GPUs is left to gpu_assignment_check.
+ * Assigns devices to the -t x -g ranks of one process, which is number `process` on its machine.
+ * Whether they share GPUs is left to gpu_assignment_check.
  */
 muster_status gpu_assignment_assign(const struct options *options, const struct device_ops *device,
                                     int process, struct rank_info *rank_infos, muster_error *error);
 
-/* Refuses ranks that share a GPU without --oversubscribe. `seats` holds the whole job's. */
+/* Refuses ranks that share a GPU without --oversubscribe. `rank_infos` holds the whole job's. */
 muster_status gpu_assignment_check(const struct options *options,
                                    const struct rank_info *rank_infos, int processes,
                                    muster_error *error);
 
-/* How many of `count` seats use the same memory as `seat`: its GPU's, or its host's. */
+/* How many of `count` ranks use the same memory as `rank_info`: its GPU's, or its host's. */
 int gpu_assignment_ranks_on_device(const struct rank_info *rank_infos, int count,
                                    const struct rank_info *rank_info);
 
-/* The most that any of the seats has. */
+/* The largest such number among the ranks. */
 int gpu_assignment_max_ranks_on_device(const struct rank_info *rank_infos, int count);
 
 /* NCCL_MAX_CTAS, if it bounds NCCL's ranks on a GPU that they share; otherwise 0. */

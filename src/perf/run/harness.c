@@ -40,7 +40,7 @@ static void run_ranks(struct job *job)
     for (int local = 1; local < job->local_ranks; local++)
         pthread_join(job->locals[local].thread, NULL);
     if (!watchdog_failed(&job->watchdog))
-        job->watchdog.verdict =
+        job->watchdog.exit_status =
             summary_passes(&job->locals[0].summary) ? EXIT_PASSED : EXIT_TEST_FAILED;
 }
 

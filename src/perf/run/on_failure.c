@@ -8,10 +8,10 @@
 #include "common/clock.h"
 #include "engine/diagnosis/diagnosis.h"
 #include "perf/rank.h"
-#include "perf/reporting/backend_records.h"
+#include "perf/reporting/backend_facts.h"
 #include "perf/reporting/failovers.h"
 
-/* mpirun kills all processes once one has exited, so the one that speaks gets this long. */
+/* mpirun kills all processes once one has exited, so the process that prints gets this long. */
 #define PRINT_GRACE_NS (200 * NS_PER_MS)
 
 static int session_count(const struct job *job)
@@ -61,7 +61,7 @@ static void add_outcome(struct failure_summary *summary, const struct failure_re
                  outcome->record);
 }
 
-/* True once all are over. A session may have opened since the last look. */
+/* True once all postmortems are over. A session may have opened since the last look. */
 static bool poll_postmortems(struct job *job, muster_status status, const char *text,
                              struct failure_summary *summary)
 {
@@ -109,7 +109,7 @@ static void save_records(struct job *job, const struct failure_summary *summary,
                          const char *symptom)
 {
     struct fact_list found = {0};
-    backend_records_after_failure(job, &found);
+    backend_facts_after_failure(job, &found);
     for (int i = 0; i < summary->cause_count; i++)
         fact_list_add_entry(&found, &summary->causes[i]);
     bool explained = false;
@@ -150,7 +150,7 @@ int on_failure_report(void *context, muster_status status, const char *text, con
     while (!poll_postmortems(job, status, text, &summary) && clock_now() < deadline)
         clock_sleep(2 * NS_PER_MS);
 
-    /* Where a launcher joins the output of all processes, one of them speaks. */
+    /* Where a launcher merges the output of all processes, only one process prints. */
     const bool found = *summary.diagnosis;
     const bool prints_errors = summary.is_coordinator || !job->processes.launch.merges_output;
     if (found && prints_errors)

@@ -1,4 +1,4 @@
-/* The life of one rank. All ranks take the same steps, and rank 0 writes the output. */
+/* The thread of one rank. All ranks take the same steps, and rank 0 writes the output. */
 #include "perf/run/rank_thread.h"
 
 #include <stdlib.h>
@@ -8,7 +8,7 @@
 #include "perf/measure/buffers.h"
 #include "perf/measure/iteration_timer.h"
 #include "perf/output/output.h"
-#include "perf/reporting/backend_records.h"
+#include "perf/reporting/backend_facts.h"
 #include "perf/reporting/memory_report.h"
 #include "perf/reporting/notes.h"
 #include "perf/run/rows.h"
@@ -92,7 +92,7 @@ static muster_status set_up(struct rank *rank)
     struct memory_use *memory = &rank->summary.memory;
     TRY(memory_report_sample(rank, &memory->initialization));
     TRY(connect_backend(rank));
-    TRY(backend_records_report(rank));
+    TRY(backend_facts_report(rank));
     TRY(memory_report_sample(rank, &memory->initialization));
 
     rank_set_activity(rank, "allocating buffers");
@@ -104,7 +104,7 @@ static muster_status set_up(struct rank *rank)
         notes_on_session(job, rank->session, limit);
     }
     TRY(notes_on_other_groups(rank));
-    TRY(backend_records_report(rank));
+    TRY(backend_facts_report(rank));
     if (rank->index != 0)
         return MUSTER_OK;
     text_output_columns(&job->output.text);

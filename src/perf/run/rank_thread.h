@@ -1,4 +1,4 @@
-/* The life of one rank: connect, sweep, and tear down. */
+/* The thread of one rank: it connects, runs the sweep, and tears down. */
 #ifndef MUSTER_PERF_RUN_RANK_THREAD_H
 #define MUSTER_PERF_RUN_RANK_THREAD_H
 

@@ -1,4 +1,4 @@
-/* A rank's way through the sweep. Groups keep in step, and a row shows the sizes of the first. */
+/* Measuring the rows of the sweep. Groups keep in step, and a row shows the sizes of the first. */
 #include "perf/run/rows.h"
 
 #include <inttypes.h>
@@ -28,7 +28,7 @@ static void describe_test_case(const struct test_case *test_case, const char *ac
                           placement_names[test_case->placement]);
 }
 
-/* Lets the engine connect and load what the largest and the smallest size need. */
+/* Lets the backend connect and load what the largest and the smallest size need. */
 static muster_status run_first_operations(struct rank *rank)
 {
     struct sweep_point point = rank->job->sweep.first;
@@ -37,7 +37,7 @@ static muster_status run_first_operations(struct rank *rank)
         struct test_case test_case;
         point.bytes = sizes[i];
         TRY(test_case_init(&test_case, rank, &point, OUT_OF_PLACE));
-        describe_test_case(&test_case, "rehearsing");
+        describe_test_case(&test_case, "warming up");
         TRY(test_case_run_once(&test_case));
     }
     return MUSTER_OK;

@@ -1,4 +1,4 @@
-/* A rank's way through the sweep, from the first row to the summary. */
+/* Measuring the rows of the sweep, from the first row to the summary. */
 #ifndef MUSTER_PERF_RUN_ROWS_H
 #define MUSTER_PERF_RUN_ROWS_H
 

@@ -1,4 +1,4 @@
-/* Turning a job from one sweep to the next. A process has one rank, so nothing else reads them. */
+/* Switching a job to its next sweep. A process has one rank, so no other thread reads the sweep. */
 #include "perf/run/series.h"
 
 #include <inttypes.h>

@@ -143,9 +143,9 @@ static muster_status check_assignment(struct job *job, muster_error *error)
     TRY(option_rules_apply(
         &job->options, job->device != &device_host,
         gpu_assignment_max_ranks_on_device(local_rank_infos(job), job->local_ranks) > 1, error));
-    const int sharers = gpu_assignment_max_ranks_on_device(job->rank_infos, job->ranks);
-    if (job->backend->share_gpu && sharers > 1)
-        job->backend->share_gpu(job->rank_infos[0].info.processors / sharers);
+    const int ranks_on_device = gpu_assignment_max_ranks_on_device(job->rank_infos, job->ranks);
+    if (job->backend->share_gpu && ranks_on_device > 1)
+        job->backend->share_gpu(job->rank_infos[0].info.processors / ranks_on_device);
 
     /* The first use of a GPU takes seconds, which must not count against -T. */
     for (int local = 0; local < job->local_ranks; local++) {
@@ -233,7 +233,7 @@ bool startup_run(struct job *job)
         if (job->processes.prints_errors)
             text_output_error(job->program, "%s", job->error.text);
         results_file_error(job->output.results, job->error.text);
-        job->watchdog.verdict = watchdog_exit_status(status);
+        job->watchdog.exit_status = watchdog_exit_status(status);
     }
     /* This waits until all ranks have joined, so one bootstrap or the other notices any death. */
     process_group_leave(&job->processes);

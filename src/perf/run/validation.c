@@ -1,4 +1,4 @@
-/* What a process can check and settle alone, with no other process and no device. */
+/* What a process can check and decide alone, with no other process and no device. */
 #include "perf/run/validation.h"
 
 #include <inttypes.h>
@@ -75,7 +75,7 @@ muster_status validation_run(struct job *job, muster_error *error)
 
     /*
      * CUDA reads these once, before anyone can know whether ranks will share a GPU. Streams that
-     * share a hardware queue take turns, and loading a kernel waits for those that run: either
+     * share a hardware queue take turns, and loading a kernel waits for running kernels: either
      * deadlocks ranks of one process. Processes under MPS would run out of 32 queues each.
      */
     if (options->oversubscribe && job->local_ranks > 1) {

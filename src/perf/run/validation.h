@@ -1,4 +1,4 @@
-/* What a process can check and settle alone, with no other process and no device. */
+/* What a process can check and decide alone, with no other process and no device. */
 #ifndef MUSTER_PERF_RUN_VALIDATION_H
 #define MUSTER_PERF_RUN_VALIDATION_H
 

@@ -4,7 +4,7 @@
 
 #include "perf/backends/backend.h"
 
-/* Both take `count` elements from element `at`, stand in a group, and leave out an empty message.
+/* Both take `count` elements from element `at`, must be inside a group, and skip an empty message.
  */
 muster_status p2p_send(struct session *session, const struct op_args *args, uint64_t at,
                        uint64_t count, int peer);
@@ -14,7 +14,7 @@ muster_status p2p_receive(struct session *session, const struct op_args *args, u
 /* An all-gather, alltoall, gather or scatter as one group, where a library has no call for it. */
 muster_status p2p_collective(struct session *session, const struct op_args *args);
 
-/* What an engine's last_method calls that. */
+/* What a backend's last_method returns after p2p_collective. */
 #define P2P_METHOD_NAME "grouped send/recv"
 
 #endif

@@ -1,4 +1,4 @@
-/* The shapes, factors and expectations that several benchmarks have in common. */
+/* The shapes, factors, calls and expectations that several benchmarks have in common. */
 #include "perf/workload/shapes.h"
 
 struct buffer_shape shape_whole_buffer(uint64_t elements, struct rank_role role)

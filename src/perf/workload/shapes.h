@@ -1,4 +1,4 @@
-/* The shapes, factors and expectations that several benchmarks have in common. */
+/* The shapes, factors, calls and expectations that several benchmarks have in common. */
 #ifndef MUSTER_PERF_WORKLOAD_SHAPES_H
 #define MUSTER_PERF_WORKLOAD_SHAPES_H
 

@@ -333,7 +333,7 @@ static struct graph_link rail_between(const struct link_graph *graph, int one, i
                                              &graph->ranks[b->rank].rank_info};
     const bool offloaded = graph->rdma && a->nic.bus[0] && b->nic.bus[0];
     const bool looped = rank_infos[0]->machine == rank_infos[1]->machine &&
-                        rank_infos[0]->stack == rank_infos[1]->stack;
+                        rank_infos[0]->net_namespace == rank_infos[1]->net_namespace;
     return (struct graph_link){.kind = LINK_RAIL,
                                .medium = offloaded ? MEDIUM_RDMA
                                          : looped  ? MEDIUM_SHARED

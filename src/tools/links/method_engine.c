@@ -87,8 +87,8 @@ static muster_status open_comm(struct link_test *test, muster_error *error)
     muster_id id = {0};
     muster_status status = MUSTER_OK;
     if (test->end == 0)
-        status = bootstrap_create_id_with(&local, a->machine == b->machine && a->stack == b->stack,
-                                          &id, error);
+        status = bootstrap_create_id_with(
+            &local, a->machine == b->machine && a->net_namespace == b->net_namespace, &id, error);
     muster_id theirs = id;
     bootstrap_mask_id(test->state->bootstrap, &theirs);
     TRY(control_socket_swap(test, status, &theirs, sizeof theirs, error));

@@ -77,7 +77,7 @@ static void print_summary(const struct link_graph *graph, enum link_kind kind,
             printf("%-5s %-7s %5d", link_kind_names[kind], link_method_names[method],
                    (int)list.count / 2);
         const struct statistics all = statistics_of(&list);
-        printf("  %7.4g %7.4g %7.4g", all.least, all.median, all.most);
+        printf("  %7.4g %7.4g %7.4g", all.min, all.median, all.max);
     }
     putchar('\n');
 }

@@ -159,7 +159,7 @@ static muster_status measure_and_print(struct links_command_ctx *ctx, muster_err
 
     /* Only now, since mpirun kills process 0 when another exits with a failure. */
     TRY(process_group_broadcast(&job->group, &verdict, sizeof verdict, error));
-    ctx->watchdog.verdict = (int)verdict;
+    ctx->watchdog.exit_status = (int)verdict;
     return MUSTER_OK;
 }
 

@@ -159,7 +159,7 @@ Test(mpi_benchmarks, both_engines_keep_split_groups_apart)
     }
 }
 
-Test(gpu_benchmarks, shares_reach_past_32_bits)
+Test(gpu_benchmarks, shards_reach_past_32_bits)
 {
     require_gpu();
     const struct device_ops *gpu = NULL;

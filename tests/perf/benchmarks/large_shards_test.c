@@ -1,5 +1,5 @@
 /*
- * Shares past 32 bits in host memory. The programs would need 34 GiB for this, so it calls the
+ * Shards past 32 bits in host memory. The programs would need 34 GiB for this, so it calls the
  * library, with an input whose pages are nearly all left untouched.
  */
 #include <sys/mman.h>
@@ -11,14 +11,14 @@
 /* Odd, so that the marks lie at another place in every power of two. */
 #define MARK_SPACING (64 * MIB + 1)
 
-TestSuite(slow_large_shares, .timeout = 300);
+TestSuite(slow_large_shards, .timeout = 300);
 
 static uint8_t mark(uint64_t number)
 {
     return (uint8_t)(number + 1);
 }
 
-/* Marks are counted back from the end of the second share. */
+/* Marks are counted back from the end of the second shard. */
 static void scatter_marks(struct test_job *job, const void *context)
 {
     (void)context;
@@ -39,7 +39,7 @@ static void scatter_marks(struct test_job *job, const void *context)
     munmap(memory, 2 * SHARE);
 }
 
-Test(slow_large_shares, a_scatter_delivers_the_share_that_ends_past_4_gib)
+Test(slow_large_shards, a_scatter_delivers_the_shard_that_ends_past_4_gib)
 {
     uint64_t available = 0;
     cr_assert_eq(device_host.available(&available, NULL), MUSTER_OK);

@@ -9,7 +9,7 @@
 #include "tests/support/temp_folder.h"
 #include "tests/support/text_output.h"
 
-TestSuite(perf_refusals, .timeout = 240, .fini = command_clean_up);
+TestSuite(perf_bad_usage, .timeout = 240, .fini = command_clean_up);
 
 struct mistake {
     const char *input;
@@ -24,7 +24,7 @@ static void require_bad_options(const struct mistake *mistakes, size_t count)
     }
 }
 
-Test(perf_refusals, malformed_command_lines)
+Test(perf_bad_usage, malformed_command_lines)
 {
     static const struct mistake mistakes[] = {
         {"-q", "unknown or ambiguous option '-q'"},
@@ -41,7 +41,7 @@ Test(perf_refusals, malformed_command_lines)
     require_bad_options(mistakes, COUNT_OF(mistakes));
 }
 
-Test(perf_refusals, bad_values)
+Test(perf_bad_usage, bad_values)
 {
     static const struct mistake mistakes[] = {
         {"-b ''", "-b (--minbytes) must be a size"},
@@ -77,7 +77,7 @@ Test(perf_refusals, bad_values)
     require_bad_options(mistakes, COUNT_OF(mistakes));
 }
 
-Test(perf_refusals, huge_values_and_sweeps_without_end)
+Test(perf_bad_usage, huge_values_and_sweeps_without_end)
 {
     static const struct mistake mistakes[] = {
         {"-e 99999999999999999999", "less than 2^63"},
@@ -97,7 +97,7 @@ Test(perf_refusals, huge_values_and_sweeps_without_end)
     require_bad_options(mistakes, COUNT_OF(mistakes));
 }
 
-Test(perf_refusals, options_that_cannot_be_honoured)
+Test(perf_bad_usage, options_that_cannot_be_honoured)
 {
     static const struct mistake mistakes[] = {
         {"-x 1", "-x (--cta_policy) can only be 0"},
@@ -114,7 +114,7 @@ Test(perf_refusals, options_that_cannot_be_honoured)
     require_bad_options(mistakes, COUNT_OF(mistakes));
 }
 
-Test(perf_refusals, bad_variables)
+Test(perf_bad_usage, bad_variables)
 {
     static const struct mistake mistakes[] = {
         {"MUSTER_DEVICE=tpu", "MUSTER_DEVICE must be"},
@@ -138,12 +138,12 @@ Test(perf_refusals, bad_variables)
                     "MUSTER_FAULT=corrupt:0 all_reduce_perf --engine nccl");
 }
 
-Test(perf_refusals, a_task_that_cannot_join_the_others_does_not_pass_alone)
+Test(perf_bad_usage, a_task_that_cannot_join_the_others_does_not_pass_alone)
 {
     command_refused(3, "one of 4 processes", "WORLD_SIZE=4 RANK=1 " ALL_REDUCE_CPU);
 }
 
-Test(perf_refusals, a_broken_driver_never_passes_on_the_cpu)
+Test(perf_bad_usage, a_broken_driver_never_passes_on_the_cpu)
 {
     char library[PATH_MAX];
     char driver[PATH_MAX];
@@ -158,14 +158,14 @@ Test(perf_refusals, a_broken_driver_never_passes_on_the_cpu)
     command_refused(3, "but no usable GPU", "%s muster links --quick", broken);
 }
 
-Test(perf_refusals, a_gate_or_a_demand_for_gpus_never_passes_on_the_cpu)
+Test(perf_bad_usage, a_gate_or_a_demand_for_gpus_never_passes_on_the_cpu)
 {
     command_refused(3, "no usable GPU", "CUDA_VISIBLE_DEVICES= all_reduce_perf --device gpu");
     command_refused(3, "no usable GPU",
                     "CUDA_VISIBLE_DEVICES= NCCL_TESTS_MIN_BW=0 all_reduce_perf");
 }
 
-Test(perf_refusals, host_memory_is_never_chosen_silently)
+Test(perf_bad_usage, host_memory_is_never_chosen_silently)
 {
     command_run(0, "sh -c 'CUDA_VISIBLE_DEVICES= all_reduce_perf -b 8 -e 8; echo $? >&2'");
     if (strstr(command.err, "this machine has")) {
@@ -177,14 +177,14 @@ Test(perf_refusals, host_memory_is_never_chosen_silently)
     REQUIRE(strstr(command.err, "No NVIDIA GPU or driver was found"));
 }
 
-Test(perf_refusals, output_that_cannot_be_written)
+Test(perf_bad_usage, output_that_cannot_be_written)
 {
     command_refused(3, "No space left", ALL_REDUCE_CPU " -g 2 -b 8 -e 8 >/dev/full");
     command_refused(3, "No space left", "all_reduce_perf --help >/dev/full");
     command_refused(3, "it is closed", ALL_REDUCE_CPU " -b 8 -e 8 >&-");
 }
 
-Test(perf_refusals, help_and_version_run_nothing)
+Test(perf_bad_usage, help_and_version_run_nothing)
 {
     command_run(0, "sendrecv_perf -h");
     REQUIRE(strstr(command.out, "Usage: [mpirun -np PROCESSES] sendrecv_perf") == command.out);
@@ -194,7 +194,7 @@ Test(perf_refusals, help_and_version_run_nothing)
     REQUIRE(occurrences(command.out, "\n") == 1 && command.err[0] == '\0');
 }
 
-Test(perf_refusals, a_run_that_would_move_nothing_is_refused)
+Test(perf_bad_usage, a_run_that_would_move_nothing_is_refused)
 {
     command_refused(2, "rounds down to 0", ALL_REDUCE_CPU " -g 2 -b 0 -e 0");
     command_refused(2, "at least 8 bytes", ALL_REDUCE_CPU " -g 2 -d double -b 1 -e 9 -i 6");

@@ -85,7 +85,7 @@ Test(perf_options, unaligned_buffers_are_right_with_every_type)
     REQUIRE(strstr(command.out, " unalign: 3"));
 }
 
-/* More iterations than the stopwatch has marks, and than one exchange carries. */
+/* More iterations than the iteration timer has marks, and than one exchange carries. */
 Test(perf_options, single_iterations_bracket_their_mean)
 {
     command_run(0, ALL_REDUCE_CPU " -I 1 -m 2 -b 16K -e 16K -n 5000");

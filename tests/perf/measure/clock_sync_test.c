@@ -30,9 +30,9 @@ static void *fake_bootstrap_root(void *listener)
     return NULL;
 }
 
-Test(perf_clocks, the_last_arrival_is_told_by_the_own_clock, .timeout = 60)
+Test(perf_clocks, the_last_arrival_is_given_in_the_local_clock, .timeout = 60)
 {
-    static struct rank_info rank_infos[] = {{.stack = 1}, {.stack = 2}};
+    static struct rank_info rank_infos[] = {{.net_namespace = 1}, {.net_namespace = 2}};
     static struct job job = {.ranks = 2, .rank_infos = rank_infos};
     struct rank rank = {.job = &job, .index = 1};
     const struct bootstrap_config config = {1, 2, .timeout_ns = 30 * NS_PER_S};

@@ -13,14 +13,14 @@ Test(perf_statistics, skipped_iterations_do_not_count)
 {
     const double times[] = {1000, 0.5, 9, 2, 4, 4, 4, 5, 5, 7};
     const struct statistics found = statistics_of(&(struct iteration_times){times, 10, 2});
-    cr_assert(found.least == 2 && found.most == 9 && found.mean == 5 && found.median == 5);
+    cr_assert(found.min == 2 && found.max == 9 && found.mean == 5 && found.median == 5);
     cr_assert(found.p95 == 9 && found.p99 == 9 && found.deviation == 2 && found.variation == 40);
 }
 
-Test(perf_statistics, nothing_is_made_up_without_times)
+Test(perf_statistics, there_are_no_statistics_without_times)
 {
     const double times[] = {0, 0};
-    cr_assert(isnan(statistics_of(&(struct iteration_times){times, 2, 2}).least));
+    cr_assert(isnan(statistics_of(&(struct iteration_times){times, 2, 2}).min));
     cr_assert(isnan(statistics_of(&(struct iteration_times){0}).p99));
     cr_assert(statistics_of(&(struct iteration_times){times, 2, 0}).variation == 0);
 }

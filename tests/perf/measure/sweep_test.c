@@ -142,7 +142,7 @@ Test(perf_sweep, only_registered_buffers_run_without_copies)
     }
 }
 
-Test(perf_sweep, a_method_that_cannot_run_is_bad_usage_and_an_unmet_wish_is_noted)
+Test(perf_sweep, a_method_that_cannot_run_is_bad_usage_and_an_unmet_preference_is_noted)
 {
     command_run(2, "NCCL_ALGO=hierarchical " ALL_REDUCE_CPU " -g 2 -b 8 -e 8");
     REQUIRE(occurrences(command.err, "leave all_reduce no method") == 1);

@@ -1,4 +1,4 @@
-/* Timing and checking, seen from the operation: with stand-ins for the engine and for graphs. */
+/* Timing and checking, seen from the operation: with a fake backend and fake graphs. */
 #include <criterion/criterion.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -32,7 +32,7 @@ static struct {
 
 static struct test_case test_case;
 
-/* Like a reduce-scatter of one rank, in a buffer whose last share nothing uses. */
+/* Like a reduce-scatter of one rank, in a buffer whose last shard nothing uses. */
 static struct buffer_shape shape(uint64_t elements, struct rank_role role)
 {
     return (struct buffer_shape){
@@ -268,7 +268,7 @@ Test(perf_test_case, a_soak_checks_every_iteration_of_every_replay)
     cr_assert_eq(run_part(timing_run, OUT_OF_PLACE).failed_checks, UINT64_C(6) * 7);
 }
 
-/* Each rank's thread takes its time over the second operation, which follows the warm-up. */
+/* Each rank's thread sleeps in the second operation, which follows the warm-up. */
 static muster_status sleep_in_second_call(struct session *session, const struct op_args *args,
                                           const struct buffer_shape *shape)
 {

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2317 # the scenes are called by name
-# hosts.bash SCENE: what an operator sees of a job on several hosts. hosts_test.c runs each scene
+# hosts.bash SCENARIO: what an operator sees of a job on several hosts. hosts_test.c runs each scenario
 # inside scripts/netns-bed, with the programs on the PATH.
 set -euo pipefail
 . "$(dirname "$0")/../../../scripts/lib/common.sh"
@@ -26,7 +26,7 @@ start_traffic() {
     soon has_printed_a_row
 }
 
-# soon COMMAND...: if the job ends first, the scene is played again with a longer one.
+# soon COMMAND...: if the job ends first, the scenario is played again with a longer one.
 soon() {
     await 30 "$@" && return
     (($? == 2)) || give_up "waited in vain for: $*"

@@ -18,33 +18,33 @@ static void require_namespaces(void)
 TestSuite(hosts, .init = require_namespaces, .fini = command_clean_up, .timeout = 240);
 TestSuite(slow_hosts, .init = require_namespaces, .fini = command_clean_up, .timeout = 240);
 
-/* Plays the layout of hosts.bash that has the test's name. */
-#define SCENE(suite, name, bed)                                                                    \
+/* Runs the scenario of hosts.bash that has the test's name. */
+#define SCENARIO(suite, name, bed)                                                                 \
     Test(suite, name)                                                                              \
     {                                                                                              \
         command_run(0,                                                                             \
                     "scripts/netns-bed " bed " run bash tests/perf/multi_host/hosts.bash " #name); \
     }
 
-SCENE(hosts, every_benchmark_is_right_on_even_hosts, "-n 2")
-SCENE(hosts, every_benchmark_is_right_on_uneven_hosts, "-n 3")
-SCENE(hosts, every_rail_carries_a_share, "-r 3")
-SCENE(hosts, the_log_shows_links_rings_and_trees, "")
-SCENE(hosts, a_failover_is_told_and_fails_the_run, "")
-SCENE(hosts, an_allowed_failover_is_still_told_and_the_repaired_rail_carries_data, "")
-SCENE(hosts, rails_fail_one_after_another_down_to_the_last, "-r 4")
-SCENE(hosts, without_a_rail_the_link_is_named, "")
-SCENE(hosts, without_bonding_a_lost_rail_ends_the_job, "")
-SCENE(hosts, a_killed_peer_is_no_failover, "-n 3")
-SCENE(hosts, a_stopped_peer_is_no_failover, "")
-SCENE(hosts, a_slow_link_is_named, "-n 3")
-SCENE(hosts, strays_disturb_nothing, "")
-SCENE(hosts, an_unplugged_interface_is_told_from_an_unused_one, "-n 3")
-SCENE(hosts, a_container_bridge_as_the_only_interface_is_named_by_both_ranks, "")
-SCENE(hosts, settings_that_ask_for_absent_rdma_are_named, "")
-SCENE(slow_hosts, rails_that_are_faulty_from_the_start_are_named_by_a_short_run, "-r 4")
-SCENE(slow_hosts, a_rail_that_stops_carrying_data_one_way_is_left, "")
-SCENE(slow_hosts, a_short_outage_of_all_rails_is_survived, "")
+SCENARIO(hosts, every_benchmark_is_right_on_even_hosts, "-n 2")
+SCENARIO(hosts, every_benchmark_is_right_on_uneven_hosts, "-n 3")
+SCENARIO(hosts, every_rail_carries_a_share, "-r 3")
+SCENARIO(hosts, the_log_shows_links_rings_and_trees, "")
+SCENARIO(hosts, a_failover_is_told_and_fails_the_run, "")
+SCENARIO(hosts, an_allowed_failover_is_still_told_and_the_repaired_rail_carries_data, "")
+SCENARIO(hosts, rails_fail_one_after_another_down_to_the_last, "-r 4")
+SCENARIO(hosts, without_a_rail_the_link_is_named, "")
+SCENARIO(hosts, without_bonding_a_lost_rail_ends_the_job, "")
+SCENARIO(hosts, a_killed_peer_is_no_failover, "-n 3")
+SCENARIO(hosts, a_stopped_peer_is_no_failover, "")
+SCENARIO(hosts, a_slow_link_is_named, "-n 3")
+SCENARIO(hosts, strays_disturb_nothing, "")
+SCENARIO(hosts, an_unplugged_interface_is_told_from_an_unused_one, "-n 3")
+SCENARIO(hosts, a_container_bridge_as_the_only_interface_is_named_by_both_ranks, "")
+SCENARIO(hosts, settings_that_ask_for_absent_rdma_are_named, "")
+SCENARIO(slow_hosts, rails_that_are_faulty_from_the_start_are_named_by_a_short_run, "-r 4")
+SCENARIO(slow_hosts, a_rail_that_stops_carrying_data_one_way_is_left, "")
+SCENARIO(slow_hosts, a_short_outage_of_all_rails_is_survived, "")
 
 /*
  * These need about half a minute of one core, and a busy machine may give them a fifth of a core.

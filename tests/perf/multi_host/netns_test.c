@@ -7,9 +7,9 @@
 #include "tests/support/temp_folder.h"
 #include "tests/support/text_output.h"
 
-TestSuite(perf_bed, .timeout = 240, .fini = command_clean_up);
-TestSuite(slow_bed, .timeout = 240, .fini = command_clean_up);
-TestSuite(mpi_bed, .timeout = 240, .fini = command_clean_up);
+TestSuite(perf_netns, .timeout = 240, .fini = command_clean_up);
+TestSuite(slow_netns, .timeout = 240, .fini = command_clean_up);
+TestSuite(mpi_netns, .timeout = 240, .fini = command_clean_up);
 
 /* `start HOST RANK OPTION...` begins a process, and `await WORDS FILE` waits for its output. */
 static const char prelude[] =
@@ -50,7 +50,7 @@ static void require_pass(int ranks)
     text_output_require_clean(ranks, 1);
 }
 
-Test(perf_bed, uneven_hosts_meet_over_ipv6)
+Test(perf_netns, uneven_hosts_connect_over_ipv6)
 {
     run_in_testbed("-6", "true",
                    "export WORLD_SIZE=3 NCCL_COMM_ID=[fd77:1::1]:7000\n"
@@ -59,7 +59,7 @@ Test(perf_bed, uneven_hosts_meet_over_ipv6)
     REQUIRE(occurrences(command.out, " host1 device") == 2);
 }
 
-Test(perf_bed, a_port_range_gets_a_job_through_a_firewall)
+Test(perf_netns, a_port_range_gets_a_job_through_a_firewall)
 {
     run_in_testbed("", NFT,
                    "for host in 0 1; do firewall $host 'tcp dport != 7000-7003 drop'; done\n"
@@ -68,7 +68,7 @@ Test(perf_bed, a_port_range_gets_a_job_through_a_firewall)
     require_pass(2);
 }
 
-Test(perf_bed, the_first_address_need_not_be_reachable)
+Test(perf_netns, the_first_address_need_not_be_reachable)
 {
     run_in_testbed("", "true",
                    "netns-bed on 0 ip link add ib0 up type veth peer name other\n"
@@ -79,7 +79,7 @@ Test(perf_bed, the_first_address_need_not_be_reachable)
     require_pass(2);
 }
 
-Test(perf_bed, a_wrong_interface_is_named)
+Test(perf_netns, a_wrong_interface_is_named)
 {
     run_in_testbed("", "true", "start 1 1; export NCCL_SOCKET_IFNAME=lo; start 0 0");
     REQUIRE(occurrences(command.err, "exit 3\n") == 2);
@@ -90,7 +90,7 @@ Test(perf_bed, a_wrong_interface_is_named)
     REQUIRE(strstr(command.err, "rail1 (10.77.1.2)"));
 }
 
-Test(slow_bed, a_firewall_is_named_with_its_remedy)
+Test(slow_netns, a_firewall_is_named_with_its_remedy)
 {
     run_in_testbed("", NFT,
                    "firewall 0 'tcp dport != 7000 drop'; export NCCL_IB_TIMEOUT=10\n"
@@ -102,7 +102,7 @@ Test(slow_bed, a_firewall_is_named_with_its_remedy)
     REQUIRE(strstr(command.err, "Open the port in the firewall (MUSTER_PORT_RANGE"));
 }
 
-Test(slow_bed, those_who_wait_for_a_rank_or_a_name_say_so)
+Test(slow_netns, those_who_wait_for_a_rank_or_a_name_say_so)
 {
     run_in_testbed("", "true",
                    "export WORLD_SIZE=3; start 0 0; start 1 1\n"
@@ -114,7 +114,7 @@ Test(slow_bed, those_who_wait_for_a_rank_or_a_name_say_so)
     REQUIRE(strstr(command.err, "for rank 0 at late (NCCL_COMM_ID), a name that does not resolve"));
 }
 
-/* Barriers follow each other without pause, so a cut meets one in flight. */
+/* Barriers follow each other without pause, so a cut hits a barrier in flight. */
 #define BUSY                                                                     \
     "export NCCL_IB_TIMEOUT=16\n"                                                \
     "start 0 0 -z 1 -n 200 --soak 2 -J a.json; start 1 1 -z 1 -n 200 --soak 2\n" \
@@ -132,20 +132,20 @@ static void require_failover(void)
     REQUIRE(strstr(saved_text("a.json"), "Bootstrap: the connection to rank 0 fell silent"));
 }
 
-Test(slow_bed, barriers_survive_a_nic_that_goes_down)
+Test(slow_netns, barriers_survive_a_nic_that_goes_down)
 {
     run_in_testbed("-6", "true", BUSY "netns-bed cut 1 0 down");
     require_failover();
 }
 
-Test(slow_bed, barriers_survive_a_path_that_is_dead_in_one_direction)
+Test(slow_netns, barriers_survive_a_path_that_is_dead_in_one_direction)
 {
     run_in_testbed("", NFT, BUSY "netns-bed cut 0 0 drop-out");
     require_failover();
 }
 
 /* Before the engine starts, which would notice first. */
-Test(slow_bed, a_host_that_vanishes_is_named_by_both_sides)
+Test(slow_netns, a_host_that_vanishes_is_named_by_both_sides)
 {
     run_in_testbed("", NFT,
                    "export NCCL_IB_TIMEOUT=10 WORLD_SIZE=3; start 0 0; start 1 1\n"
@@ -157,7 +157,7 @@ Test(slow_bed, a_host_that_vanishes_is_named_by_both_sides)
     REQUIRE(strstr(command.err, "10.77.1.1 port 7000 ("));
 }
 
-Test(slow_bed, a_stopped_process_is_not_taken_for_a_dead_path)
+Test(slow_netns, a_stopped_process_is_not_taken_for_a_dead_path)
 {
     run_in_testbed("", "true",
                    "export NCCL_IB_TIMEOUT=10 WORLD_SIZE=3; start 0 0; start 1 1\n"
@@ -167,7 +167,7 @@ Test(slow_bed, a_stopped_process_is_not_taken_for_a_dead_path)
     require_pass(3);
 }
 
-Test(mpi_bed, mpirun_spans_hosts)
+Test(mpi_netns, mpirun_spans_hosts)
 {
     require_mpi();
     run_in_testbed("", "true",

@@ -152,7 +152,8 @@ Test(perf_output, json_records_wrong_data_and_the_notes)
     saved_require("errors", "['wrong data']");
     REQUIRE(strstr(saved_text("a.json"), "\"MUSTER_FAULT=corrupt:1\""));
     saved_require("results.0.muster.out_of_place.first_wrong.rank", "1");
-    REQUIRE(strstr(saved_text("a.json"), "\"DRILL: ") && !strstr(saved_text("a.json"), "hush"));
+    REQUIRE(strstr(saved_text("a.json"), "\"FAULT INJECTION: ") &&
+            !strstr(saved_text("a.json"), "hush"));
 }
 
 Test(perf_output, a_taken_name_gets_a_number_and_odd_names_mislead_no_parser)

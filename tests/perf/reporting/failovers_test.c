@@ -1,4 +1,4 @@
-/* Failovers on their way into the output, from an engine that makes them up. */
+/* Failovers on their way into the output, from a fake backend. */
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
@@ -91,7 +91,7 @@ static void report(void)
     }
 }
 
-Test(perf_failovers, each_is_told_once_with_the_ranks_of_the_job)
+Test(perf_failovers, each_is_reported_once_with_the_ranks_of_the_job)
 {
     save_to("a.json");
     report();
@@ -157,7 +157,7 @@ Test(perf_failovers, only_one_that_degrades_fails_a_run_and_counts_in_csv)
     cr_assert_str_eq(saved_field(0, "failovers"), "1");
 }
 
-Test(perf_failovers, an_unfinished_run_shows_those_not_yet_told)
+Test(perf_failovers, an_unfinished_run_shows_unreported_failovers)
 {
     save_to("a.json");
     counts[0][SCOPE_JOB] = 1;

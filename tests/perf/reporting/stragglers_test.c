@@ -1,4 +1,4 @@
-/* Stragglers that appear late in a soak, from an engine that makes up its flight records. */
+/* Stragglers that appear late in a soak, from a fake backend with synthetic flight records. */
 #include "perf/reporting/stragglers.h"
 
 #include "common/clock.h"

@@ -20,14 +20,14 @@ static uint64_t bits_after(const char *line, const char *word)
     return strtoull(bits + 1, NULL, 16);
 }
 
-/* The drill damages the top byte of the middle element. */
+/* The injected fault changes the top byte of the middle element. */
 Test(perf_faults, wrong_data_is_reported_with_rank_offset_and_values)
 {
     command_run(1, "MUSTER_FAULT=corrupt:2 " ALL_REDUCE_CPU " -g 3 -b 4000 -e 4000 -n 1 -c 3");
     const struct parsed_output *report = text_output_parse();
     REQUIRE(report->failed_checks == 6);
     REQUIRE(report->rows[0].halves[0].wrong == 3 && report->rows[0].halves[1].wrong == 3);
-    REQUIRE(strstr(command.out, "# DRILL: MUSTER_FAULT=corrupt:2"));
+    REQUIRE(strstr(command.out, "# FAULT INJECTION: MUSTER_FAULT=corrupt:2"));
     REQUIRE(strstr(command.out, "Wrong data, in place: rank 2, byte offset 2000 in the output"));
 
     const char *line = strstr(command.out, "Wrong data, out of place: rank 2, byte offset 2000 in");

@@ -1,4 +1,5 @@
-/* The flight recorder as an operator sees it: drills, diagnoses, records, stragglers and traces. */
+/* The flight recorder as an operator sees it: injected faults, diagnoses, records, stragglers and
+ * traces. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -50,7 +51,7 @@ static void require_faults_named(const char *device, const char *stuck)
     for (size_t i = 0; i < COUNT_OF(drills); i++) {
         command_run(3, RECORDED "MUSTER_FAULT=%s all_reduce_perf %s -g 4 -b 64K -e 64K -T 2",
                     drills[i][0], device);
-        REQUIRE(strstr(command.out, "# DRILL") && !strstr(command.out, " OK"));
+        REQUIRE(strstr(command.out, "# FAULT INJECTION") && !strstr(command.out, " OK"));
         if (i == 0)
             REQUIRE(strstr(command.err, "stall in all_reduce #5 (64 KiB, ") == command.err &&
                     strstr(command.err, "\nranks 0-1 and 3 wait for it, directly or through"));
@@ -58,12 +59,12 @@ static void require_faults_named(const char *device, const char *stuck)
     }
 }
 
-Test(perf_flight, each_drill_is_diagnosed_alike_by_the_run_and_from_its_files)
+Test(perf_flight, each_injected_fault_is_diagnosed_alike_by_the_run_and_from_its_files)
 {
     require_faults_named(ON_CPU, "called it, but its thread makes no progress");
 }
 
-Test(gpu_flight, each_drill_is_diagnosed_alike_by_the_run_and_from_its_files)
+Test(gpu_flight, each_injected_fault_is_diagnosed_alike_by_the_run_and_from_its_files)
 {
     require_faults_named(ON_GPU, "its GPU makes no progress");
     command_run(0, "all_reduce_perf " ON_GPU " -g 4 -b 64K -e 64K");

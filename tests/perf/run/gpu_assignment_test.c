@@ -9,9 +9,9 @@
 #include "perf/run/gpu_assignment.h"
 #include "tests/support/temp_folder.h"
 
-TestSuite(perf_seating, .timeout = 30, .fini = temp_folder_remove);
+TestSuite(perf_gpu_assignment, .timeout = 30, .fini = temp_folder_remove);
 
-/* What the process being seated sees: `visible` GPUs, from the server's `first_visible`. */
+/* What the current process sees: `visible` GPUs, from the server's `first_visible`. */
 static int visible;
 static int first_visible;
 
@@ -60,7 +60,7 @@ static void require_refusal(muster_status status, const char *words)
     cr_assert_not_null(strstr(error.text, words), "expected \"%s\" in: %s", words, error.text);
 }
 
-Test(perf_seating, every_way_to_fill_a_server_gives_rank_n_gpu_n)
+Test(perf_gpu_assignment, every_way_to_fill_a_server_gives_rank_n_gpu_n)
 {
     static const int shapes[][3] = {{1, 1, 8}, {1, 8, 1}, {8, 1, 1}, {2, 2, 2}};
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
@@ -74,20 +74,20 @@ Test(perf_seating, every_way_to_fill_a_server_gives_rank_n_gpu_n)
     }
 }
 
-Test(perf_seating, a_missing_gpu_is_a_fault)
+Test(perf_gpu_assignment, a_missing_gpu_is_a_fault)
 {
     require_refusal(rank_info(with_gpus(1, 8), 1, 7, false), "1 process x -g 8 needs 8 GPUs");
     require_refusal(rank_info(with_gpus(1, 1), 8, 7, false),
                     "which has 7. Unless a GPU is missing");
 }
 
-Test(perf_seating, eight_processes_with_eight_gpus_each_get_the_corrected_command)
+Test(perf_gpu_assignment, eight_processes_with_eight_gpus_each_get_the_corrected_command)
 {
     require_refusal(rank_info(with_gpus(1, 8), 8, 8, false), "8 processes x -g 8 need 64 GPUs");
     cr_assert_not_null(strstr(error.text, "use mpirun -np 8 and -g 1"), "%s", error.text);
 }
 
-Test(perf_seating, oversubscribed_ranks_go_round_the_gpus)
+Test(perf_gpu_assignment, oversubscribed_ranks_go_round_the_gpus)
 {
     struct options options = with_gpus(1, 2);
     options.oversubscribe = true;
@@ -98,7 +98,7 @@ Test(perf_seating, oversubscribed_ranks_go_round_the_gpus)
     cr_assert_eq(gpu_assignment_max_ranks_on_device(rank_infos, 8), 3);
 }
 
-Test(perf_seating, the_first_gpu_can_be_named)
+Test(perf_gpu_assignment, the_first_gpu_can_be_named)
 {
     struct options options = with_gpus(1, 2);
     options.first_gpu = 6;
@@ -109,7 +109,7 @@ Test(perf_seating, the_first_gpu_can_be_named)
     require_refusal(rank_info(options, 1, 7, false), "NCCL_TESTS_DEVICE=6 asks for GPU 7");
 }
 
-Test(perf_seating, each_host_is_counted_by_itself)
+Test(perf_gpu_assignment, each_host_is_counted_by_itself)
 {
     const struct options options = with_gpus(1, 1);
     visible = 2;
@@ -129,7 +129,7 @@ Test(perf_seating, each_host_is_counted_by_itself)
                     "ranks 0 and 1 would share");
 }
 
-Test(perf_seating, host_memory_is_chosen_only_where_nothing_speaks_of_a_gpu)
+Test(perf_gpu_assignment, host_memory_is_chosen_only_where_nothing_speaks_of_a_gpu)
 {
     struct options options = with_gpus(1, 1);
     const struct device_ops *chosen = NULL;
@@ -151,7 +151,7 @@ Test(perf_seating, host_memory_is_chosen_only_where_nothing_speaks_of_a_gpu)
                     "tests no GPU");
 }
 
-Test(perf_seating, a_gpu_without_a_driver_shows_on_the_pci_bus)
+Test(perf_gpu_assignment, a_gpu_without_a_driver_shows_on_the_pci_bus)
 {
     temp_folder_write("sys/bus/pci/devices/0000:01:00.0/vendor", "0x1a03\n");
     temp_folder_write("sys/bus/pci/devices/0000:01:00.0/class", "0x030000\n");
@@ -163,13 +163,13 @@ Test(perf_seating, a_gpu_without_a_driver_shows_on_the_pci_bus)
                      "an NVIDIA GPU on its PCI bus");
 }
 
-Test(perf_seating, a_driver_shows_though_its_gpus_have_fallen_off_the_bus)
+Test(perf_gpu_assignment, a_driver_shows_though_its_gpus_have_fallen_off_the_bus)
 {
     temp_folder_write("proc/driver/nvidia/version", "");
     cr_assert_str_eq(gpu_assignment_find_gpu_evidence(temp_folder_path()), "the NVIDIA driver");
 }
 
-Test(perf_seating, ranks_divide_the_memory_that_they_share)
+Test(perf_gpu_assignment, ranks_divide_the_memory_that_they_share)
 {
     cr_assert_eq(buffers_limit(80 * GIB + 512 * MIB, 1, true), 40 * GIB - 8192);
     cr_assert_eq(buffers_limit(68 * GIB, 8, true), 4 * GIB - 8192);

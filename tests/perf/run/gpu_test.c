@@ -1,4 +1,4 @@
-/* The real programs on GPUs. One is enough: --oversubscribe seats all ranks on what there is. */
+/* The real programs on GPUs. One is enough: --oversubscribe puts all ranks on what there is. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -126,7 +126,7 @@ Test(gpu_perf, wrong_data_is_found_and_located)
     REQUIRE(occurrences(command.out, "rank 1, byte offset 2097152 in the output: expected ") == 2);
 }
 
-/* Each run has over 2^32 one-byte elements, and the damage lies beyond 2^31. */
+/* Each run has over 2^32 one-byte elements, and the wrong element lies beyond 2^31. */
 Test(gpu_perf, buffers_reach_past_32_bits)
 {
     require_gpu_with(20);

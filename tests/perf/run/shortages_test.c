@@ -1,4 +1,4 @@
-/* A benchmark that meets a limit at start-up exits 3, names the limit, and blames no other rank. */
+/* A benchmark that hits a limit at start-up exits 3, names the limit, and blames no other rank. */
 #include <string.h>
 
 #include "common/sizes.h"

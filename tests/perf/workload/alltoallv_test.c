@@ -18,8 +18,8 @@ TestSuite(perf_alltoallv, .timeout = 120, .fini = command_clean_up);
 TestSuite(mpi_alltoallv, .timeout = 120, .fini = command_clean_up);
 TestSuite(perf_matrix, .timeout = 60, .fini = temp_folder_remove);
 
-/* An even share is 1008 bytes, and the proportional ones are 0, 672, 1344 and 2016. */
-Test(perf_alltoallv, the_spread_blends_even_and_proportional_shares)
+/* An even shard is 1008 bytes, and the proportional shards are 0, 672, 1344 and 2016. */
+Test(perf_alltoallv, the_spread_blends_even_and_proportional_shards)
 {
     static const struct {
         const char *spread;

@@ -1,5 +1,5 @@
 /* Every rank knows the facts of the whole job and of its own group, so only groups send any. */
-#include "perf/reporting/backend_records.h"
+#include "perf/reporting/backend_facts.h"
 
 #include <stdlib.h>
 
@@ -72,7 +72,7 @@ static muster_status collect_from_groups(struct rank *rank, struct fact_list *fo
     return MUSTER_OK;
 }
 
-muster_status backend_records_report(struct rank *rank)
+muster_status backend_facts_report(struct rank *rank)
 {
     struct job *job = rank->job;
     for (enum comm_scope scope = 0; scope < SCOPES; scope++)
@@ -89,7 +89,7 @@ muster_status backend_records_report(struct rank *rank)
     return status;
 }
 
-void backend_records_after_failure(struct job *job, struct fact_list *found)
+void backend_facts_after_failure(struct job *job, struct fact_list *found)
 {
     pthread_mutex_lock(&job->session_lock);
     for (int local = 0; job->locals && local < job->local_ranks; local++) {
