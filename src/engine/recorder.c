@@ -102,11 +102,10 @@ static void on_postmortem_result(void *context, const struct postmortem_result *
 
 static void fail_wait(muster_comm *comm, const struct record_wait *wait)
 {
-    muster_error error;
-    error_format(&error,
-                 "operation #%" PRIu64 " (%s) waits for rank %u, which has left: its process has "
-                 "ended, or it has aborted or closed the communicator",
-                 wait->number, operation_names[wait->operation], wait->peer);
+    const muster_error error =
+        phrase("operation #%" PRIu64 " (%s) waits for rank %u, which has left: its process has "
+               "ended, or it has aborted or closed the communicator",
+               wait->number, operation_names[wait->operation], wait->peer);
 
     /* After MUSTER_ABORTED, the diagnosis does not blame ranks that nobody waits for. */
     monitor_freeze_record(comm->recorder.monitor, MUSTER_ABORTED, error.text);

@@ -231,7 +231,7 @@ static nccl_result begin_split(struct group_job *job)
 
 static nccl_result connect_and_close(struct group_job *job)
 {
-    const nccl_result result = comm_state_connect(job->comms[0], job->call);
+    const nccl_result result = connect_engine(job);
     comm_state_close(job->comms[0], STAGE_CLOSED);
     return result;
 }

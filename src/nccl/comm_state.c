@@ -43,9 +43,7 @@ nccl_result comm_state_check(nccl_comm *comm, const char *call)
             comm ? "was not made by Muster. The program also uses another NCCL, which it "
                    "has linked in or opened by its path; give it libmuster-nccl.so there"
                  : "is NULL");
-    pthread_mutex_lock(&comm->lock);
-    const bool closed = comm->stage == STAGE_CLOSED;
-    pthread_mutex_unlock(&comm->lock);
+    const bool closed = comm_state_stage(comm) == STAGE_CLOSED;
     return closed ? FAIL_NCCL(NCCL_INVALID_ARGUMENT, "%s: the communicator is destroyed", call)
                   : NCCL_SUCCESS;
 }

@@ -147,8 +147,8 @@ muster_status comm_create_split(muster_comm *parent, int color, int key,
                                  error.text);
     made->timeout_ns = parent->timeout_ns;
     made->settings = parent->settings;
-    made->settings.min_ctas = settings->min_ctas;
-    made->settings.max_ctas = settings->max_ctas;
+    made->settings.min_ctas = (settings ? settings : &parent->settings)->min_ctas;
+    made->settings.max_ctas = (settings ? settings : &parent->settings)->max_ctas;
     made->local = parent->local;
     made->device =
         (struct rank_device){parent->device.number, parent->device.ops, parent->device.executor_ops,
@@ -166,7 +166,7 @@ muster_status comm_create_split(muster_comm *parent, int color, int key,
 
 muster_status muster_comm_split_begin(muster_comm *parent, int color, int key, muster_comm **child)
 {
-    return comm_create_split(parent, color, key, parent ? &parent->settings : NULL, child);
+    return comm_create_split(parent, color, key, NULL, child);
 }
 
 muster_status muster_comm_end(muster_comm *comm)
