@@ -65,19 +65,19 @@ static double bus_factor(enum operation operation, int ranks)
 
 static void finish_forecast(struct forecast *forecast, const struct scenario *scenario,
                             struct forecast_query query, const struct method *method,
-                            const struct algo_cost *effort, enum send_pattern pattern)
+                            const struct algo_cost *cost, enum send_pattern pattern)
 {
     const double bytes = (double)query.bytes;
     const enum forecast_resource limits[] = {
         [LIMIT_ISLAND] =
-            divide_traffic(forecast, &scenario->link_map, pattern, effort->traffic * bytes),
+            divide_traffic(forecast, &scenario->link_map, pattern, cost->traffic * bytes),
         [LIMIT_NIC] = RESOURCE_NIC,
         [LIMIT_HOST_NICS] = RESOURCE_HOST_NICS,
         [LIMIT_PROXY] = RESOURCE_PROXY,
         [LIMIT_SLOTS] = RESOURCE_SLOTS};
     const double latency_us = launch_us + method->latency_us;
-    forecast->bytes[RESOURCE_NIC] = effort->net_traffic * bytes;
-    forecast->bytes[RESOURCE_HOST_NICS] = effort->host_traffic * bytes;
+    forecast->bytes[RESOURCE_NIC] = cost->net_traffic * bytes;
+    forecast->bytes[RESOURCE_HOST_NICS] = cost->host_traffic * bytes;
     forecast->bottleneck =
         latency_us > bytes * method->us_per_byte ? RESOURCE_LATENCY : limits[method->limit];
     forecast->microseconds = launch_us + methods_time_us(method, query.bytes);
@@ -86,7 +86,7 @@ static void finish_forecast(struct forecast *forecast, const struct scenario *sc
         forecast->algorithm_bandwidth * bus_factor(query.operation, scenario->job_counts.ranks);
 }
 
-static struct algo_cost effort_of_messages(const struct layout *layout, enum operation operation)
+static struct algo_cost cost_of_messages(const struct layout *layout, enum operation operation)
 {
     const bool across = layout->islands > 1;
     if (operation == OPERATION_P2P)
@@ -97,10 +97,10 @@ static struct algo_cost effort_of_messages(const struct layout *layout, enum ope
                                   .net_hops = across,
                                   .net_traffic = across,
                                   .host_traffic = across};
-    struct algo_cost effort = algo_cost_staged_shards(layout);
+    struct algo_cost cost = algo_cost_staged_shards(layout);
     if (operation != OPERATION_ALLTOALL) /* only the root's host is busy */
-        effort.host_traffic = effort.net_traffic;
-    return effort;
+        cost.host_traffic = cost.net_traffic;
+    return cost;
 }
 
 /* The farthest peer stands for all. */
@@ -121,19 +121,19 @@ static void forecast_messages(struct forecast *forecast, const struct scenario *
     forecast->method = select_p2p(methods, windows, &link, across, &message);
     forecast->channels = message.channels;
 
-    struct algo_cost effort = effort_of_messages(layout, query.operation);
-    effort.passes = message.zero_copy_slices ? 1 : effort.passes;
-    effort.overlapped = true;
+    struct algo_cost cost = cost_of_messages(layout, query.operation);
+    cost.passes = message.zero_copy_slices ? 1 : cost.passes;
+    cost.overlapped = true;
     struct method method = {.data_path =
                                 message.zero_copy_slices ? DATA_PATH_ZERO_COPY : message.protocol};
     if (across) {
         method.latency_us = methods->model.net.hop_us[method.data_path];
-        method.us_per_byte = net_cost_streaming(&methods->model, method.data_path, &effort,
+        method.us_per_byte = net_cost_streaming(&methods->model, method.data_path, &cost,
                                                 link.slot_bytes[method.data_path], &method.limit);
     } else {
         method.latency_us =
             (message.zero_copy_slices ? 2 : 1) * methods->model.paths[method.data_path].hop_us;
-        method.us_per_byte = methods_us_per_byte(methods, method.data_path, &effort);
+        method.us_per_byte = methods_us_per_byte(methods, method.data_path, &cost);
     }
 
     /* The model's rate is the ring's, but the next rank may lie farther off than that. */
@@ -143,7 +143,7 @@ static void forecast_messages(struct forecast *forecast, const struct scenario *
                 fmax(method.us_per_byte,
                      1e-3 / link_model_pair_gbps(&scenario->link_map, rank, rank + 1));
     }
-    finish_forecast(forecast, scenario, query, &method, &effort, shift ? TO_NEXT_RANK : TO_ALL);
+    finish_forecast(forecast, scenario, query, &method, &cost, shift ? TO_NEXT_RANK : TO_ALL);
 }
 
 muster_status forecast_make(struct forecast *forecast, const struct scenario *scenario,
@@ -161,11 +161,11 @@ muster_status forecast_make(struct forecast *forecast, const struct scenario *sc
     if (!method)
         return select_algorithm_explain_none(methods, query.registered, &work, error);
     const struct algorithm *algorithm = algorithms[method->algorithm];
-    const struct algo_cost effort = algorithm->cost(&scenario->job_counts);
+    const struct algo_cost cost = algorithm->cost(&scenario->job_counts);
     forecast->method = select_algorithm_name(method);
     forecast->channels =
-        methods_channels(methods, size_divide_up(query.bytes, effort.chunks), method->min_slice);
-    finish_forecast(forecast, scenario, query, method, &effort,
+        methods_channels(methods, size_divide_up(query.bytes, cost.chunks), method->min_slice);
+    finish_forecast(forecast, scenario, query, method, &cost,
                     algorithm->family == ALGORITHM_RING ? TO_RING_NEIGHBOUR : TO_ALL);
     return MUSTER_OK;
 }
