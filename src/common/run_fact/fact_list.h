@@ -43,10 +43,7 @@ struct run_fact run_fact_fault(enum fallback_kind kind, enum fact_source source,
 /* Makes a cause that came from another process safe to use. */
 void run_fact_sanitize_cause(struct run_fact *fact);
 
-/*
- * Both accept a NULL list. A straggler that is already listed keeps its time, and gets the higher
- * figures.
- */
+/* Both accept a NULL list. A known straggler keeps its time, and gets the higher figures. */
 void fact_list_add(struct fact_list *list, struct run_fact fact);
 void fact_list_add_entry(struct fact_list *list, const struct fact_entry *entry);
 

@@ -94,9 +94,7 @@ enum fact_source {
     SOURCE_KINDS
 };
 
-/*
- * Plain bytes, so that ranks can exchange it. A fact about several ranks is repeated for each rank.
- */
+/* Plain bytes, so that ranks can exchange it. A fact about several ranks is repeated for each. */
 struct run_fact {
     enum fact_kind kind;
     int subkind;
@@ -112,10 +110,7 @@ struct run_fact {
     uint64_t count;
     uint64_t unix_us; /* when it was first seen */
 
-    /*
-     * For wrong data, `rank` is the first rank with a wrong element, and `count` is the number of
-     * wrong elements in all ranks.
-     */
+    /* For wrong data, `rank` is the first rank that has any, and `count` covers all ranks. */
     uint64_t bytes; /* the row's size */
     char expected[64];
     char found[64];

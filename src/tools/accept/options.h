@@ -40,10 +40,7 @@ void accept_options_free(struct accept_options *options);
 
 uint64_t accept_options_digest(const struct accept_options *options);
 
-/*
- * Returns the baseline's run of a collective, or NULL. If there are several, `of_nccl` chooses
- * between NCCL's and Muster's.
- */
+/* The baseline's run of a collective, or NULL. `of_nccl` chooses between two engines' runs. */
 const struct saved_run *accept_options_baseline(const struct accept_options *options,
                                                 enum operation operation, bool of_nccl);
 

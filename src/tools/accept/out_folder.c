@@ -11,9 +11,7 @@
 #include "tools/json_fields.h"
 #include "tools/report/page.h"
 
-/*
- * With more hosts, the file must be compact to stay within the size that compare and report read.
- */
+/* With more hosts, only a compact file stays within the size that compare and report read. */
 enum { MAX_HOSTS_INDENTED = 16 };
 
 static muster_status write_json(FILE *stream, const json_t *acceptance, muster_error *error)

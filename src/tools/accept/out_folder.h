@@ -6,10 +6,7 @@
 
 #include "muster.h"
 
-/*
- * Creates the folder. It is MUSTER_INVALID if the folder cannot be written, or already holds an
- * acceptance.
- */
+/* Creates the folder. It is MUSTER_INVALID if it is not writable, or holds an acceptance. */
 muster_status out_folder_prepare(const char *folder, muster_error *error);
 
 muster_status out_folder_fill(const char *folder, const json_t *acceptance, muster_error *error);

@@ -1,7 +1,4 @@
-/*
- * The steps of an acceptance. Each step is a child process, so that a fault in one step does not
- * end the others.
- */
+/* The steps of an acceptance. Each is a child process, so that a fault ends only its own step. */
 #ifndef MUSTER_TOOLS_ACCEPT_STEPS_H
 #define MUSTER_TOOLS_ACCEPT_STEPS_H
 

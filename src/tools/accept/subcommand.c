@@ -49,10 +49,7 @@ static muster_status judge_and_save(struct accept_command_state *state,
                                    : MUSTER_OK;
 }
 
-/*
- * A verdict that could not be saved must not read as a pass, so the judge runs again with that
- * failure.
- */
+/* A verdict that could not be saved must not be a pass, so the judge runs again with that error. */
 static enum exit_status give_verdict(struct accept_command_state *state,
                                      const struct command_line *line)
 {

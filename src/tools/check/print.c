@@ -1,5 +1,4 @@
-/* The result of `muster check` for one run, as sentences and as the JSON that
- * docs/reference/check.md describes. */
+/* The result of `muster check` as sentences, and as the JSON of docs/reference/check.md. */
 #include "tools/check/print.h"
 
 #include <string.h>

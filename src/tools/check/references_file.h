@@ -6,10 +6,7 @@
 
 #include "tools/judge/thresholds/references.h"
 
-/*
- * A refusal is MUSTER_INVALID, and names the file, the line and the cause. Free the references in
- * either case.
- */
+/* Reads the file, and calls user_references_parse. A refusal names the file too. */
 muster_status references_file_read(struct user_references *references, const char *path,
                                    muster_error *error);
 

@@ -1,6 +1,4 @@
-/*
- * The files that a comparison reads. In a fleet, an unreadable file counts as a node that failed.
- */
+/* The files that a comparison reads. In a fleet, an unreadable file is a node that failed. */
 #ifndef MUSTER_TOOLS_COMPARE_RUN_FILES_H
 #define MUSTER_TOOLS_COMPARE_RUN_FILES_H
 
@@ -14,10 +12,7 @@ struct run_files {
     size_t unreadable_count;
 };
 
-/*
- * Call this with the result of each attempt to add a file's runs to `runs`. The path must outlive
- * `files`.
- */
+/* Call this after each attempt to read a file into `runs`. The path must outlive `files`. */
 muster_status run_files_add(struct run_files *files, const char *path, muster_status status,
                             const muster_error *cause, muster_error *error);
 

@@ -8,9 +8,7 @@
 #include "common/error.h"
 #include "transport/bootstrap/bootstrap.h"
 
-/*
- * Up to BLAME_FABRIC the parts go from small to large, and each link passes through some of them.
- */
+/* Up to BLAME_FABRIC the parts go from small to large, and each link passes through some. */
 enum blame {
     BLAME_GPU,
     BLAME_NIC,

@@ -4,10 +4,7 @@
 
 #include "tools/readers/saved_run.h"
 
-/*
- * Takes the name from a program such as "./build/all_reduce_perf_mpi". Any other program leaves the
- * run as it is.
- */
+/* Takes the name from a program such as "./all_reduce_perf_mpi", and ignores other programs. */
 void collective_name_from_program(struct saved_run *run, const char *program);
 
 /* The collectives that a text mentions, however it spells them, as a set of bits. */

@@ -1,6 +1,4 @@
-/*
- * Translating NCCL's messages about transports and fallbacks into the kinds of Muster's own facts.
- */
+/* Translating NCCL's messages about transports and fallbacks into Muster's kinds of fact. */
 #include "tools/readers/nccl_info.h"
 
 #include <fnmatch.h>

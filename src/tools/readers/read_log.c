@@ -219,9 +219,7 @@ static bool has_word(const struct log_words *words, const char *word)
     return find_word(words, 0, word) < words->count;
 }
 
-/*
- * `titled_in_place` says that the line above the header has "in-place", and lacks "out-of-place".
- */
+/* `titled_in_place` means that the line above has "in-place", and lacks "out-of-place". */
 static void log_table_parse_header(struct log_table *table, const struct log_words *words,
                                    bool titled_in_place)
 {
@@ -306,10 +304,7 @@ static int parse_figures(struct log_table *table, const struct log_words *words,
     return from;
 }
 
-/*
- * This is for a log that has lost its header. All collectives got the root column in the same
- * version as #wrong.
- */
+/* This is for a log without a header. All logs got the root column together with #wrong. */
 static void infer_columns(struct log_table *table, int prefix_words)
 {
     table->has_root = table->figure_count % 2 != 0;

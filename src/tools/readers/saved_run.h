@@ -32,10 +32,7 @@ struct saved_row {
 
 enum run_end { RUN_END_PASSED, RUN_END_FAILED, RUN_END_UNFINISHED };
 
-/*
- * The paths that the data took, according to Muster's facts, NCCL's INFO lines and the run's
- * settings. Zeros if the run has none of these.
- */
+/* The data's paths, from Muster's facts, NCCL's INFO lines and the settings. Zeros if unknown. */
 struct saved_paths {
     unsigned transports; /* a bit for each enum transport_kind */
     unsigned fallbacks;  /* a bit for each enum fallback_kind */

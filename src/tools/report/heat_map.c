@@ -290,10 +290,7 @@ static bool is_near_usual(const struct map_link *link, enum link_measure measure
     return usual > 0 && (measure == MEASURE_LATENCY ? figure <= 2 * usual : figure >= 0.95 * usual);
 }
 
-/*
- * The document does not say which figure makes a link an outlier. It is marked where it stands out,
- * or else everywhere.
- */
+/* The JSON does not say which figure is the outlier. Unusual figures are marked, or else all. */
 static enum link_mark mark_in(const struct map_link *link, enum link_measure measure)
 {
     if (link->mark != MARK_OUTLIER || !is_near_usual(link, measure))

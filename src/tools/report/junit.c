@@ -3,7 +3,7 @@
 
 #include "tools/json_fields.h"
 #include "tools/report/markup.h"
-#include "tools/report/page_verdict.h"
+#include "tools/report/page.h"
 
 /* JUnit has no element for a warning, so that counts as skipped: visible, but no failure. */
 static enum verdict counted_as(const json_t *check)

@@ -5,10 +5,7 @@
 #include "tools/judge/curves/curve.h"
 #include "tools/report/markup.h"
 
-/*
- * Styles below CHART_STYLES have a colour each. Other runs are thin and grey, and a reference is
- * broad.
- */
+/* Styles below CHART_STYLES have colours. Other runs are thin and grey, and references broad. */
 enum { CHART_STYLES = 24, CHART_OTHERS = CHART_STYLES, CHART_REFERENCE };
 
 enum chart_kind { CHART_BUSBW, CHART_TIME };

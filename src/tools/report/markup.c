@@ -13,6 +13,7 @@
 /* The length of the character at the start of valid UTF-8 if the page must not have it; or 0. */
 static size_t forbidden_length(const char *text)
 {
+    /* NOLINTBEGIN(misc-misleading-bidirectional): they are escaped, and never printed. */
     static const char *const ranges[][2] = {
         {"\x01", "\x1f"},
         {"\x7f", "\x7f"},
@@ -21,6 +22,7 @@ static size_t forbidden_length(const char *text)
         {"\xe2\x81\xa6", "\xe2\x81\xa9"}, /* and so do U+2066 to U+2069 */
         {"\xef\xbf\xbe", "\xef\xbf\xbf"}, /* XML forbids U+FFFE and U+FFFF */
     };
+    /* NOLINTEND(misc-misleading-bidirectional) */
     for (size_t i = 0; i < COUNT_OF(ranges); i++) {
         const size_t length = strlen(ranges[i][0]);
         if (strncmp(text, ranges[i][0], length) >= 0 && strncmp(text, ranges[i][1], length) <= 0)

@@ -1,8 +1,7 @@
 /* The verdict at the top of the page. A document that cannot be understood never passes. */
-#include "tools/report/page_verdict.h"
-
 #include "common/format.h"
 #include "tools/json_fields.h"
+#include "tools/report/page.h"
 
 enum verdict page_verdict_of_check(const json_t *check)
 {

@@ -1,7 +1,4 @@
-/*
- * The sections with line charts: for each collective, all its runs and their references; and the
- * rate of each soak against time.
- */
+/* The sections with line charts: each collective's runs and references, and each soak's rate. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -145,9 +142,7 @@ static void add_line(struct chart_lines *lines, const struct curve *curve,
     lines->list[lines->count++] = (struct chart_line){curve, placement, style, NULL};
 }
 
-/*
- * Runs that did not pass come first. Among many runs, only they and the acceptance's get colours.
- */
+/* Runs that did not pass come first. Among many, only they and the acceptance's get colours. */
 static void add_runs(struct chart_lines *lines, const struct report_page *page,
                      const char *collective)
 {

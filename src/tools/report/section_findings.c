@@ -1,7 +1,4 @@
-/*
- * The sections of findings: the parts at fault, and what links, the doctor and the comparison have
- * found.
- */
+/* The sections of findings: the faulty parts, and what links, doctor and the comparison found. */
 #include "tools/json_fields.h"
 #include "tools/report/sections.h"
 
@@ -137,10 +134,7 @@ static void list_cliffs(struct finding_list *list, const struct comparison *comp
 
 static size_t list_all(const struct report_page *page, struct markup *out)
 {
-    /*
-     * A finding that an acceptance has judged is never shown as worse than the acceptance's
-     * verdict.
-     */
+    /* A finding that an acceptance has judged is never shown as worse than its verdict. */
     const enum verdict limit = page_verdict_of_acceptance(page->acceptance);
     const bool links_are_judged = page->links == json_object_get(page->acceptance, "links");
     struct finding_list list = {.out = out};

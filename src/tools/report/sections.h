@@ -4,7 +4,7 @@
 
 #include "tools/judge/curves/curve_shape.h"
 #include "tools/report/markup.h"
-#include "tools/report/page_verdict.h"
+#include "tools/report/page.h"
 
 struct shown_run {
     const struct saved_run *run;

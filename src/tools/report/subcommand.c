@@ -15,7 +15,6 @@
 #include "tools/compare/run_files.h"
 #include "tools/json_fields.h"
 #include "tools/report/page.h"
-#include "tools/report/page_verdict.h"
 
 /* ---- Reading the inputs */
 

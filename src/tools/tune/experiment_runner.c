@@ -1,7 +1,4 @@
-/*
- * Running one experiment. Process 0 sends the request, each process starts a child, and process 0
- * reads the result.
- */
+/* Running one experiment. Process 0 sends the request, and each process starts a child. */
 #include "tools/tune/experiment_runner.h"
 
 #include <glob.h>

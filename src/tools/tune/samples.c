@@ -31,9 +31,7 @@ double samples_noise(const struct samples *samples)
     return distances[count / 4] / near;
 }
 
-/*
- * The difference of the medians, which always lies between the bounds of Mann and Whitney's test.
- */
+/* The difference of the medians always lies between the bounds of Mann and Whitney's test. */
 struct speed_gain samples_gain(const struct samples *before, const struct samples *after)
 {
     /* In how many of all its pairings with the other setting's runs a faster setting may lose. */

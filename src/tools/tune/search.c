@@ -32,8 +32,7 @@ struct tune_search {
 };
 
 /*
- * Two choices run in turns: `before` runs first and last of every four, which cancels a steady
- * drift.
+ * Two choices take turns. `before` is first and last of every four, which cancels a steady drift.
  */
 struct ab_test {
     struct knob_choice before;

@@ -1,6 +1,4 @@
-/*
- * The search for faster settings. It knows them only by number, and runs them through a callback.
- */
+/* The search for faster settings. It knows them by number, and runs them through a callback. */
 #ifndef MUSTER_TOOLS_TUNE_SEARCH_H
 #define MUSTER_TOOLS_TUNE_SEARCH_H
 

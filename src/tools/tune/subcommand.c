@@ -32,10 +32,7 @@ static const struct command_flag flags[FLAGS] = {
     [BUDGET] = {"budget", "SECONDS", "about the longest that it may all take (600)", 0},
 };
 
-/*
- * A later option overrides these. Starting takes longer than a sweep, so each run sweeps three
- * times.
- */
+/* A later option overrides these. Starting takes longer than a sweep, so a run has three sweeps. */
 static const char *const default_options[] = {"-f4", "-w5", "-N3", "-c1"};
 
 /* A run hangs if it takes this many times as long as the first, and -T more. */

@@ -198,14 +198,14 @@ muster_status accept_checks_judge(struct accept_checks *checks, const struct acc
                                   muster_error *error)
 {
     accept_checks_free(checks);
-    const enum nccl_outcome nccl = speed_checks_nccl_outcome(acceptance);
+    checks->nccl = speed_checks_nccl_outcome(acceptance);
     if (*acceptance->save_error.text)
         add_unfinished(checks, "saved", "the files of --out", &acceptance->save_error);
     host_checks_add(checks, acceptance);
-    link_checks_add(checks, acceptance, nccl);
-    benchmark_checks_add(checks, acceptance, nccl);
-    soak_checks_add(checks, acceptance, nccl);
-    speed_checks_add(checks, acceptance, nccl);
+    link_checks_add(checks, acceptance);
+    benchmark_checks_add(checks, acceptance);
+    soak_checks_add(checks, acceptance);
+    speed_checks_add(checks, acceptance);
     if (*acceptance->stop_reason.text)
         add_unfinished(checks, "finished", "every step", &acceptance->stop_reason);
     suspect_engine(checks);

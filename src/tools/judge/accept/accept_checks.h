@@ -35,12 +35,11 @@ struct accept_check {
     struct suspected_part suspect;
     bool needs_rate; /* `needed` is a figure in GB/s */
 
-    /*
-     * Each faulty part has one check with `is_finding`. Other checks that name the part have
-     * `repeats_finding`.
-     */
+    /* One check of each faulty part is its finding. The part's other checks repeat the finding. */
     bool is_finding, repeats_finding;
 };
+
+enum nccl_outcome { NCCL_UNKNOWN, NCCL_PASSES, NCCL_FAILS };
 
 /* Start from zeros. */
 struct accept_checks {
@@ -50,6 +49,7 @@ struct accept_checks {
     const struct accept_check
         *deciding_check; /* the first of the worst findings; NULL for a pass */
     bool judged_speed;   /* some rate was compared with a figure from outside this run */
+    enum nccl_outcome nccl;
     bool out_of_memory;
 };
 
@@ -67,8 +67,6 @@ bool accept_checks_blame_hardware(const struct accept_checks *checks);
 
 /* Says why a step has not run. */
 muster_error accept_checks_not_measured_text(const struct acceptance *acceptance);
-
-enum nccl_outcome { NCCL_UNKNOWN, NCCL_PASSES, NCCL_FAILS };
 
 /* Whether all of NCCL's sweeps finished, with right data and at the needed speed. */
 enum nccl_outcome speed_checks_nccl_outcome(const struct acceptance *acceptance);
@@ -90,12 +88,9 @@ void accept_checks_guess_part(const struct acceptance *acceptance, bool is_engin
 bool link_checks_is_engine_only(const json_t *finding);
 
 void host_checks_add(struct accept_checks *checks, const struct acceptance *acceptance);
-void link_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
-                     enum nccl_outcome nccl);
-void benchmark_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
-                          enum nccl_outcome nccl);
-void speed_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
-                      enum nccl_outcome nccl);
+void link_checks_add(struct accept_checks *checks, const struct acceptance *acceptance);
+void benchmark_checks_add(struct accept_checks *checks, const struct acceptance *acceptance);
+void speed_checks_add(struct accept_checks *checks, const struct acceptance *acceptance);
 
 /* The longest period in which the soak was slow. */
 struct soak_slowdown {
@@ -111,7 +106,6 @@ struct soak_slowdown soak_checks_find_slowdown(const struct acceptance *acceptan
 /* Returns a text such as "12:00:03 UTC, 21 s into the soak". */
 muster_error soak_checks_time_text(const struct acceptance *acceptance, uint64_t unix_us);
 
-void soak_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
-                     enum nccl_outcome nccl);
+void soak_checks_add(struct accept_checks *checks, const struct acceptance *acceptance);
 
 #endif

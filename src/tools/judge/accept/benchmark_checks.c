@@ -1,6 +1,4 @@
-/*
- * The checks of what the benchmarks report: how they ended, wrong data, fallbacks and stragglers.
- */
+/* The checks of what benchmarks report: how they ended, wrong data, fallbacks and stragglers. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -12,7 +10,6 @@ enum { ACCEPT_RUNS = SERIES_COUNT * ACCEPT_COLLECTIVES };
 struct benchmark_judge {
     struct accept_checks *checks;
     const struct acceptance *acceptance;
-    enum nccl_outcome nccl;
     bool hardware_blamed; /* doctor or links has named a part of the hardware */
 };
 
@@ -26,9 +23,7 @@ static bool is_nccl(const struct acceptance *acceptance, int index)
     return acceptance->options.only_nccl || index / ACCEPT_COLLECTIVES == SERIES_NCCL;
 }
 
-/*
- * Returns "all_reduce", "NCCL's all_reduce", or "all_reduce at 12:00:03 UTC, 21 s into the soak".
- */
+/* For example "NCCL's all_reduce", or "all_reduce at 12:00:03 UTC, 21 s into the soak". */
 static muster_error run_name(const struct acceptance *acceptance, int index, uint64_t unix_us)
 {
     const bool soaks = index / ACCEPT_COLLECTIVES == SERIES_SOAK && unix_us > 0;
@@ -46,9 +41,7 @@ static const char *host_of(const struct acceptance *acceptance, int rank)
     return entry ? json_field_text(entry, "host") : acceptance_device(acceptance, rank)->host;
 }
 
-/*
- * Uses the name that `muster links` gives the rank, so that both checks give a part the same name.
- */
+/* Uses the rank's name in `muster links`, so that both checks give a part the same name. */
 static void name_rank(struct accept_check *check, const struct acceptance *acceptance, int rank)
 {
     const json_t *entry = json_field_item(acceptance->links[BEFORE_LOAD], "ranks", (size_t)rank);
@@ -68,10 +61,7 @@ static bool is_at(const struct acceptance *acceptance, const struct run_fact *fa
            (strcmp(fact->peer_nic, nic) == 0 && strcmp(host_of(acceptance, fact->peer), host) == 0);
 }
 
-/*
- * Names a NIC if it is the only NIC that all facts of this kind have in common. Otherwise names the
- * link.
- */
+/* Names a NIC if it is the only NIC that all facts of this kind share, and otherwise the link. */
 static void name_link(struct accept_check *check, const struct acceptance *acceptance,
                       const struct saved_facts *facts, const struct run_fact *fact)
 {
@@ -97,9 +87,7 @@ static void name_link(struct accept_check *check, const struct acceptance *accep
     check->advice = phrase("Either end may be at fault; check both, and what lies between them.");
 }
 
-/*
- * A collective spreads a fault to healthy parts, so a part that doctor or links names comes first.
- */
+/* A collective spreads a fault to healthy parts, so what doctor or links names comes first. */
 static void describe_fact(const struct benchmark_judge *judge, int index,
                           const struct run_fact *fact, struct accept_check *check)
 {
@@ -162,10 +150,7 @@ static void add_pass_if_facts_complete(const struct benchmark_judge *judge,
 
 /* ---- How runs ended */
 
-/*
- * A diagnosis that names a link or a GPU is a fault. A process may have died for any reason, such
- * as a limit.
- */
+/* A diagnosis of a link or a GPU is a fault. A process may die for any reason, such as a limit. */
 static const struct run_fact *find_fault(const struct saved_facts *facts)
 {
     static const enum cause_kind faults[] = {CAUSE_NO_RAIL, CAUSE_LINK, CAUSE_STUCK};
@@ -194,10 +179,11 @@ static void judge_unfinished(const struct benchmark_judge *judge, int index,
         check->advice = phrase("Run that benchmark with --engine nccl and NCCL_DEBUG=INFO.");
     } else if (fault) {
         describe_fact(judge, index, fault, check);
-        accept_checks_attribute(judge->checks, acceptance, judge->nccl, VERDICT_FAIL, check);
-    } else if (judge->nccl == NCCL_PASSES) {
-        accept_checks_attribute(judge->checks, acceptance, judge->nccl, VERDICT_INCONCLUSIVE,
+        accept_checks_attribute(judge->checks, acceptance, judge->checks->nccl, VERDICT_FAIL,
                                 check);
+    } else if (judge->checks->nccl == NCCL_PASSES) {
+        accept_checks_attribute(judge->checks, acceptance, judge->checks->nccl,
+                                VERDICT_INCONCLUSIVE, check);
     }
 }
 
@@ -273,7 +259,8 @@ static void check_data(const struct benchmark_judge *judge)
         check.advice = phrase("That is the first rank with a wrong result; another rank may have "
                               "sent it the wrong data.");
         if (!in_nccl)
-            accept_checks_attribute(judge->checks, acceptance, judge->nccl, VERDICT_FAIL, &check);
+            accept_checks_attribute(judge->checks, acceptance, judge->checks->nccl, VERDICT_FAIL,
+                                    &check);
     }
     accept_checks_add(judge->checks, &check);
 }
@@ -318,7 +305,7 @@ static void judge_fallback(const struct benchmark_judge *judge, int index,
     if (check->suspect.scope == SUSPECT_UNKNOWN)
         accept_checks_guess_part(judge->acceptance, false, check);
     if (fact->source == SOURCE_MUSTER)
-        accept_checks_attribute(judge->checks, judge->acceptance, judge->nccl,
+        accept_checks_attribute(judge->checks, judge->acceptance, judge->checks->nccl,
                                 is_from_self_test(fact) ? VERDICT_INCONCLUSIVE : VERDICT_FAIL,
                                 check);
 }
@@ -395,7 +382,8 @@ static void judge_straggler(const struct benchmark_judge *judge, int index,
         check->advisory = runs_seen == 1;
     }
     if (runs_seen > 1 || judge->hardware_blamed)
-        accept_checks_attribute(judge->checks, judge->acceptance, judge->nccl, VERDICT_FAIL, check);
+        accept_checks_attribute(judge->checks, judge->acceptance, judge->checks->nccl, VERDICT_FAIL,
+                                check);
     else
         check->outcome = VERDICT_INCONCLUSIVE;
 }
@@ -432,11 +420,9 @@ static void check_stragglers(const struct benchmark_judge *judge)
     }
 }
 
-void benchmark_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
-                          enum nccl_outcome nccl)
+void benchmark_checks_add(struct accept_checks *checks, const struct acceptance *acceptance)
 {
-    const struct benchmark_judge judge = {checks, acceptance, nccl,
-                                          accept_checks_blame_hardware(checks)};
+    const struct benchmark_judge judge = {checks, acceptance, accept_checks_blame_hardware(checks)};
     const enum run_series own = acceptance_series(acceptance);
     check_series(&judge, own);
     if (own == SERIES_MUSTER && acceptance->runs[SERIES_NCCL][0].was_started)

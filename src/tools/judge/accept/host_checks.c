@@ -1,7 +1,4 @@
-/*
- * The checks of the hosts: that all hosts started, their GPUs, NICs and NVLink domain, and the
- * doctor's findings.
- */
+/* The checks of the hosts: their presence, GPUs, NICs, NVLink domain and doctor's findings. */
 #include <ctype.h>
 #include <inttypes.h>
 #include <string.h>

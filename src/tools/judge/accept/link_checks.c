@@ -84,7 +84,7 @@ static bool has_lost_gpu(const struct acceptance *acceptance, const char *host)
 }
 
 static void check_finding(struct accept_checks *checks, const struct acceptance *acceptance,
-                          const json_t *finding, enum accept_phase phase, enum nccl_outcome nccl)
+                          const json_t *finding, enum accept_phase phase)
 {
     struct accept_check check = base;
     const enum finding_overlap overlap = overlap_of(finding, acceptance->links[!phase]);
@@ -100,9 +100,7 @@ static void check_finding(struct accept_checks *checks, const struct acceptance 
     check.advice = phrase("%s", json_field_text(finding, "advice"));
     check.suspect = suspect_of(finding);
 
-    /*
-     * Another fault of its host explains why a link has no figure, but not why its figure is low.
-     */
+    /* Another fault of its host explains a link without a figure, but not a low figure. */
     if (check.outcome == VERDICT_INCONCLUSIVE &&
         json_field_number(finding, "percent_of_reference") == 0)
         check.suspect.scope = check.suspect.hosts[0] ? SUSPECT_HOST : SUSPECT_UNKNOWN;
@@ -113,9 +111,7 @@ static void check_finding(struct accept_checks *checks, const struct acceptance 
             phrase("The GPU that this host has lost may be the cause, so repair that first.");
     }
 
-    /*
-     * A fault that begins while the links are measured affects only some links, which can mislead.
-     */
+    /* A fault that begins during the measurement affects only some links, which can mislead. */
     const bool is_superseded = phase == BEFORE_LOAD && overlap == OVERLAP_HOSTS;
     if (is_superseded && check.suspect.blame > BLAME_NIC &&
         !json_field_is(finding, "problem", "wrong"))
@@ -126,10 +122,10 @@ static void check_finding(struct accept_checks *checks, const struct acceptance 
     if (check.outcome == VERDICT_FAIL && link_checks_is_engine_only(finding)) {
         check.advice = (muster_error){""};
         const bool corrupts = json_field_is(finding, "problem", "wrong");
-        accept_checks_attribute(checks, acceptance, nccl,
+        accept_checks_attribute(checks, acceptance, checks->nccl,
                                 corrupts ? VERDICT_FAIL : VERDICT_INCONCLUSIVE, &check);
         check.suspect.in_doubt = true;
-    } else if (nccl == NCCL_PASSES && check.suspect.blame == BLAME_FABRIC &&
+    } else if (checks->nccl == NCCL_PASSES && check.suspect.blame == BLAME_FABRIC &&
                json_field_is(finding, "problem", "slow") && acceptance_measures_links(acceptance) &&
                !acceptance_crosses_tcp(acceptance) &&
                acceptance->host_count > acceptance_largest_domain(acceptance)) {
@@ -149,8 +145,7 @@ static int count_links(const json_t *links)
                  json_field_number(json_object_get(kinds, "rail"), "links"));
 }
 
-void link_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
-                     enum nccl_outcome nccl)
+void link_checks_add(struct accept_checks *checks, const struct acceptance *acceptance)
 {
     const int before = checks->count;
 
@@ -161,7 +156,7 @@ void link_checks_add(struct accept_checks *checks, const struct acceptance *acce
         for (size_t at = 0; (finding = json_field_item(acceptance->links[phase], "findings", at));
              at++)
             if (link_checks_is_engine_only(finding) == (i >= PHASES))
-                check_finding(checks, acceptance, finding, phase, nccl);
+                check_finding(checks, acceptance, finding, phase);
     }
     struct accept_check check = base;
     const int count = count_links(acceptance->links[BEFORE_LOAD]);

@@ -17,10 +17,7 @@ static double tolerance_of(const struct acceptance *acceptance)
                                                                                         : 0.5;
 }
 
-/*
- * Returns the second best point, so that one lucky point does not count. The result is never far
- * below the sweep's rate.
- */
+/* Returns the second best point, as one may be luck, but nothing far below the sweep's rate. */
 static double usual_rate(const struct acceptance *acceptance, int collective)
 {
     double best[2] = {0, 0}, sweep_rate = 0;
@@ -79,8 +76,7 @@ muster_error soak_checks_time_text(const struct acceptance *acceptance, uint64_t
                   fmax((double)unix_us - (double)acceptance->soak_began_us, 0) / US_PER_S);
 }
 
-void soak_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
-                     enum nccl_outcome nccl)
+void soak_checks_add(struct accept_checks *checks, const struct acceptance *acceptance)
 {
     if (acceptance->point_count == 0 || acceptance->ranks == 1)
         return;
@@ -107,7 +103,7 @@ void soak_checks_add(struct accept_checks *checks, const struct acceptance *acce
                              .text);
         check.advice = phrase("Look in the logs of that time for throttling, a flapping link, or "
                               "other work on the hosts or the network.");
-        accept_checks_attribute(checks, acceptance, nccl, VERDICT_FAIL, &check);
+        accept_checks_attribute(checks, acceptance, checks->nccl, VERDICT_FAIL, &check);
     }
     accept_checks_add(checks, &check);
 }

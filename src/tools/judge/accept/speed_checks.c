@@ -64,19 +64,19 @@ static bool only_nccl_is_slow(const struct acceptance *acceptance, int index)
 }
 
 static void blame_shortfall(const struct accept_checks *checks, const struct acceptance *acceptance,
-                            enum run_series series, int index, enum nccl_outcome nccl,
-                            double needed, struct accept_check *check)
+                            enum run_series series, int index, double needed,
+                            struct accept_check *check)
 {
     const double capacity = accept_threshold_raw_capacity(acceptance, accept_collectives[index]);
     const bool is_nccl_alone = series == SERIES_NCCL && only_nccl_is_slow(acceptance, index);
-    if (nccl != NCCL_PASSES && !is_nccl_alone && capacity > 0 && capacity < needed) {
+    if (checks->nccl != NCCL_PASSES && !is_nccl_alone && capacity > 0 && capacity < needed) {
         check->advice = phrase("It is a hardware fault: plain copies are slow too, and could carry "
                                "only %s GB/s.",
                                three_digits(capacity).text);
         accept_checks_guess_part(acceptance, false, check);
         return;
     }
-    attribute_shortfall(checks, acceptance, series, nccl, check);
+    attribute_shortfall(checks, acceptance, series, checks->nccl, check);
     if (is_nccl_alone) {
         check->suspect.blame = BLAME_SOFTWARE;
         check->advice = phrase("%s%sMuster's engine passes here, so look at NCCL's version and "
@@ -90,8 +90,7 @@ static void blame_shortfall(const struct accept_checks *checks, const struct acc
 
 static struct accept_threshold check_threshold(struct accept_checks *checks,
                                                const struct acceptance *acceptance,
-                                               enum run_series series, int index,
-                                               enum nccl_outcome nccl)
+                                               enum run_series series, int index)
 {
     const struct accept_threshold threshold = accept_threshold_judge(acceptance, series, index);
     const char *name = operation_names[accept_collectives[index]];
@@ -113,10 +112,10 @@ static struct accept_threshold check_threshold(struct accept_checks *checks,
     if (acceptance->ranks == 1)
         check.brief = index == 0 ? threshold.origin : (muster_error){""};
     if (threshold.verdict == VERDICT_FAIL && !threshold.advisory)
-        blame_shortfall(checks, acceptance, series, index, nccl, threshold.needed, &check);
+        blame_shortfall(checks, acceptance, series, index, threshold.needed, &check);
     else if (threshold.verdict == VERDICT_INCONCLUSIVE && threshold.busbw < threshold.needed &&
-             series == SERIES_MUSTER && nccl == NCCL_PASSES)
-        accept_checks_attribute(checks, acceptance, nccl, VERDICT_INCONCLUSIVE, &check);
+             series == SERIES_MUSTER && checks->nccl == NCCL_PASSES)
+        accept_checks_attribute(checks, acceptance, checks->nccl, VERDICT_INCONCLUSIVE, &check);
     checks->judged_speed |= threshold.is_reference;
     accept_checks_add(checks, &check);
     return threshold;
@@ -124,8 +123,7 @@ static struct accept_threshold check_threshold(struct accept_checks *checks,
 
 /* Caches and a shared machine bend the curves of host memory and of a shared GPU. */
 static void check_curve(struct accept_checks *checks, const struct acceptance *acceptance,
-                        enum run_series series, int index, enum nccl_outcome nccl,
-                        const struct accept_threshold *threshold)
+                        enum run_series series, int index, const struct accept_threshold *threshold)
 {
     const struct curve_shape shape = shape_of(accept_run_curve(&acceptance->runs[series][index]));
     const struct curve *second = accept_run_curve(&acceptance->runs[SERIES_NCCL][index]);
@@ -141,7 +139,8 @@ static void check_curve(struct accept_checks *checks, const struct acceptance *a
     if (shape.has_cliff) {
         check.measured = curve_shape_cliff_text(&shape);
         attribute_shortfall(checks, acceptance, series,
-                            second && shape_of(second).has_cliff ? NCCL_FAILS : nccl, &check);
+                            second && shape_of(second).has_cliff ? NCCL_FAILS : checks->nccl,
+                            &check);
     } else if (!shape.levels_off) {
         /* A curve that has met its reference need not go any further. */
         check.advisory |= (threshold->is_reference && threshold->verdict == VERDICT_PASS) ||
@@ -152,8 +151,7 @@ static void check_curve(struct accept_checks *checks, const struct acceptance *a
     accept_checks_add(checks, &check);
 }
 
-static void check_agreement(struct accept_checks *checks, const struct acceptance *acceptance,
-                            enum nccl_outcome nccl)
+static void check_agreement(struct accept_checks *checks, const struct acceptance *acceptance)
 {
     const enum run_series series = acceptance_series(acceptance);
     double spread = -1;
@@ -177,15 +175,15 @@ static void check_agreement(struct accept_checks *checks, const struct acceptanc
     if (spread > MAX_SPREAD) {
         check.advice = phrase(
             "Look for throttling, a flapping link, or other work on the hosts or the network.");
-        accept_checks_attribute(checks, acceptance, series == SERIES_NCCL ? NCCL_UNKNOWN : nccl,
-                                VERDICT_FAIL, &check);
+        accept_checks_attribute(checks, acceptance,
+                                series == SERIES_NCCL ? NCCL_UNKNOWN : checks->nccl, VERDICT_FAIL,
+                                &check);
     }
     if (spread >= 0)
         accept_checks_add(checks, &check);
 }
 
-void speed_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
-                      enum nccl_outcome nccl)
+void speed_checks_add(struct accept_checks *checks, const struct acceptance *acceptance)
 {
     /* A sweep that is missing has made its own check inconclusive. */
     for (int i = 0; i < SERIES_SOAK * ACCEPT_COLLECTIVES; i++) {
@@ -193,12 +191,12 @@ void speed_checks_add(struct accept_checks *checks, const struct acceptance *acc
         if (!accept_run_curve(&acceptance->runs[series][i % ACCEPT_COLLECTIVES]))
             continue;
         const struct accept_threshold threshold =
-            check_threshold(checks, acceptance, series, i % ACCEPT_COLLECTIVES, nccl);
+            check_threshold(checks, acceptance, series, i % ACCEPT_COLLECTIVES);
         if (acceptance->ranks > 1)
-            check_curve(checks, acceptance, series, i % ACCEPT_COLLECTIVES, nccl, &threshold);
+            check_curve(checks, acceptance, series, i % ACCEPT_COLLECTIVES, &threshold);
     }
     if (acceptance->ranks > 1)
-        check_agreement(checks, acceptance, nccl);
+        check_agreement(checks, acceptance);
     if (acceptance->has_nccl || acceptance->options.on_cpu || *acceptance->stop_reason.text)
         return;
     const muster_error missing = {

@@ -477,9 +477,7 @@ static void add_missing(struct comparison *comparison, size_t input,
                                 NULL, example});
 }
 
-/*
- * A program that dies early leaves nothing in its log, so each input must have all of the baseline.
- */
+/* A program that dies early logs nothing, so each input must have all curves of the baseline. */
 static void require_baseline(struct comparison *comparison, struct curve_span kind)
 {
     for (struct compared_curve *base = kind.first; base < kind.end && base->is_baseline; base++) {

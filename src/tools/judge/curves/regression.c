@@ -31,9 +31,7 @@ static const double MIN_REACH = 0.8;
 /* This keeps a change of exactly the tolerance within the tolerance. */
 static const double ROUNDING = 1e-9;
 
-/*
- * Noise may add these fractions to a row's whole time, and to its latency at large and small sizes.
- */
+/* The fractions that noise may add to a row's time, and to the latency of large and small rows. */
 static const double ROW_NOISE = 0.05, LARGE_LATENCY_NOISE = 0.5, SMALL_LATENCY_NOISE = 4;
 static const uint64_t MIN_LARGE_BYTES = 1000000; /* 1 MiB, even if it is cut to whole shards */
 
@@ -115,9 +113,7 @@ static double best_bytes_per_us(const struct curve *curve)
     return best;
 }
 
-/*
- * Returns a fraction of the size's time. The latency is the time that the best rate would not need.
- */
+/* Returns a fraction of the size's time. Latency is the time that the best rate would not need. */
 static double latency_noise(const struct curve_point *reference, double bytes_per_us)
 {
     const double transfer =
@@ -309,9 +305,7 @@ struct regression regression_judge(const struct curve *curve, const struct curve
 
 static muster_error range_text(const struct slow_range *range, const char *reference)
 {
-    /*
-     * Operators know the figures of large sizes best, so the last size is shown if it is typical.
-     */
+    /* Operators know large sizes' figures best, so the last size is shown if it is typical. */
     const bool shows_last =
         1 - regression_speed(range->last, range->last_reference) >= 0.9 * range->slowdown;
     const struct curve_figures *own = shows_last ? &range->last : &range->slowest;

@@ -48,9 +48,7 @@ struct regression {
     /* Whether the shared sizes are large enough to stand for the plateau of each whole curve. */
     bool reaches_reference_plateau, reaches_own_plateau;
 
-    /*
-     * The worst slow range. With a pass, it is a size of the plateau that counts as noise, if any.
-     */
+    /* The worst slow range. With a pass, it may be a size of the plateau that counts as noise. */
     struct slow_range worst;
 };
 
@@ -75,9 +73,7 @@ struct run_differences {
 
 struct run_differences runs_differ(const struct saved_run *run, const struct saved_run *reference);
 
-/*
- * Returns, for example, "it has 7 ranks, and the baseline has 8". Empty if the systems are alike.
- */
+/* For example "it has 7 ranks, and the baseline has 8". Empty if the systems are alike. */
 muster_error runs_differ_text(const struct saved_run *run, const struct saved_run *reference,
                               const char *reference_name);
 

@@ -210,16 +210,11 @@ static unsigned find_seen_causes(const struct run_check *check)
     for (int cause = 0; cause < SLOW_CAUSES; cause++)
         causes |= (unsigned)shown[cause] << cause;
 
-    /*
-     * A run at normal speed has lost nothing by a fallback, but a link that is down needs repair.
-     */
+    /* A run at normal speed lost nothing by a fallback, but a link that is down needs repair. */
     return check->verdict == VERDICT_PASS ? causes & 1U << SLOW_BY_LINK_DOWN : causes;
 }
 
-/*
- * Guesses the cause from how slow the run is, if the file neither shows a cause nor rules the guess
- * out.
- */
+/* Guesses the cause from the speed, if the file shows no cause and does not rule the guess out. */
 static unsigned find_likely_causes(const struct run_check *check)
 {
     const unsigned transports = check->run->paths.transports;

@@ -70,10 +70,7 @@ struct run_check {
     struct busbw_result speed;
     struct curve_shape shape;
 
-    /*
-     * A bit for each enum slow_cause: causes that the file shows, and causes that only the figures
-     * suggest.
-     */
+    /* A bit for each enum slow_cause that the file shows, or that only the figures suggest. */
     unsigned seen_causes, likely_causes;
 };
 

@@ -257,9 +257,7 @@ static muster_status retest_samples(struct link_judge *judge, const struct bad_l
 
 /* ---- Findings */
 
-/*
- * Flows that collide leave a few congested links on any fabric, so a few such links are no fault.
- */
+/* Flows that collide leave a few congested links on any fabric, so a few are no fault. */
 static bool is_reported(const struct link_judge *judge, const struct link_group *group, int count,
                         enum solo_result solo)
 {

@@ -21,16 +21,10 @@ enum { FIRST_BLACKWELL = 100 };
 /* With NVLS, all_reduce is this many times as fast as a copy. */
 static const double NVLS_GAIN = 1.31;
 
-/*
- * A sweep below the first fraction of a rough estimate gives a warning. Below the second it cannot
- * pass.
- */
+/* A sweep below the first fraction of a rough estimate warns. Below the second it cannot pass. */
 static const double LOW_FRACTION = 0.5, IMPLAUSIBLE_FRACTION = 1.0 / 3;
 
-/*
- * Fractions of a reference's figure that was measured, scaled from a larger size, or derived for
- * several racks.
- */
+/* Fractions of a reference that is measured, scaled from a larger size, or derived for racks. */
 static const double NEAR_FIGURE = 0.86, NEAR_ESTIMATE = 0.72, NEAR_ACROSS_RACKS = 0.6;
 
 /* ---- The system */
@@ -81,10 +75,7 @@ double accept_threshold_raw_capacity(const struct acceptance *acceptance, enum o
     const double rails = (double)json_field_count(acceptance->links[BEFORE_LOAD], "nics") / hosts;
     const double of_host =
         json_field_number(links_of_kind(acceptance, "rail"), "raw_both_ways") * rails;
-    /*
-     * busbw counts (n-1)/n of a rank's buffer. Of that buffer, a host sends the other hosts'
-     * shards.
-     */
+    /* busbw counts (n-1)/n of a rank's buffer, of which a host sends the other hosts' shards. */
     const double sent = (hosts - 1) / hosts * (operation == OPERATION_ALLTOALL ? ranks / hosts : 1);
     return fmin(inside, of_host / sent * (ranks - 1) / ranks);
 }
@@ -109,10 +100,7 @@ static muster_error describe_rate(double busbw, double expected, const char *whe
                                    : "");
 }
 
-/*
- * Returns the plateau, or the last figure if the curve still rises. One of two repeats may be
- * noise.
- */
+/* Returns the plateau, or the last figure of a rising curve. One of two repeats may be noise. */
 static double plateau_of(const struct curve *curve, int placement)
 {
     double sum = 0, count = 0, rate = 0;
@@ -246,9 +234,7 @@ static bool compare_with_references(struct accept_threshold *threshold,
     const struct expected_busbw *expected = &check.speed.expected;
     const bool stops_early = check.reason == CHECK_STOPS_EARLY && acceptance->options.max_bytes;
 
-    /*
-     * Where the table's limits are wide, a rate near its figure passes by the links' rated speeds.
-     */
+    /* Where the table's limits are wide, a rate near its figure passes on the rated speeds. */
     const bool spans_racks =
         options.system.nvlink_hosts > 1 && options.system.hosts > options.system.nvlink_hosts;
     const double near = spans_racks             ? NEAR_ACROSS_RACKS
@@ -313,10 +299,7 @@ static muster_status predict(const struct acceptance *acceptance, struct topolog
     return status;
 }
 
-/*
- * The model is close only for Muster's engine on one NVSwitch server; see
- * docs/reference/choices.md.
- */
+/* The model is close only for Muster's engine on one NVSwitch server. */
 static void compare_with_model(struct accept_threshold *threshold,
                                const struct acceptance *acceptance, const struct curve *curve,
                                enum run_series series, int index)

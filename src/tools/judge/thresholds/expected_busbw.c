@@ -13,10 +13,7 @@
 #include "common/sizes.h"
 #include "topology/gpu_model.h"
 
-/*
- * Each tolerance allows for noise and for the spread of healthy systems, and fails a system that is
- * 20% slow.
- */
+/* Each tolerance allows for noise and for healthy spread, and fails a system that is 20% slow. */
 static const double TOLERANCE = 0.10, DERIVED_TOLERANCE = 0.14, RANGE_TOLERANCE = 0.5;
 
 /* Below 1 GiB, NCCL's versions choose different algorithms, and so differ more. */
@@ -171,10 +168,7 @@ static struct expected_busbw from_reference(const struct busbw_query *query,
     return expected;
 }
 
-/*
- * A newer model may be faster than an older model of its generation, so its figures do not apply to
- * the older model.
- */
+/* A newer model of a generation may be faster, so its figures do not apply to an older model. */
 static bool applies_to_model(const struct busbw_query *query, const struct reference *row)
 {
     const struct gpu_model *model = gpu_model_of_name(row->gpu);
@@ -207,10 +201,7 @@ static struct nearest_references find_neighbours(const struct busbw_query *query
     return found;
 }
 
-/*
- * Returns the slower of the two nearest rows. Fewer than four GPUs are slower than any larger
- * group.
- */
+/* Returns the slower of the two nearest rows. Fewer than four GPUs are slower than any more. */
 static const struct reference *find_in_domain(const struct busbw_query *query,
                                               const char *collective, int ranks)
 {
@@ -241,10 +232,7 @@ static struct expected_busbw in_domain(const struct busbw_query *query, const ch
         return (struct expected_busbw){0};
     struct expected_busbw expected = from_reference(query, row, EXPECTED_AS_PUBLISHED, with_nvls);
 
-    /*
-     * With more GPUs than a board has, the curve rises later, but reaches at least the board's
-     * plateau.
-     */
+    /* More GPUs than a board has need larger sizes, but reach at least the board's plateau. */
     const bool is_other_count =
         ranks_of(row) != ranks && (ranks <= BOARD_GPUS || query->bytes < 2 * GIB - 16 * MIB);
     if (may_be_mesh ||
@@ -378,9 +366,7 @@ static struct expected_busbw over_network(const struct busbw_query *query, enum 
     return expected;
 }
 
-/*
- * Each rank adds latency: most to a ring over a network, and least to all_reduce, which has trees.
- */
+/* Each rank adds latency: most to a ring over a network, and least to all_reduce's trees. */
 static double half_bytes_of(const struct busbw_query *query)
 {
     const bool is_ring = !is_collective(query, "all_reduce") && !is_collective(query, "alltoall") &&

@@ -35,9 +35,7 @@ static const struct medium_limits *limits_of(const struct graph_link *link)
                : &limits_by_medium[link->medium];
 }
 
-/*
- * Some CPUs write to memory more slowly than they read, so one direction may stay at this fraction.
- */
+/* Some CPUs write memory more slowly than they read, so one direction may stay at this fraction. */
 static const double MIN_RATED_OF_SLOWER_PCIE_WAY = 0.5;
 
 /* One socket is faster than this wherever the wire allows it. In GB/s. */
@@ -232,9 +230,7 @@ struct link_speed link_speed_of(const struct link_graph *graph, const struct gra
                        true);
         if (method != METHOD_RAW)
             continue;
-        /*
-         * These two comparisons need no other link, so they also find a fault that all links have.
-         */
+        /* These two limits need no other link, so they also find a fault of all links. */
         compare_rate(&worst,
                      (struct link_speed){0, 0, METRIC_ONE_WAY, direction, BASIS_RATED,
                                          metrics[METRIC_ONE_WAY], link->nominal_gbps},

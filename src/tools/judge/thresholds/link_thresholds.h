@@ -1,6 +1,4 @@
-/*
- * Whether one link is healthy: what its figures are compared with, and by how much they may miss.
- */
+/* Whether one link is healthy: what its figures are compared with, and how far they may miss. */
 #ifndef MUSTER_TOOLS_JUDGE_THRESHOLDS_LINK_THRESHOLDS_H
 #define MUSTER_TOOLS_JUDGE_THRESHOLDS_LINK_THRESHOLDS_H
 
@@ -32,9 +30,7 @@ struct link_speed {
 struct link_speed link_speed_of(const struct link_graph *graph, const struct graph_link *link,
                                 enum link_method method, const struct link_reading directions[2]);
 
-/*
- * Returns the fraction of TCP segments that a link sent again, if it is far above the usual; or 0.
- */
+/* The fraction of its TCP segments that a link sent again, if that is far above the usual; or 0. */
 double link_loss_of(const struct link_reading directions[2]);
 
 /* How often a slow link must be measured alone before it counts as slow. */

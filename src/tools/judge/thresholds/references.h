@@ -1,6 +1,4 @@
-/*
- * References: the busbw that healthy systems reach, as others published it or as the user gave it.
- */
+/* References: the busbw that healthy systems reach, as published or as given by the user. */
 #ifndef MUSTER_TOOLS_JUDGE_THRESHOLDS_REFERENCES_H
 #define MUSTER_TOOLS_JUDGE_THRESHOLDS_REFERENCES_H
 
@@ -48,10 +46,7 @@ muster_status user_references_parse(struct user_references *references, char *te
                                     muster_error *error);
 void user_references_free(struct user_references *references);
 
-/*
- * These are figures of NCCL with its default settings. NVLink joins the hosts of a row, in racks of
- * at most 18.
- */
+/* Figures of NCCL with default settings. NVLink joins a row's hosts, in racks of at most 18. */
 extern const struct reference published_references[];
 extern const size_t published_reference_count;
 

@@ -112,9 +112,7 @@ static muster_status parse_values(struct reference *row, char *values[KEYS], mus
             return parse_invalid("tolerance", values[TOLERANCE], "a percentage, such as 5%", error);
         *last = '\0';
         TRY(parse_number("tolerance", values[TOLERANCE], 0, 90, &row->tolerance, error));
-        /*
-         * A tolerance of 0 stands for the default, so the user's 0% becomes a very small tolerance.
-         */
+        /* 0 stands for the default, so the user's 0% becomes a very small tolerance. */
         row->tolerance = row->tolerance / 100 + 1e-12;
     }
     bool is_gate = true;
