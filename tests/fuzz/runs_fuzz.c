@@ -26,10 +26,10 @@ static void require_clean(const struct saved_run *run)
         for (const char *letter = texts[i]; *letter; letter++)
             require(!iscntrl((unsigned char)*letter));
     }
-    require((run->end == RUN_END_PASSED) == (run->reason.text[0] == '\0'));
+    require((run->end == RUN_PASSED) == (run->reason.text[0] == '\0'));
     for (size_t i = 0; i < run->row_count; i++)
         for (int half = 0; half < 2; half++)
-            require(run->rows[i].placements[half].wrong <= 0 || run->end == RUN_END_FAILED);
+            require(run->rows[i].placements[half].wrong <= 0 || run->end == RUN_FAILED);
 }
 
 static void require_comparable(const struct run_files *files, bool is_fleet)

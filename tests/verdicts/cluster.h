@@ -29,11 +29,11 @@ enum { MAX_GPUS = 8, MAX_FAULTS = 4, RACK_HOSTS = 18, SERVER_KINDS = 16 };
 struct server_kind {
     const char *name; /* for fake_server_named */
     int weight, max_hosts;
-    double copy_fraction;             /* of NVLink's nominal rate, that a plain copy reaches */
-    double busbw[ACCEPT_COLLECTIVES]; /* of one host, at large sizes */
-    double ring;                      /* all_reduce without NVLS; 0 if NVLS gains it nothing */
-    const char *published; /* its GPU in published_references; NULL if nobody gives figures */
-    bool over_pcie;        /* PCIe sets the speed of its collectives */
+    double copy_fraction;      /* of NVLink's nominal rate, that a plain copy reaches */
+    double busbw[SWEEP_COUNT]; /* of one host, at large sizes */
+    double ring;               /* all_reduce without NVLS; 0 if NVLS gains it nothing */
+    const char *published;     /* its GPU in published_references; NULL if nobody gives figures */
+    bool over_pcie;            /* PCIe sets the speed of its collectives */
 };
 
 extern const struct server_kind server_kinds[SERVER_KINDS];
@@ -273,7 +273,7 @@ json_t *simulate_links(struct cluster *cluster, enum accept_phase phase, bool pr
 
 struct simulated_sweep {
     bool by_nccl;
-    int collective; /* an index into accept_collectives */
+    int collective; /* an index into sweep_collectives */
     uint64_t last_size;
     double soak_seconds; /* 0 for a sweep over sizes */
     double ends_at;      /* the cluster's time, if it finishes */

@@ -66,9 +66,9 @@ static bool run_series(struct cluster *cluster, struct acceptance *acceptance,
                        enum run_series series, struct simulated_sweep sweep, double span)
 {
     sweep.by_nccl = series == SERIES_NCCL || cluster->options.only_nccl;
-    for (sweep.collective = 0; sweep.collective < ACCEPT_COLLECTIVES; sweep.collective++) {
+    for (sweep.collective = 0; sweep.collective < SWEEP_COUNT; sweep.collective++) {
         struct accept_run *run = &acceptance->runs[series][sweep.collective];
-        sweep.ends_at = cluster->now + span / ACCEPT_COLLECTIVES;
+        sweep.ends_at = cluster->now + span / SWEEP_COUNT;
         json_t *document = simulate_sweep(cluster, &sweep, &run->failure);
         const bool has_finished = !*run->failure.text;
         run->was_refused = !document;
@@ -98,7 +98,7 @@ static void run_load(struct cluster *cluster, struct acceptance *acceptance, uin
     acceptance->soak_began_us = cluster_unix_us(cluster);
     sweep.last_size = size_min(last_size, 256 * MIB);
     for (int turn = 0; turn < turns && has_finished; turn++) {
-        sweep.soak_seconds = options->soak_seconds / (ACCEPT_COLLECTIVES * turns);
+        sweep.soak_seconds = options->soak_seconds / (SWEEP_COUNT * turns);
         has_finished = run_series(cluster, acceptance, SERIES_SOAK, sweep, 1.0 / turns);
     }
     acceptance->soak_finished = has_finished;
@@ -114,9 +114,9 @@ static void take_references(const struct cluster *cluster, struct accept_options
     struct acceptance earlier = {.options = healthy_copy.options};
     take_inventories(&healthy_copy, &earlier);
     run_links(&healthy_copy, &earlier, BEFORE_LOAD, false);
-    for (int i = 0; i < 2 * ACCEPT_COLLECTIVES; i++) {
-        const struct simulated_sweep sweep = {.by_nccl = i >= ACCEPT_COLLECTIVES,
-                                              .collective = i % ACCEPT_COLLECTIVES,
+    for (int i = 0; i < 2 * SWEEP_COUNT; i++) {
+        const struct simulated_sweep sweep = {.by_nccl = i >= SWEEP_COUNT,
+                                              .collective = i % SWEEP_COUNT,
                                               .last_size = steps_choose_last_size(&earlier)};
         double *figure = &options->min_busbw[sweep.collective];
         if (sweep.by_nccl ? !cluster->has_nccl : options->only_nccl)

@@ -36,7 +36,7 @@ static double published_busbw(const struct cluster *cluster, int collective, dou
         const struct reference *row = &published_references[i];
         const struct reference_point *point = row->points, *last = reference_last_point(row);
         if (strcmp(row->gpu, gpu) != 0 || row->gpus_per_host != cluster->server->gpus ||
-            strcmp(row->collective, operation_names[accept_collectives[collective]]) != 0 ||
+            strcmp(row->collective, operation_names[sweep_collectives[collective]]) != 0 ||
             point == last)
             continue;
         if (bytes <= (double)point->bytes)
@@ -56,7 +56,7 @@ static double published_busbw(const struct cluster *cluster, int collective, dou
 /* What NVLink or PCIe allows in a job on several hosts. Racks are as published for GB200. */
 static double plateau_inside(const struct sweep_run *run)
 {
-    static const double racks[][ACCEPT_COLLECTIVES] = {
+    static const double racks[][SWEEP_COUNT] = {
         {842, 683, 683, 687}, {890, 613, 613, 573}, {865, 613, 613, 573}};
     const struct cluster *cluster = run->cluster;
     const struct server_kind *kind = cluster->server->kind;
@@ -410,7 +410,7 @@ static json_t *document_of(struct sweep_run *run, json_t *rows, bool is_wrong)
     }
     json_t *muster =
         json_pack("{s:i, s:s+, s:{s:s, s:s, s:i, s:i}}", "format_version", 1, "program",
-                  operation_names[accept_collectives[run->sweep->collective]], "_perf", "config",
+                  operation_names[sweep_collectives[run->sweep->collective]], "_perf", "config",
                   "engine", by_nccl ? "nccl" : "muster", "device", "gpu", "ranks",
                   ranks_of(cluster), "local_register", 1);
     for (enum fact_kind kind = 0; kind < FACT_WRONG_DATA; kind++)

@@ -122,7 +122,7 @@ void accept_run_read(struct accept_run *run, json_t *document)
     muster_error failure = {"it left no results"};
     run->document = document;
     read_document(run, &run->saved, document);
-    (void)curves_make(&run->curves, &run->saved, CURVE_BETTER_PLACEMENT, &failure);
+    (void)curves_make(&run->curves, &run->saved, CURVE_BEST, &failure);
     if (run->curves.count == 0 && !*run->failure.text)
         run->failure = failure;
 }
@@ -271,8 +271,8 @@ bool acceptance_crosses_tcp(const struct acceptance *acceptance)
 
 void acceptance_free(struct acceptance *acceptance)
 {
-    for (int i = 0; i < SERIES_COUNT * ACCEPT_COLLECTIVES; i++) {
-        struct accept_run *run = &acceptance->runs[i / ACCEPT_COLLECTIVES][i % ACCEPT_COLLECTIVES];
+    for (int i = 0; i < SERIES_COUNT * SWEEP_COUNT; i++) {
+        struct accept_run *run = &acceptance->runs[i / SWEEP_COUNT][i % SWEEP_COUNT];
         curves_free(&run->curves);
         saved_run_free(&run->saved);
         json_decref(run->document);

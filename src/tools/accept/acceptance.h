@@ -49,7 +49,7 @@ enum accept_phase { BEFORE_LOAD, AFTER_LOAD, PHASES };
 
 /* The rate of the soak's largest size, as the median over a second or more. */
 struct soak_point {
-    int collective; /* an index into accept_collectives */
+    int collective; /* an index into sweep_collectives */
     uint64_t bytes, unix_us;
     double busbw;
 };
@@ -75,7 +75,7 @@ struct acceptance {
     json_t *links[PHASES];       /* NULL if it left no document */
     muster_error links_failure[PHASES];
     bool has_nccl;
-    struct accept_run runs[SERIES_COUNT][ACCEPT_COLLECTIVES];
+    struct accept_run runs[SERIES_COUNT][SWEEP_COUNT];
 
     uint64_t soak_began_us;
     bool soak_finished;

@@ -33,7 +33,7 @@ enum {
 
 enum { MIN_LAST_SIZE = 64 << 10 };
 
-const enum operation accept_collectives[ACCEPT_COLLECTIVES] = {
+const enum operation sweep_collectives[SWEEP_COUNT] = {
     OPERATION_ALL_REDUCE, OPERATION_ALL_GATHER, OPERATION_REDUCE_SCATTER, OPERATION_ALLTOALL};
 
 const struct command_flag accept_flags[ACCEPT_FLAG_COUNT] = {
@@ -61,15 +61,14 @@ const struct command_flag accept_flags[ACCEPT_FLAG_COUNT] = {
 static muster_status read_min_busbw_item(struct accept_options *options, char *item,
                                          muster_error *error)
 {
-    const char *names[ACCEPT_COLLECTIVES];
-    for (int i = 0; i < ACCEPT_COLLECTIVES; i++)
-        names[i] = operation_names[accept_collectives[i]];
+    const char *names[SWEEP_COUNT];
+    for (int i = 0; i < SWEEP_COUNT; i++)
+        names[i] = operation_names[sweep_collectives[i]];
     int index = 0;
     char *equals = strchr(item, '=');
     if (equals) {
         *equals = '\0';
-        TRY(parse_choice("a collective in --min-busbw", item, names, ACCEPT_COLLECTIVES, &index,
-                         error));
+        TRY(parse_choice("a collective in --min-busbw", item, names, SWEEP_COUNT, &index, error));
     }
     if (options->min_busbw[index] > 0)
         return FAIL(error, MUSTER_INVALID,
@@ -106,8 +105,8 @@ const struct saved_run *accept_options_baseline(const struct accept_options *opt
 const struct saved_run *accept_options_any_baseline(const struct accept_options *options)
 {
     const struct saved_run *found = NULL;
-    for (int i = 0; i < ACCEPT_COLLECTIVES && !found; i++)
-        found = accept_options_baseline(options, accept_collectives[i], options->only_nccl);
+    for (int i = 0; i < SWEEP_COUNT && !found; i++)
+        found = accept_options_baseline(options, sweep_collectives[i], options->only_nccl);
     return found;
 }
 
@@ -115,10 +114,10 @@ static muster_status read_baseline(struct accept_options *options, const char *p
                                    muster_error *error)
 {
     TRY(saved_runs_read(&options->baseline, path, error));
-    for (int i = 0; i < ACCEPT_COLLECTIVES; i++) {
+    for (int i = 0; i < SWEEP_COUNT; i++) {
         const struct saved_run *run =
-            accept_options_baseline(options, accept_collectives[i], options->only_nccl);
-        if (run && run->end != RUN_END_PASSED)
+            accept_options_baseline(options, sweep_collectives[i], options->only_nccl);
+        if (run && run->end != RUN_PASSED)
             return FAIL(error, MUSTER_INVALID, "--baseline: %.200s did not pass: %.200s",
                         run->source, run->reason.text);
         if (run && strcmp(run->acceptance, "FAIL") == 0)

@@ -9,9 +9,9 @@
 #include "tools/links/link_graph.h"
 #include "tools/readers/saved_run.h"
 
-enum { ACCEPT_COLLECTIVES = 4, NOT_GIVEN = -1, ACCEPT_FLAG_COUNT = 16 };
+enum { SWEEP_COUNT = 4, NOT_GIVEN = -1, ACCEPT_FLAG_COUNT = 16 };
 
-extern const enum operation accept_collectives[ACCEPT_COLLECTIVES];
+extern const enum operation sweep_collectives[SWEEP_COUNT];
 extern const struct command_flag accept_flags[ACCEPT_FLAG_COUNT];
 
 struct accept_options {
@@ -23,7 +23,7 @@ struct accept_options {
 
     /* These matter only in process 0. */
     int64_t expected_gpus, expected_nics; /* of each host; or NOT_GIVEN */
-    double min_busbw[ACCEPT_COLLECTIVES]; /* or 0 */
+    double min_busbw[SWEEP_COUNT];        /* or 0 */
     struct saved_runs baseline;
     struct user_references references;
     struct link_limits links;
@@ -44,7 +44,7 @@ uint64_t accept_options_digest(const struct accept_options *options);
 const struct saved_run *accept_options_baseline(const struct accept_options *options,
                                                 enum operation operation, bool of_nccl);
 
-/* Returns the baseline's run of any of accept_collectives, or NULL. */
+/* Returns the baseline's run of any of sweep_collectives, or NULL. */
 const struct saved_run *accept_options_any_baseline(const struct accept_options *options);
 
 #endif

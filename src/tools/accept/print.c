@@ -231,9 +231,8 @@ static json_t *judgement_json(const struct acceptance *acceptance,
 static json_t *runs_json(const struct acceptance *acceptance)
 {
     json_t *list = json_array();
-    for (int i = 0; i < SERIES_SOAK * ACCEPT_COLLECTIVES; i++) {
-        json_t *document =
-            acceptance->runs[i / ACCEPT_COLLECTIVES][i % ACCEPT_COLLECTIVES].document;
+    for (int i = 0; i < SERIES_SOAK * SWEEP_COUNT; i++) {
+        json_t *document = acceptance->runs[i / SWEEP_COUNT][i % SWEEP_COUNT].document;
         list = document ? json_appended(list, json_incref(document)) : list;
     }
     return list;
@@ -242,7 +241,7 @@ static json_t *runs_json(const struct acceptance *acceptance)
 static json_t *soak_series_json(const struct acceptance *acceptance)
 {
     json_t *list = json_array();
-    for (int collective = 0; collective < ACCEPT_COLLECTIVES; collective++) {
+    for (int collective = 0; collective < SWEEP_COUNT; collective++) {
         json_t *points = json_array();
         uint64_t bytes = 0;
         for (int i = 0; i < acceptance->point_count; i++) {
@@ -259,7 +258,7 @@ static json_t *soak_series_json(const struct acceptance *acceptance)
             json_decref(points);
         else
             list = json_appended(list, json_pack("{s:s, s:I, s:o}", "collective",
-                                                 operation_names[accept_collectives[collective]],
+                                                 operation_names[sweep_collectives[collective]],
                                                  "size", (json_int_t)bytes, "points", points));
     }
     return list;
@@ -282,12 +281,11 @@ static json_t *curve_json(const struct curve *curve)
 static json_t *baseline_json(const struct accept_options *options)
 {
     json_t *list = json_array();
-    for (int i = 0; i < ACCEPT_COLLECTIVES; i++) {
+    for (int i = 0; i < SWEEP_COUNT; i++) {
         const struct saved_run *run =
-            accept_options_baseline(options, accept_collectives[i], options->only_nccl);
+            accept_options_baseline(options, sweep_collectives[i], options->only_nccl);
         struct curves curves = {0};
-        if (run && curves_make(&curves, run, CURVE_BETTER_PLACEMENT, NULL) == MUSTER_OK &&
-            curves.count > 0)
+        if (run && curves_make(&curves, run, CURVE_BEST, NULL) == MUSTER_OK && curves.count > 0)
             list = json_appended(list, curve_json(curves.list));
         curves_free(&curves);
     }

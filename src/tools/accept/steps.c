@@ -263,8 +263,8 @@ muster_status steps_find_programs(struct step_programs *programs, muster_error *
 {
     if (!realpath("/proc/self/exe", programs->self))
         return FAIL_ERRNO(error, "cannot find this program in /proc");
-    for (int i = 0; i < ACCEPT_COLLECTIVES; i++)
-        TRY(child_find(operation_names[accept_collectives[i]], programs->benchmarks[i], error));
+    for (int i = 0; i < SWEEP_COUNT; i++)
+        TRY(child_find(operation_names[sweep_collectives[i]], programs->benchmarks[i], error));
     return MUSTER_OK;
 }
 
@@ -412,7 +412,7 @@ int steps_soak_turns(const struct accept_options *options)
 {
     if (options->soak_seconds < MIN_SECONDS_FOR_TWO_TURNS)
         return options->soak_seconds > 0;
-    return (int)fmax(2, ceil(options->soak_seconds / (ACCEPT_COLLECTIVES * LONGEST_TURN_SECONDS)));
+    return (int)fmax(2, ceil(options->soak_seconds / (SWEEP_COUNT * LONGEST_TURN_SECONDS)));
 }
 
 /* Sizes are counted down from the last size, so that the sweep includes it. */
@@ -432,7 +432,7 @@ static void add_sweep_arguments(struct step_arguments *line, const struct step_c
     add_argument(line, "-n10");
     if (soaks)
         add_argument(line, "--soak=%g",
-                     options->soak_seconds / (ACCEPT_COLLECTIVES * steps_soak_turns(options)));
+                     options->soak_seconds / (SWEEP_COUNT * steps_soak_turns(options)));
     else
         add_argument(line, "-N%d", options->quick ? 2 : 3);
     if (series == SERIES_NCCL || options->only_nccl)
@@ -450,7 +450,7 @@ static muster_status run_sweep(const struct step_context *context, enum run_seri
         .variables[1] = {series == SERIES_NCCL && !context->acceptance->options.only_nccl,
                          {{.name = "MUSTER_FAULT"}}}};
     json_t *document = NULL;
-    print_step(context, operation_names[accept_collectives[index]], details[series]);
+    print_step(context, operation_names[sweep_collectives[index]], details[series]);
     add_argument(&line, "%s", context->programs->benchmarks[index]);
     add_sweep_arguments(&line, context, series);
     TRY(run_step(context, &line, &child_job, false, &document, error));
@@ -472,7 +472,7 @@ static muster_status run_sweep(const struct step_context *context, enum run_seri
 static muster_status run_series(const struct step_context *context, enum run_series series,
                                 bool *finished, muster_error *error)
 {
-    for (int i = 0; i < ACCEPT_COLLECTIVES && *finished; i++)
+    for (int i = 0; i < SWEEP_COUNT && *finished; i++)
         TRY(run_sweep(context, series, i, finished, error));
     return MUSTER_OK;
 }

@@ -7,7 +7,7 @@
 
 struct step_programs {
     char self[PATH_MAX];
-    char benchmarks[ACCEPT_COLLECTIVES][PATH_MAX];
+    char benchmarks[SWEEP_COUNT][PATH_MAX];
 };
 
 muster_status steps_find_programs(struct step_programs *programs, muster_error *error);

@@ -87,7 +87,7 @@ static void add_speed(json_t **lines, const struct run_check *check)
     const struct busbw_result *speed = &check->speed;
     const struct expected_busbw *expected = &speed->expected;
     const muster_error source =
-        expected_busbw_source_text(expected, &check->system, check->run->collective);
+        expected_busbw_source(expected, &check->system, check->run->collective);
     if (expected->origin == EXPECTED_NOTHING) {
         add_line(lines, "It reaches %s GB/s at %s, but %s.", three_digits(speed->measured).text,
                  size_words(expected->bytes).text,
@@ -157,9 +157,9 @@ json_t *run_check_sentences(const struct run_check *check)
     const struct saved_run *run = check->run;
     json_t *lines = json_array();
     add_title(&lines, check);
-    if (run->end != RUN_END_PASSED)
-        add_line(&lines, "The run %s: %s.",
-                 run->end == RUN_END_FAILED ? "failed" : "did not finish", run->reason.text);
+    if (run->end != RUN_PASSED)
+        add_line(&lines, "The run %s: %s.", run->end == RUN_FAILED ? "failed" : "did not finish",
+                 run->reason.text);
     if (check->type && check->reason != CHECK_ONE_RANK)
         add_speed(&lines, check);
     add_above_link_rate(&lines, check);
@@ -241,8 +241,7 @@ static json_t *expected_json(const struct run_check *check)
         expected->needed, "fails_below", expected->fails_below, "without_nvls",
         expected->without_nvls, "link_rate", json_figure_or_null(expected->link_rate), "origin",
         origin_keys[expected->origin], "source",
-        json_text(
-            expected_busbw_source_text(expected, &check->system, check->run->collective).text),
+        json_text(expected_busbw_source(expected, &check->system, check->run->collective).text),
         "gate", !expected->is_range, "min_size", json_count_or_null(speed->first_bytes), "max_size",
         json_count_or_null(speed->last_bytes), "slow_from_size",
         json_count_or_null(speed->slow_from_bytes), "outlier_size",

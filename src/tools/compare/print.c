@@ -12,7 +12,7 @@
 enum { MAX_WARNED = 3 };
 
 static const char *const end_names[] = {
-    [RUN_END_PASSED] = "passed", [RUN_END_FAILED] = "failed", [RUN_END_UNFINISHED] = "unfinished"};
+    [RUN_PASSED] = "passed", [RUN_FAILED] = "failed", [RUN_UNFINISHED] = "unfinished"};
 
 /* The sizes by which a curve was judged, or else the sizes of its own plateau. */
 struct size_range {
@@ -78,7 +78,7 @@ static void print_sizes(const struct compared_curve *compared)
         const struct curve_point *usual = reference_point(compared, own);
         if (!usual)
             continue;
-        const double change = change_percent(own, usual, CURVE_BETTER_PLACEMENT);
+        const double change = change_percent(own, usual, CURVE_BEST);
         const double out = change_percent(own, usual, CURVE_OUT_OF_PLACE);
         const double in = change_percent(own, usual, CURVE_IN_PLACE);
         printf("%9.2f %9.2f ", own->busbw, usual->busbw);
@@ -109,7 +109,7 @@ static void print_curve(const struct comparison *comparison, const struct compar
     else
         printf("%18s", "");
     printf("  %-19s %-10s %s (%s)\n", sizes,
-           run->end == RUN_END_PASSED ? standing_name(comparison, compared) : end_names[run->end],
+           run->end == RUN_PASSED ? standing_name(comparison, compared) : end_names[run->end],
            run->source, run->engine);
     if (!compared->shape.levels_off)
         printf("%30s%s\n", "", curve_shape_plateau_text(&compared->shape).text);
@@ -135,7 +135,7 @@ muster_status comparison_print_findings(const struct comparison *comparison, enu
         json_object_foreach(sources, source, nothing)
         {
             char clean[1024];
-            READER_COPY_TEXT(clean, source);
+            READER_COPY(clean, source);
             printf("%s %s", named > 0 ? "," : "", clean);
             if (++named == max_named)
                 break;
@@ -198,12 +198,11 @@ static json_t *sizes_json(const struct compared_curve *compared)
         const struct curve_point *usual = reference_point(compared, own);
         if (usual)
             list = json_appended(
-                list,
-                json_pack("{s:I, s:f, s:f, s:o, s:o, s:o}", "size", (json_int_t)own->bytes, "busbw",
-                          own->busbw, "reference_busbw", usual->busbw, "time_us",
-                          figure_if(own->time_us > 0, own->time_us), "reference_time_us",
-                          figure_if(usual->time_us > 0, usual->time_us), "change_percent",
-                          figure_if(true, change_percent(own, usual, CURVE_BETTER_PLACEMENT))));
+                list, json_pack("{s:I, s:f, s:f, s:o, s:o, s:o}", "size", (json_int_t)own->bytes,
+                                "busbw", own->busbw, "reference_busbw", usual->busbw, "time_us",
+                                figure_if(own->time_us > 0, own->time_us), "reference_time_us",
+                                figure_if(usual->time_us > 0, usual->time_us), "change_percent",
+                                figure_if(true, change_percent(own, usual, CURVE_BEST))));
     }
     return list;
 }

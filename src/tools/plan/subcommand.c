@@ -131,7 +131,7 @@ static double find_reference(const struct plan_report *report, muster_error *sou
     const struct expected_busbw expected =
         expected_busbw_at(NULL, &system, report->collective, report->query.bytes,
                           request->settings.nvls == FEATURE_OFF ? NVLS_NOWHERE : NVLS_ACROSS_HOSTS);
-    *source = expected_busbw_source_text(&expected, &system, report->collective);
+    *source = expected_busbw_source(&expected, &system, report->collective);
     return expected.busbw;
 }
 

@@ -23,11 +23,11 @@ void collective_name_from_program(struct saved_run *run, const char *program)
 {
     const char *slash = strrchr(program, '/');
     char name[sizeof run->collective + sizeof "_perf"];
-    READER_COPY_TEXT(name, slash ? slash + 1 : program);
+    READER_COPY(name, slash ? slash + 1 : program);
     char *suffix = strstr(name, "_perf");
     if (suffix) {
         *suffix = '\0';
-        READER_COPY_TEXT(run->collective, name);
+        READER_COPY(run->collective, name);
     }
 }
 
@@ -110,7 +110,7 @@ void collective_name_set_default(struct saved_runs *runs, const char *collective
 {
     for (size_t i = 0; i < runs->count; i++)
         if (!runs->list[i].collective[0]) {
-            READER_COPY_TEXT(runs->list[i].collective, collective);
+            READER_COPY(runs->list[i].collective, collective);
             runs->list[i].naming_note.text[0] = '\0';
         }
 }
@@ -119,7 +119,7 @@ static bool choose(struct saved_run *run, unsigned set, const char *facts)
 {
     if (__builtin_popcount(set) != 1)
         return false;
-    READER_COPY_TEXT(run->collective, benchmark_table[__builtin_ctz(set)]->name);
+    READER_COPY(run->collective, benchmark_table[__builtin_ctz(set)]->name);
     error_format(&run->naming_note, "it names no collective; taken for %s, from %s",
                  run->collective, facts);
     return true;

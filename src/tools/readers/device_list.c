@@ -11,13 +11,13 @@ void device_list_add(struct device_list *devices, struct saved_run *run,
                      const struct device_list_entry *device)
 {
     char host[sizeof run->host], name[sizeof run->gpu], bus[24], gpu[sizeof host + 64];
-    READER_COPY_TEXT(host, device->host);
-    READER_COPY_TEXT(name, device->name);
-    READER_COPY_TEXT(bus, device->bus);
+    READER_COPY(host, device->host);
+    READER_COPY(name, device->name);
+    READER_COPY(bus, device->bus);
     if (!devices->hosts) {
         *devices = (struct device_list){json_object(), json_object(), .first_group = device->group};
-        READER_COPY_TEXT(run->host, host);
-        READER_COPY_TEXT(run->gpu, name);
+        READER_COPY(run->host, host);
+        READER_COPY(run->gpu, name);
     }
     if (device->rank >= run->ranks)
         devices->last_number = device->number;

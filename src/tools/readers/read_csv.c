@@ -105,8 +105,7 @@ static int split(char *line, char separator, char *cells[MAX_CELLS])
 static void close_run(struct csv_parser *parser)
 {
     if (parser->run && !parser->run->lacks_verdict && !parser->has_passed)
-        reader_set_bad_end(parser->run, RUN_END_UNFINISHED,
-                           "no row has the status 'passed' or 'failed'");
+        reader_set_end(parser->run, RUN_UNFINISHED, "no row has the status 'passed' or 'failed'");
     parser->run = NULL;
     parser->has_passed = false;
 }
@@ -138,7 +137,7 @@ static muster_status parse_number(const struct csv_parser *parser, int column, d
                                   muster_error *error)
 {
     char text[64], *end;
-    READER_COPY_TEXT(text, parser->cells[column]);
+    READER_COPY(text, parser->cells[column]);
     char *comma = strchr(text, ',');
     if (comma && parser->separator != ',' && column >= TIME)
         *comma = '.';
@@ -182,10 +181,10 @@ static muster_status find_run(struct csv_parser *parser, muster_error *error)
     for (int column = 0; column <= START; column++)
         parser->first_cells[column] = parser->cells[column];
     collective_name_from_program(run, parser->cells[PROGRAM]);
-    READER_COPY_TEXT(run->engine, parser->cells[ENGINE]);
-    READER_COPY_TEXT(run->engine_version, parser->cells[ENGINE_VERSION]);
-    READER_COPY_TEXT(run->gpu, parser->cells[GPU]);
-    READER_COPY_TEXT(run->host, parser->cells[HOST]);
+    READER_COPY(run->engine, parser->cells[ENGINE]);
+    READER_COPY(run->engine_version, parser->cells[ENGINE_VERSION]);
+    READER_COPY(run->gpu, parser->cells[GPU]);
+    READER_COPY(run->host, parser->cells[HOST]);
     run->ranks = (int)ranks;
     run->group_ranks = (int)group_ranks;
     run->in_host_memory = strcasecmp(parser->cells[DEVICE], "cpu") == 0;
@@ -201,8 +200,8 @@ static muster_status parse_row(struct csv_parser *parser, muster_error *error)
     TRY(parse_integer(parser, ROOT, -1, INT_MAX, &root, error));
     TRY(parse_integer(parser, FAILOVERS, 0, LLONG_MAX, &failovers, error));
     struct saved_row row = {.bytes = (uint64_t)bytes, .root = (int)root};
-    READER_COPY_TEXT(row.type, parser->cells[TYPE]);
-    READER_COPY_TEXT(row.op, parser->cells[OP]);
+    READER_COPY(row.type, parser->cells[TYPE]);
+    READER_COPY(row.op, parser->cells[OP]);
     for (int placement = 0; placement < 2; placement++) {
         double figures[4];
         for (int i = 0; i < 4; i++) {
@@ -214,7 +213,7 @@ static muster_status parse_row(struct csv_parser *parser, muster_error *error)
                                                          reader_to_wrong_count(figures[3])};
     }
     if (failovers > 0)
-        reader_set_bad_end(parser->run, RUN_END_FAILED, "a NIC failed over or never connected");
+        reader_set_end(parser->run, RUN_FAILED, "a NIC failed over or never connected");
     return reader_add_row(parser->run, &row, error);
 }
 
@@ -229,7 +228,7 @@ static muster_status parse_line(struct csv_parser *parser, char *line, bool is_l
     const int count = split(line, parser->separator, cells);
     const bool is_short = count < parser->width || !*cells[parser->positions[FAILOVERS]];
     if (is_short && is_last && parser->run) {
-        reader_set_bad_end(parser->run, RUN_END_UNFINISHED, "its last row is cut off");
+        reader_set_end(parser->run, RUN_UNFINISHED, "its last row is cut off");
         return MUSTER_OK;
     }
     if (count < parser->width)
@@ -242,9 +241,9 @@ static muster_status parse_line(struct csv_parser *parser, char *line, bool is_l
     const char *status = parser->cells[STATUS];
     parser->has_passed |= strcasecmp(status, "passed") == 0;
     if (strcasecmp(status, "failed") == 0)
-        reader_set_bad_end(parser->run, RUN_END_FAILED, "its status is 'failed'");
+        reader_set_end(parser->run, RUN_FAILED, "its status is 'failed'");
     if (strcasecmp(status, "unfinished") == 0)
-        reader_set_bad_end(parser->run, RUN_END_UNFINISHED, "its status is 'unfinished'");
+        reader_set_end(parser->run, RUN_UNFINISHED, "its status is 'unfinished'");
     return MUSTER_OK;
 }
 

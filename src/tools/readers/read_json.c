@@ -188,8 +188,8 @@ static muster_status read_row(struct saved_run *run, const json_t *result, muste
     struct saved_row row = {.bytes = (uint64_t)json_integer_value(size),
                             .root = root_rank < 0 ? -1 : reader_to_count(root_rank),
                             .unix_us = read_unsigned(json_object_get(result, "muster"), "unix_us")};
-    READER_COPY_TEXT(row.type, json_field_text(result, "type"));
-    READER_COPY_TEXT(row.op, json_field_text(result, "redop"));
+    READER_COPY(row.type, json_field_text(result, "type"));
+    READER_COPY(row.op, json_field_text(result, "redop"));
     for (enum placement placement = 0; placement < PLACEMENTS; placement++) {
         row.placements[placement] = read_figures(result, placement_keys[placement], row.bytes);
         TRY(read_wrong_data(&run->facts, result, placement, error));
@@ -210,8 +210,8 @@ static muster_status read_devices(struct saved_run *run, const json_t *config, m
     for (size_t i = 0; i < json_field_count(config, "devices"); i++) {
         const json_t *device = json_field_item(config, "devices", i);
         struct saved_device *saved = &run->devices[run->device_count++];
-        READER_COPY_TEXT(saved->host, json_field_text(device, "hostname"));
-        READER_COPY_TEXT(saved->bus, json_field_text(device, "device_hex"));
+        READER_COPY(saved->host, json_field_text(device, "hostname"));
+        READER_COPY(saved->bus, json_field_text(device, "device_hex"));
         device_list_add(
             &devices, run,
             &(struct device_list_entry){.rank = (double)i * fmax(each, 1),
@@ -231,14 +231,14 @@ static void read_settings(struct saved_run *run, const json_t *document)
     const json_t *muster = json_object_get(document, "muster");
     const json_t *config = json_object_get(muster, "config");
     const json_t *registers = json_object_get(config, "local_register");
-    READER_COPY_TEXT(run->engine, muster ? json_field_text(config, "engine") : "nccl");
+    READER_COPY(run->engine, muster ? json_field_text(config, "engine") : "nccl");
     run->nccl_version = reader_to_count(json_field_number(document, "nccl_version"));
     reader_set_nccl_version(run, run->nccl_version);
     const bool is_musters_engine = strcmp(run->engine, "muster") == 0;
     if (*json_field_text(config, "engine_version"))
-        READER_COPY_TEXT(run->engine_version, json_field_text(config, "engine_version"));
+        READER_COPY(run->engine_version, json_field_text(config, "engine_version"));
     else if (is_musters_engine)
-        READER_COPY_TEXT(run->engine_version, json_field_text(muster, "version"));
+        READER_COPY(run->engine_version, json_field_text(muster, "version"));
     run->shared_gpu_max_ctas = reader_to_count(json_field_number(config, "shared_gpu_max_ctas"));
     run->paths.plain_buffers = is_musters_engine && registers && json_number_value(registers) == 0;
     for (size_t i = 0; i < json_field_count(document, "env"); i++) {
@@ -260,17 +260,16 @@ static void read_end(struct saved_run *run, const json_t *document)
     for (size_t i = 0; i < json_array_size(errors); i++) {
         const char *text = json_string_value(json_array_get(errors, i));
         if (text && *text)
-            reader_set_bad_end(run, run->has_summary ? RUN_END_FAILED : RUN_END_UNFINISHED, "%s",
-                               text);
+            reader_set_end(run, run->has_summary ? RUN_FAILED : RUN_UNFINISHED, "%s", text);
     }
     if (is_not_okay(bounds) || json_field_number(bounds, "count") != 0)
-        reader_set_bad_end(run, RUN_END_FAILED, "wrong data");
+        reader_set_end(run, RUN_FAILED, "wrong data");
     if (is_not_okay(average))
-        reader_set_bad_end(run, RUN_END_FAILED, "its average is below NCCL_TESTS_MIN_BW");
+        reader_set_end(run, RUN_FAILED, "its average is below NCCL_TESTS_MIN_BW");
     if (strcmp(status, "failed") == 0)
-        reader_set_bad_end(run, RUN_END_FAILED, "its status is 'failed'");
+        reader_set_end(run, RUN_FAILED, "its status is 'failed'");
     if (!run->has_summary)
-        reader_set_bad_end(run, RUN_END_UNFINISHED, "it ends before its summary");
+        reader_set_end(run, RUN_UNFINISHED, "it ends before its summary");
 }
 
 static muster_status check_version(const json_t *object, const char *key, muster_error *error)
@@ -342,8 +341,7 @@ muster_status read_json(struct saved_runs *runs, const json_t *document, const c
     TRY(check_version(document, "version", error));
     for (size_t i = 0; i < json_field_count(document, "runs"); i++) {
         TRY(add_run(runs, json_field_item(document, "runs", i), source, error));
-        READER_COPY_TEXT(runs->list[runs->count - 1].acceptance,
-                         json_field_text(document, "verdict"));
+        READER_COPY(runs->list[runs->count - 1].acceptance, json_field_text(document, "verdict"));
     }
     return MUSTER_OK;
 }
@@ -406,7 +404,7 @@ static muster_status read_next_document(struct saved_runs *runs, char **text, co
     if (is_truncated && runs->count == first)
         return FAIL(error, MUSTER_INVALID, "its JSON is cut off before a run");
     for (size_t i = first; is_truncated && i < runs->count; i++)
-        reader_set_bad_end(&runs->list[i], RUN_END_UNFINISHED, "its file is cut off");
+        reader_set_end(&runs->list[i], RUN_UNFINISHED, "its file is cut off");
     return status;
 }
 

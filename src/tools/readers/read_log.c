@@ -263,8 +263,8 @@ static struct row_figures make_figures(const struct log_table *table, const doub
 static void log_table_close_row(struct log_table *table, struct saved_run *run)
 {
     if (table->open_line)
-        reader_set_bad_end(run, RUN_END_UNFINISHED, "the row at line %zu is cut off or garbled",
-                           table->open_line);
+        reader_set_end(run, RUN_UNFINISHED, "the row at line %zu is cut off or garbled",
+                       table->open_line);
     table->open_line = 0;
 }
 
@@ -322,11 +322,11 @@ static muster_status log_table_begin_row(struct log_table *table, struct saved_r
     table->open_line = line_number;
     table->figure_count = 0;
     table->row = (struct saved_row){.bytes = strtoull(words->list[first], NULL, 10)};
-    READER_COPY_TEXT(table->row.type, words->list[first + 2]);
+    READER_COPY(table->row.type, words->list[first + 2]);
     int next = first + 3;
     double figure;
     if (next < words->count && !log_line_figure(words->list[next], &figure))
-        READER_COPY_TEXT(table->row.op, words->list[next++]);
+        READER_COPY(table->row.op, words->list[next++]);
     parse_figures(table, words, next);
     if (table->placement_columns == 0)
         infer_columns(table, first);
@@ -401,7 +401,7 @@ static double integer_at(const char *text)
 /* A version ends before its "+cuda12.4". */
 static void copy_word(char *to, size_t size, const char *text)
 {
-    reader_copy_text(to, size, text);
+    reader_copy(to, size, text);
     const size_t length = strcspn(to, " +");
     memset(to + length, 0, size - length);
 }
@@ -412,14 +412,13 @@ static void end_run(struct log_parser *parser, bool at_end_of_file)
     if (!run)
         return;
     if (parser->stage < parser->last_stage && !at_end_of_file)
-        reader_set_bad_end(run, RUN_END_UNFINISHED,
-                           "another run begins at line %zu, before its summary",
-                           parser->line_number);
+        reader_set_end(run, RUN_UNFINISHED, "another run begins at line %zu, before its summary",
+                       parser->line_number);
     log_table_close_row(&parser->table, run);
     if (parser->stage < parser->last_stage)
-        reader_set_bad_end(run, RUN_END_UNFINISHED, "it ends before its summary is complete");
+        reader_set_end(run, RUN_UNFINISHED, "it ends before its summary is complete");
     if (run->row_count == 0)
-        reader_set_bad_end(run, RUN_END_UNFINISHED, "it has no rows");
+        reader_set_end(run, RUN_UNFINISHED, "it has no rows");
     device_list_finish(&parser->devices, run);
     parser->clues.counts_wrong = parser->table.counts_wrong;
     collective_name_infer(run, &parser->clues);
@@ -430,7 +429,7 @@ static muster_status begin_run(struct log_parser *parser, muster_error *error)
     end_run(parser, false);
     parser->run = NULL;
     TRY(reader_add_run(parser->runs, &parser->run, error));
-    READER_COPY_TEXT(parser->run->engine, "nccl");
+    READER_COPY(parser->run->engine, "nccl");
     parser->stage = NOTHING;
     parser->last_stage = AVERAGE;
     parser->table = (struct log_table){0};
@@ -449,8 +448,7 @@ static muster_status enter_stage(struct log_parser *parser, enum log_stage stage
     if (!parser->run || stage < parser->stage || (stage == parser->stage && !repeats))
         TRY(begin_run(parser, error));
     if (stage == AVERAGE && parser->stage != BOUNDS)
-        reader_set_bad_end(parser->run, RUN_END_UNFINISHED,
-                           "it lacks the line 'Out of bounds values'");
+        reader_set_end(parser->run, RUN_UNFINISHED, "it lacks the line 'Out of bounds values'");
     parser->stage = stage;
     return MUSTER_OK;
 }
@@ -461,7 +459,7 @@ static void parse_muster_version(struct log_parser *parser, const char *line, co
     const char *library = after(line, " library=");
     copy_word(run->engine, sizeof run->engine, after(line, " engine="));
     if (library)
-        READER_COPY_TEXT(run->engine_version, library);
+        READER_COPY(run->engine_version, library);
     else
         copy_word(run->engine_version, sizeof run->engine_version, rest);
 }
@@ -502,11 +500,10 @@ static void parse_bounds(struct log_parser *parser, const char *line, const char
 {
     (void)line;
     if (strtol(rest + strspn(rest, ": "), NULL, 10) != 0)
-        reader_set_bad_end(parser->run, RUN_END_FAILED, "wrong data: line %zu says FAILED",
-                           parser->line_number);
+        reader_set_end(parser->run, RUN_FAILED, "wrong data: line %zu says FAILED",
+                       parser->line_number);
     else if (!strstr(rest, "OK"))
-        reader_set_bad_end(parser->run, RUN_END_UNFINISHED, "line %zu lacks its OK",
-                           parser->line_number);
+        reader_set_end(parser->run, RUN_UNFINISHED, "line %zu lacks its OK", parser->line_number);
 }
 
 static const struct log_marker {
@@ -563,8 +560,8 @@ static muster_status parse_failure(struct log_parser *parser, const char *line, 
             continue;
         if (!parser->run)
             TRY(begin_run(parser, error));
-        reader_set_bad_end(parser->run, RUN_END_FAILED, "line %zu says '%s'", parser->line_number,
-                           line + strspn(line, "# "));
+        reader_set_end(parser->run, RUN_FAILED, "line %zu says '%s'", parser->line_number,
+                       line + strspn(line, "# "));
         break;
     }
     return MUSTER_OK;

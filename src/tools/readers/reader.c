@@ -40,30 +40,29 @@ muster_status reader_add_row(struct saved_run *run, const struct saved_row *row,
                         "the row of %" PRIu64 " bytes has a negative or impossible figure",
                         row->bytes);
         if (figures->wrong > 0)
-            reader_set_bad_end(run, RUN_END_FAILED,
-                               "%" PRId64 " wrong element%s at %" PRIu64 " bytes", figures->wrong,
-                               figures->wrong == 1 ? "" : "s", row->bytes);
+            reader_set_end(run, RUN_FAILED, "%" PRId64 " wrong element%s at %" PRIu64 " bytes",
+                           figures->wrong, figures->wrong == 1 ? "" : "s", row->bytes);
     }
     int count = (int)run->row_count;
     TRY(list_append(&run->rows, &count, row, sizeof *row, error));
     struct saved_row *added = &run->rows[run->row_count++];
     if (!added->op[0])
-        READER_COPY_TEXT(added->op, "none");
+        READER_COPY(added->op, "none");
     return MUSTER_OK;
 }
 
-void reader_set_bad_end(struct saved_run *run, enum run_end end, const char *format, ...)
+void reader_set_end(struct saved_run *run, enum run_end end, const char *format, ...)
 {
-    if (run->end == RUN_END_FAILED || run->end == end)
+    if (run->end == RUN_FAILED || run->end == end)
         return;
     /* This is longer than the reason, so that only the copy can cut a character. */
     char text[sizeof run->reason.text + 8];
     FORMAT_INTO(text, format);
     run->end = end;
-    READER_COPY_TEXT(run->reason.text, text);
+    READER_COPY(run->reason.text, text);
 }
 
-void reader_copy_text(char *to, size_t size, const char *text)
+void reader_copy(char *to, size_t size, const char *text)
 {
     char *valid = text_format_utf8(text ? text : "");
     size_t used = 0;

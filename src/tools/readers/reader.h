@@ -25,12 +25,12 @@ muster_status reader_add_row(struct saved_run *run, const struct saved_row *row,
                              muster_error *error);
 
 /* A failure replaces a missing end. Otherwise the first reason stays. */
-void reader_set_bad_end(struct saved_run *run, enum run_end end, const char *format, ...)
+void reader_set_end(struct saved_run *run, enum run_end end, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* Copies whole characters, without controls or blanks at the ends. Zeros fill the rest. */
-void reader_copy_text(char *to, size_t size, const char *text);
-#define READER_COPY_TEXT(array, text) reader_copy_text(array, sizeof(array), text)
+void reader_copy(char *to, size_t size, const char *text);
+#define READER_COPY(array, text) reader_copy(array, sizeof(array), text)
 
 /* `code` is NCCL's number for its version, such as 22707. */
 void reader_set_nccl_version(struct saved_run *run, long long code);

@@ -17,7 +17,7 @@ static void set_source(struct saved_run *run, const char *source, size_t number)
 {
     const size_t room = sizeof run->source - sizeof "#10000";
     const size_t length = strlen(source);
-    reader_copy_text(run->source, room, source + (length < room ? 0 : length - room + 1));
+    reader_copy(run->source, room, source + (length < room ? 0 : length - room + 1));
     const size_t used = strlen(run->source);
     if (number > 0)
         snprintf(run->source + used, sizeof run->source - used, "#%zu", number);
@@ -80,7 +80,7 @@ muster_status saved_file_error(const char *source, muster_status status, const m
     struct saved_run named;
     muster_error clean;
     set_source(&named, source, 0);
-    READER_COPY_TEXT(clean.text, cause->text);
+    READER_COPY(clean.text, cause->text);
     return FAIL(error, status, "'%s': %s", named.source, clean.text);
 }
 

@@ -30,7 +30,7 @@ struct saved_row {
     uint64_t unix_us; /* when it was measured; only Muster's JSON says */
 };
 
-enum run_end { RUN_END_PASSED, RUN_END_FAILED, RUN_END_UNFINISHED };
+enum run_end { RUN_PASSED, RUN_FAILED, RUN_UNFINISHED };
 
 /* The data's paths, from Muster's facts, NCCL's INFO lines and the settings. Zeros if unknown. */
 struct saved_paths {

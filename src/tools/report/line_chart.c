@@ -188,8 +188,7 @@ static void print_dot(const struct line_chart *chart, const struct curve_point *
 {
     const double x = x_of(chart, point);
     const struct curve_figures figures = curve_figures_of(point, chart->placement);
-    if (chart->kind == CHART_BUSBW && point->repeats > 1 &&
-        chart->placement == CURVE_BETTER_PLACEMENT)
+    if (chart->kind == CHART_BUSBW && point->repeats > 1 && chart->placement == CURVE_BEST)
         markup_print(chart->out, "<path class=\"range\" d=\"M%.1f %.1fV%.1f\"/>", x,
                      y_at(chart, point->min_busbw), y_at(chart, point->max_busbw));
     markup_print(chart->out,
@@ -261,7 +260,7 @@ void line_chart_print_soak(struct markup *out, const char *title, const json_t *
         max_busbw = fmax(max_busbw, bounded(point, "busbw"));
     }
     const struct line_chart chart = {out, CHART_BUSBW, from_zero(max_seconds), from_zero(max_busbw),
-                                     CURVE_BETTER_PLACEMENT};
+                                     CURVE_BEST};
     open_chart(&chart, title, "time");
     for (int tick = 0; is_on_axis(&chart.across, tick); tick++) {
         char label[32];

@@ -116,15 +116,15 @@ static muster_status gather_runs(struct report_page *page, const struct page_con
         shown->is_accepted = i < accepted;
         if (shown->is_accepted) {
             shown->run = &content->runs->list[i];
-            shown->verdict = shown->run->end == RUN_END_PASSED   ? VERDICT_PASS
-                             : shown->run->end == RUN_END_FAILED ? VERDICT_FAIL
-                                                                 : VERDICT_INCONCLUSIVE;
+            shown->verdict = shown->run->end == RUN_PASSED   ? VERDICT_PASS
+                             : shown->run->end == RUN_FAILED ? VERDICT_FAIL
+                                                             : VERDICT_INCONCLUSIVE;
         } else {
             shown->run = &page->comparison->request.runs->list[i - accepted];
             shown->published = &page->comparison->published[i - accepted];
             shown->verdict = page->comparison->run_verdicts[i - accepted];
         }
-        TRY(curves_make(&shown->curves, shown->run, CURVE_BETTER_PLACEMENT, error));
+        TRY(curves_make(&shown->curves, shown->run, CURVE_BEST, error));
     }
     return MUSTER_OK;
 }

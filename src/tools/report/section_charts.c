@@ -74,7 +74,7 @@ static void print_name(const struct report_page *page, const struct chart_line *
         markup_print(page->out, "<b>%s</b> %s", run->engine, run->engine_version);
     else
         section_print_source(page->out, run);
-    if (line->placement != CURVE_BETTER_PLACEMENT)
+    if (line->placement != CURVE_BEST)
         markup_print(page->out, ", %s", curve_placement_name(line->placement));
     if (shown->verdict != VERDICT_PASS)
         page_print_badge(page->out, shown->verdict);
@@ -126,8 +126,7 @@ static bool is_slower_placement(const struct curve *curve, enum curve_placement 
 {
     int streak = 0;
     for (size_t i = 0; i < curve->count && streak < 2; i++) {
-        const struct curve_figures better =
-            curve_figures_of(&curve->points[i], CURVE_BETTER_PLACEMENT);
+        const struct curve_figures better = curve_figures_of(&curve->points[i], CURVE_BEST);
         const double speed = regression_speed(curve->points[i].placements[placement], better);
         streak = speed < SLOWER_PLACEMENT ? streak + 1 : 0;
     }
@@ -158,7 +157,7 @@ static void add_runs(struct chart_lines *lines, const struct report_page *page,
             const bool matters = shown->is_accepted || verdict != VERDICT_PASS;
             for (size_t i = 0; i < shown->curves.count; i++) {
                 const struct curve *curve = &shown->curves.list[i];
-                add_line(lines, curve, CURVE_BETTER_PLACEMENT, matters || all <= CHART_STYLES);
+                add_line(lines, curve, CURVE_BEST, matters || all <= CHART_STYLES);
                 for (enum curve_placement half = CURVE_OUT_OF_PLACE; half <= CURVE_IN_PLACE; half++)
                     if (matters && curve_uses_links(curve) && is_slower_placement(curve, half))
                         add_line(lines, curve, half, true);
@@ -172,14 +171,14 @@ static void add_reference(struct chart_lines *lines, const struct curve *curve,
 {
     if (curve->count > 0 && strcmp(curve->run->collective, collective) == 0)
         lines->list[lines->count++] =
-            (struct chart_line){curve, CURVE_BETTER_PLACEMENT, CHART_REFERENCE, label};
+            (struct chart_line){curve, CURVE_BEST, CHART_REFERENCE, label};
 }
 
 static void read_baseline(struct markup *out, struct baseline_curve *baseline, const json_t *entry)
 {
-    READER_COPY_TEXT(baseline->run.source, json_field_text(entry, "source"));
-    READER_COPY_TEXT(baseline->run.collective, json_field_text(entry, "collective"));
-    READER_COPY_TEXT(baseline->run.engine, json_field_text(entry, "engine"));
+    READER_COPY(baseline->run.source, json_field_text(entry, "source"));
+    READER_COPY(baseline->run.collective, json_field_text(entry, "collective"));
+    READER_COPY(baseline->run.engine, json_field_text(entry, "engine"));
     struct curve *curve = &baseline->curve;
     *curve = (struct curve){
         &baseline->run, json_field_text(entry, "type"), json_field_text(entry, "redop"),

@@ -81,7 +81,7 @@ static void print_setup(struct markup *out, const struct saved_run *run)
 static void print_result(struct markup *out, const struct shown_run *shown)
 {
     markup_print(out, "<td data-name=\"Result\">");
-    if (shown->run->end != RUN_END_PASSED)
+    if (shown->run->end != RUN_PASSED)
         markup_print(out, "<p><b>%s</b></p>", shown->run->reason.text);
     const struct run_check *published = shown->published;
     if (published && published->run &&
@@ -90,8 +90,8 @@ static void print_result(struct markup *out, const struct shown_run *shown)
             out, "<p>%s%% of the %s GB/s that is expected from %s</p>",
             three_digits(100 * published->speed.measured / published->speed.expected.busbw).text,
             three_digits(published->speed.expected.busbw).text,
-            expected_busbw_source_text(&published->speed.expected, &published->system,
-                                       shown->run->collective)
+            expected_busbw_source(&published->speed.expected, &published->system,
+                                  shown->run->collective)
                 .text);
     for (size_t i = 0; i < shown->curves.count; i++) {
         const struct curve *curve = &shown->curves.list[i];
@@ -131,7 +131,7 @@ static void print_run(struct markup *out, const struct shown_run *shown)
 /* The checks cover the acceptance's own runs, so such a run is listed only if it did not pass. */
 static bool is_listed(const struct shown_run *shown)
 {
-    return !shown->is_accepted || shown->run->end != RUN_END_PASSED;
+    return !shown->is_accepted || shown->run->end != RUN_PASSED;
 }
 
 void section_runs_print(const struct report_page *page)

@@ -21,7 +21,7 @@ static muster_status read_times(struct experiment_result *result, const struct s
                                 muster_error *reason)
 {
     struct curves curves;
-    TRY(curves_make(&curves, run, CURVE_BETTER_PLACEMENT, reason));
+    TRY(curves_make(&curves, run, CURVE_BEST, reason));
     bool has_times = true;
     result->sizes = curves.count ? (int)size_min(curves.list->count, MAX_SIZES) : 0;
     for (int i = 0; i < result->sizes; i++) {
@@ -76,8 +76,8 @@ static enum experiment_outcome read_result(struct experiment_result *result,
         return EXPERIMENT_FAILED;
     }
     *reason = wrong ? phrase("wrong data at %" PRIu64 " bytes", wrong->bytes) : run->reason;
-    if (wrong || run->end != RUN_END_PASSED)
-        return wrong || run->end == RUN_END_FAILED ? EXPERIMENT_FAULTY : EXPERIMENT_FAILED;
+    if (wrong || run->end != RUN_PASSED)
+        return wrong || run->end == RUN_FAILED ? EXPERIMENT_FAULTY : EXPERIMENT_FAILED;
     result->job = job_of(run);
     memcpy(result->engine_version, run->engine_version, sizeof result->engine_version);
     return read_times(result, run, reason) == MUSTER_OK ? EXPERIMENT_MEASURED : EXPERIMENT_FAILED;

@@ -28,7 +28,7 @@ static const struct saved_run *read_sample(const char *path)
 {
     forget();
     cr_assert_eq(saved_runs_read(&runs, path, &error), MUSTER_OK, "%s", error.text);
-    cr_assert(runs.count == 1 && runs.list->end == RUN_END_PASSED, "%s", runs.list->reason.text);
+    cr_assert(runs.count == 1 && runs.list->end == RUN_PASSED, "%s", runs.list->reason.text);
     return runs.list;
 }
 
@@ -81,7 +81,7 @@ Test(read_log, a_table_may_have_one_placement)
 
     run = parse("# in-place\n# size count type redop root time algbw busbw #wrong\n"
                 "1024 256 float sum -1 10 1 1.9 3\n");
-    cr_expect(run->end == RUN_END_FAILED && run->rows->placements[1].wrong == 3);
+    cr_expect(run->end == RUN_FAILED && run->rows->placements[1].wrong == 3);
     cr_expect_str_eq(run->collective, "all_reduce");
 }
 
@@ -91,13 +91,13 @@ Test(read_log, only_the_whole_form_of_a_failure_fails_a_run)
     cr_expect_eq(parse("Test timeout: 600 s\n" TABLE "Test failures: 0\nTest NCCL failures: 0\n"
                        "Exited with exit code 0\n")
                      ->end,
-                 RUN_END_PASSED);
+                 RUN_PASSED);
     static const char *const failed[] = {TABLE " .. a pid 7: Test failure common.cu:1218\n",
                                          TABLE "a: Test timeout (60s) common.cu:9\n",
                                          TABLE "# Test failure: anything\n",
                                          TABLE "srun: error: a: task 0: Exited with exit code 7\n"};
     for (size_t i = 0; i < COUNT_OF(failed); i++)
-        cr_expect_eq(parse(failed[i])->end, RUN_END_FAILED, "%s", failed[i]);
+        cr_expect_eq(parse(failed[i])->end, RUN_FAILED, "%s", failed[i]);
 }
 
 Test(read_log, nccls_messages_belong_to_the_run_that_they_precede)

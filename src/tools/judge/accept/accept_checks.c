@@ -27,7 +27,7 @@ bool accept_checks_blame_hardware(const struct accept_checks *checks)
     return false;
 }
 
-muster_error accept_checks_not_measured_text(const struct acceptance *acceptance)
+muster_error accept_checks_skip_text(const struct acceptance *acceptance)
 {
     return phrase("not measured: %s", *acceptance->stop_reason.text ? acceptance->stop_reason.text
                                                                     : "a sweep did not finish");

@@ -66,7 +66,7 @@ void accept_checks_add(struct accept_checks *checks, const struct accept_check *
 bool accept_checks_blame_hardware(const struct accept_checks *checks);
 
 /* Says why a step has not run. */
-muster_error accept_checks_not_measured_text(const struct acceptance *acceptance);
+muster_error accept_checks_skip_text(const struct acceptance *acceptance);
 
 /* Whether all of NCCL's sweeps finished, with right data and at the needed speed. */
 enum nccl_outcome speed_checks_nccl_outcome(const struct acceptance *acceptance);

@@ -5,7 +5,7 @@
 #include "engine/diagnosis/format.h"
 #include "tools/judge/accept/accept_checks.h"
 
-enum { ACCEPT_RUNS = SERIES_COUNT * ACCEPT_COLLECTIVES };
+enum { ACCEPT_RUNS = SERIES_COUNT * SWEEP_COUNT };
 
 struct benchmark_judge {
     struct accept_checks *checks;
@@ -15,21 +15,20 @@ struct benchmark_judge {
 
 static const struct accept_run *run_at(const struct acceptance *acceptance, int index)
 {
-    return &acceptance->runs[index / ACCEPT_COLLECTIVES][index % ACCEPT_COLLECTIVES];
+    return &acceptance->runs[index / SWEEP_COUNT][index % SWEEP_COUNT];
 }
 
 static bool is_nccl(const struct acceptance *acceptance, int index)
 {
-    return acceptance->options.only_nccl || index / ACCEPT_COLLECTIVES == SERIES_NCCL;
+    return acceptance->options.only_nccl || index / SWEEP_COUNT == SERIES_NCCL;
 }
 
 /* For example "NCCL's all_reduce", or "all_reduce at 12:00:03 UTC, 21 s into the soak". */
 static muster_error run_name(const struct acceptance *acceptance, int index, uint64_t unix_us)
 {
-    const bool soaks = index / ACCEPT_COLLECTIVES == SERIES_SOAK && unix_us > 0;
+    const bool soaks = index / SWEEP_COUNT == SERIES_SOAK && unix_us > 0;
     return phrase("%s%s%s%s", is_nccl(acceptance, index) ? "NCCL's " : "",
-                  operation_names[accept_collectives[index % ACCEPT_COLLECTIVES]],
-                  soaks ? " at " : "",
+                  operation_names[sweep_collectives[index % SWEEP_COUNT]], soaks ? " at " : "",
                   soaks ? soak_checks_time_text(acceptance, unix_us).text : "");
 }
 
@@ -114,7 +113,7 @@ static void describe_fact(const struct benchmark_judge *judge, int index,
 
 static bool have_finished(const struct acceptance *acceptance, enum run_series series)
 {
-    for (int i = 0; i < ACCEPT_COLLECTIVES; i++)
+    for (int i = 0; i < SWEEP_COUNT; i++)
         if (!accept_run_curve(&acceptance->runs[series][i]))
             return false;
     return true;
@@ -125,7 +124,7 @@ static void add_pass(const struct benchmark_judge *judge, struct accept_check ch
 {
     const bool whole = have_finished(judge->acceptance, acceptance_series(judge->acceptance));
     check.outcome = whole ? VERDICT_PASS : VERDICT_INCONCLUSIVE;
-    check.measured = whole ? check.measured : accept_checks_not_measured_text(judge->acceptance);
+    check.measured = whole ? check.measured : accept_checks_skip_text(judge->acceptance);
     accept_checks_add(judge->checks, &check);
 }
 
@@ -133,14 +132,14 @@ static void add_pass(const struct benchmark_judge *judge, struct accept_check ch
 static void add_pass_if_facts_complete(const struct benchmark_judge *judge,
                                        struct accept_check check)
 {
-    for (int i = 0; i < ACCEPT_COLLECTIVES; i++) {
+    for (int i = 0; i < SWEEP_COUNT; i++) {
         const struct accept_run *run = &judge->acceptance->runs[SERIES_MUSTER][i];
         if (!accept_run_curve(run) || run->saved.facts.is_complete)
             continue;
         check.outcome = VERDICT_INCONCLUSIVE;
         check.measured =
             phrase("not measured: %s_perf is older than this muster, and does not report it",
-                   operation_names[accept_collectives[i]]);
+                   operation_names[sweep_collectives[i]]);
         check.advice = phrase("Put the benchmarks of the same build beside muster.");
         accept_checks_add(judge->checks, &check);
         return;
@@ -199,15 +198,15 @@ static void check_series(const struct benchmark_judge *judge, enum run_series se
         .outcome = whole ? VERDICT_PASS : VERDICT_INCONCLUSIVE,
         .measured = whole ? phrase("all finished, with %d rank%s", acceptance->ranks,
                                    acceptance->ranks == 1 ? "" : "s")
-                          : accept_checks_not_measured_text(acceptance),
+                          : accept_checks_skip_text(acceptance),
         .needed = soaks ? phrase("%g s of checked traffic", acceptance->options.soak_seconds)
-                        : phrase("all %d finish", ACCEPT_COLLECTIVES),
+                        : phrase("all %d finish", SWEEP_COUNT),
         .source = phrase(soaks ? "--soak" : "always")};
     if (soaks)
         check.brief = check.needed;
-    for (int i = 0; i < ACCEPT_COLLECTIVES; i++)
+    for (int i = 0; i < SWEEP_COUNT; i++)
         if (*acceptance->runs[series][i].failure.text)
-            judge_unfinished(judge, (int)series * ACCEPT_COLLECTIVES + i, &check);
+            judge_unfinished(judge, (int)series * SWEEP_COUNT + i, &check);
     if (series == SERIES_NCCL && !acceptance->options.only_nccl)
         check.advisory =
             acceptance->runs[series][0].was_refused && !acceptance_measures_links(acceptance);
@@ -248,7 +247,7 @@ static void check_data(const struct benchmark_judge *judge)
         return;
     }
     check.outcome = VERDICT_FAIL;
-    check.subject = phrase("%s", operation_names[accept_collectives[index % ACCEPT_COLLECTIVES]]);
+    check.subject = phrase("%s", operation_names[sweep_collectives[index % SWEEP_COUNT]]);
     check.measured =
         phrase("%" PRIu64 " wrong element%s at %" PRIu64 " bytes in %s: expected %s, found %s",
                wrong->count, wrong->count == 1 ? "" : "s", wrong->bytes,
@@ -359,7 +358,7 @@ static int count_runs_with_straggler(const struct acceptance *acceptance,
             seen++;
             *first = &facts->list[i];
         }
-        count += index / ACCEPT_COLLECTIVES == SERIES_SOAK ? seen : seen > 0;
+        count += index / SWEEP_COUNT == SERIES_SOAK ? seen : seen > 0;
     }
     return count;
 }

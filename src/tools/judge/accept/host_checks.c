@@ -335,7 +335,7 @@ static void check_doctor(struct accept_checks *checks, const struct acceptance *
         check.outcome = VERDICT_INCONCLUSIVE;
         check.measured = *acceptance->doctor_failure.text
                              ? phrase("not examined: %s", acceptance->doctor_failure.text)
-                             : accept_checks_not_measured_text(acceptance);
+                             : accept_checks_skip_text(acceptance);
     } else if (!acceptance->doctor_ran[AFTER_LOAD]) {
         check.measured = check.brief = phrase("no fault before the load");
     }

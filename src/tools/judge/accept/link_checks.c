@@ -169,7 +169,7 @@ void link_checks_add(struct accept_checks *checks, const struct acceptance *acce
         check.outcome = VERDICT_INCONCLUSIVE;
         check.measured = *acceptance->links_failure[phase].text
                              ? phrase("not measured: %s", acceptance->links_failure[phase].text)
-                             : accept_checks_not_measured_text(acceptance);
+                             : accept_checks_skip_text(acceptance);
     }
     if (checks->count == before)
         accept_checks_add(checks, &check);

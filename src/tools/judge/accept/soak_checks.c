@@ -43,8 +43,8 @@ static double usual_rate(const struct acceptance *acceptance, int collective)
 struct soak_slowdown soak_checks_find_slowdown(const struct acceptance *acceptance)
 {
     const double min = 1 - tolerance_of(acceptance);
-    double usual[ACCEPT_COLLECTIVES];
-    for (int i = 0; i < ACCEPT_COLLECTIVES; i++)
+    double usual[SWEEP_COUNT];
+    for (int i = 0; i < SWEEP_COUNT; i++)
         usual[i] = usual_rate(acceptance, i);
     struct soak_slowdown longest = {0}, present = {0};
     for (int i = 0; i < acceptance->point_count; i++) {
@@ -89,8 +89,7 @@ void soak_checks_add(struct accept_checks *checks, const struct acceptance *acce
         .needed = phrase("no lasting fall of more than %.0f%%", 100 * tolerance_of(acceptance)),
         .source = {"the best rate of the same collective in this run"}};
     if (slowdown.points > 0) {
-        check.subject =
-            phrase("%s", operation_names[accept_collectives[slowdown.worst.collective]]);
+        check.subject = phrase("%s", operation_names[sweep_collectives[slowdown.worst.collective]]);
         check.measured =
             phrase("the soak slowed down by %.0f%% (%s against %s GB/s) at %s, %s",
                    100 * (1 - slowdown.worst.busbw / slowdown.usual),

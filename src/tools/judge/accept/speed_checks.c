@@ -25,7 +25,7 @@ static struct curve_shape shape_of(const struct curve *curve)
 enum nccl_outcome speed_checks_nccl_outcome(const struct acceptance *acceptance)
 {
     enum nccl_outcome result = NCCL_PASSES;
-    for (int i = 0; i < ACCEPT_COLLECTIVES; i++) {
+    for (int i = 0; i < SWEEP_COUNT; i++) {
         const struct accept_run *run = &acceptance->runs[SERIES_NCCL][i];
         if (!accept_run_curve(run)) {
             if (run->was_started && !run->was_refused)
@@ -67,7 +67,7 @@ static void blame_shortfall(const struct accept_checks *checks, const struct acc
                             enum run_series series, int index, double needed,
                             struct accept_check *check)
 {
-    const double capacity = accept_threshold_raw_capacity(acceptance, accept_collectives[index]);
+    const double capacity = accept_threshold_raw_capacity(acceptance, sweep_collectives[index]);
     const bool is_nccl_alone = series == SERIES_NCCL && only_nccl_is_slow(acceptance, index);
     if (checks->nccl != NCCL_PASSES && !is_nccl_alone && capacity > 0 && capacity < needed) {
         check->advice = phrase("It is a hardware fault: plain copies are slow too, and could carry "
@@ -93,7 +93,7 @@ static struct accept_threshold check_threshold(struct accept_checks *checks,
                                                enum run_series series, int index)
 {
     const struct accept_threshold threshold = accept_threshold_judge(acceptance, series, index);
-    const char *name = operation_names[accept_collectives[index]];
+    const char *name = operation_names[sweep_collectives[index]];
     struct accept_check check = {series == acceptance_series(acceptance) ? "threshold" : "nccl",
                                  threshold.advisory,
                                  threshold.verdict,
@@ -105,7 +105,7 @@ static struct accept_threshold check_threshold(struct accept_checks *checks,
     if (check.needs_rate)
         check.needed = phrase("%s GB/s", three_digits(threshold.needed).text);
     check.brief = phrase("%s %s", name, three_digits(threshold.busbw).text);
-    if (index == ACCEPT_COLLECTIVES - 1)
+    if (index == SWEEP_COUNT - 1)
         check.brief =
             phrase("%s GB/s; %s%s", check.brief.text,
                    threshold.verdict == VERDICT_SKIPPED ? "" : "held to ", threshold.origin.text);
@@ -131,7 +131,7 @@ static void check_curve(struct accept_checks *checks, const struct acceptance *a
                                  !acceptance_measures_links(acceptance),
                                  VERDICT_PASS,
                                  phrase("%s%s", series == SERIES_NCCL ? "NCCL's " : "",
-                                        operation_names[accept_collectives[index]]),
+                                        operation_names[sweep_collectives[index]]),
                                  phrase("%s; %s", curve_shape_plateau_text(&shape).text,
                                         curve_shape_cliff_text(&shape).text),
                                  curve_shape_needed_text(),
@@ -156,7 +156,7 @@ static void check_agreement(struct accept_checks *checks, const struct acceptanc
     const enum run_series series = acceptance_series(acceptance);
     double spread = -1;
     int worst = 0;
-    for (int i = 0; i < ACCEPT_COLLECTIVES; i++) {
+    for (int i = 0; i < SWEEP_COUNT; i++) {
         const struct curve *curve = accept_run_curve(&acceptance->runs[series][i]);
         const double own = curve ? curve_shape_of(curve).spread : -1;
         if (own > spread) {
@@ -168,7 +168,7 @@ static void check_agreement(struct accept_checks *checks, const struct acceptanc
         "agreement",
         !acceptance_measures_links(acceptance) || acceptance_crosses_tcp(acceptance),
         VERDICT_PASS,
-        phrase("%s", operation_names[accept_collectives[worst]]),
+        phrase("%s", operation_names[sweep_collectives[worst]]),
         phrase("repeats differ by %.1f%% on the plateau, the most of any sweep", 100 * spread),
         phrase("at most %.0f%%", 100 * MAX_SPREAD),
         .source = {"always"}};
@@ -186,14 +186,14 @@ static void check_agreement(struct accept_checks *checks, const struct acceptanc
 void speed_checks_add(struct accept_checks *checks, const struct acceptance *acceptance)
 {
     /* A sweep that is missing has made its own check inconclusive. */
-    for (int i = 0; i < SERIES_SOAK * ACCEPT_COLLECTIVES; i++) {
-        const enum run_series series = i / ACCEPT_COLLECTIVES;
-        if (!accept_run_curve(&acceptance->runs[series][i % ACCEPT_COLLECTIVES]))
+    for (int i = 0; i < SERIES_SOAK * SWEEP_COUNT; i++) {
+        const enum run_series series = i / SWEEP_COUNT;
+        if (!accept_run_curve(&acceptance->runs[series][i % SWEEP_COUNT]))
             continue;
         const struct accept_threshold threshold =
-            check_threshold(checks, acceptance, series, i % ACCEPT_COLLECTIVES);
+            check_threshold(checks, acceptance, series, i % SWEEP_COUNT);
         if (acceptance->ranks > 1)
-            check_curve(checks, acceptance, series, i % ACCEPT_COLLECTIVES, &threshold);
+            check_curve(checks, acceptance, series, i % SWEEP_COUNT, &threshold);
     }
     if (acceptance->ranks > 1)
         check_agreement(checks, acceptance);

@@ -25,7 +25,7 @@ static bool is_member(const struct comparison *comparison, const struct compared
 {
     if (!comparison->request.is_fleet)
         return compared->is_baseline;
-    return compared->curve->run->end == RUN_END_PASSED && curve_uses_links(compared->curve);
+    return compared->curve->run->end == RUN_PASSED && curve_uses_links(compared->curve);
 }
 
 static bool are_alike(const struct saved_run *one, const struct saved_run *other)
@@ -115,7 +115,7 @@ static struct curve_point reference_point(const struct comparison_request *reque
                                           struct curve_figures *scratch)
 {
     const struct curve_figures better =
-        reference_figures(request, points, count, CURVE_BETTER_PLACEMENT, scratch);
+        reference_figures(request, points, count, CURVE_BEST, scratch);
     struct curve_point point = {points->bytes, better.time_us, better.busbw,
                                 better.busbw,  better.busbw,   .repeats = 1};
     for (enum curve_placement placement = CURVE_OUT_OF_PLACE; placement <= CURVE_IN_PLACE;
@@ -253,7 +253,7 @@ static bool was_checked(const struct saved_run *run)
 static void judge_run(struct comparison *comparison, const struct saved_run *run,
                       const struct curves *curves, size_t input)
 {
-    const bool ended_well = run->end == RUN_END_PASSED;
+    const bool ended_well = run->end == RUN_PASSED;
     const struct {
         bool applies;
         enum comparison_problem problem;
@@ -297,7 +297,7 @@ static muster_status list_curves(struct comparison *comparison, muster_error *er
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
     for (size_t i = 0; i < runs->count; i++) {
         struct curves *curves = &comparison->curves_by_run[i];
-        TRY(curves_make(curves, &runs->list[i], CURVE_BETTER_PLACEMENT, error));
+        TRY(curves_make(curves, &runs->list[i], CURVE_BEST, error));
         total += curves->count;
     }
     comparison->curves = calloc(total + 1, sizeof *comparison->curves);
@@ -448,7 +448,7 @@ static void judge_curve(struct comparison *comparison, struct curve_span kind,
                         struct compared_curve *compared)
 {
     const struct saved_run *run = compared->curve->run;
-    if (compared->is_baseline || run->end != RUN_END_PASSED)
+    if (compared->is_baseline || run->end != RUN_PASSED)
         return;
     if (comparison->request.is_fleet && !compared->is_second_engine)
         judge_by_published(comparison, kind, compared);

@@ -97,7 +97,7 @@ muster_error comparison_finding_text(const struct comparison *comparison,
         return phrase("nothing in it lines up with %s by collective and type",
                       reference_name(comparison));
     case COMPARISON_BAD_END:
-        return phrase("%s: %s", run->end == RUN_END_FAILED ? "failed" : "did not finish",
+        return phrase("%s: %s", run->end == RUN_FAILED ? "failed" : "did not finish",
                       run->reason.text);
     case COMPARISON_NAMING:
         return phrase("%s%s", run->naming_note.text,

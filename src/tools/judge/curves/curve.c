@@ -37,7 +37,7 @@ static int compare_curves(const void *first, const void *second)
 static struct row_sample sample_of(const struct saved_row *row, int ranks,
                                    enum curve_placement placement)
 {
-    if (placement != CURVE_BETTER_PLACEMENT)
+    if (placement != CURVE_BEST)
         return (struct row_sample){row, row->placements[placement].time_us,
                                    row->placements[placement].busbw};
     const struct row_figures *out = &row->placements[0], *in = &row->placements[1];
@@ -110,7 +110,7 @@ muster_status curves_make(struct curves *curves, const struct saved_run *run,
         const struct row_sample sample = samples[count] =
             sample_of(&run->rows[i], run->ranks, placement);
         count += run->rows[i].bytes > 0 &&
-                 (placement == CURVE_BETTER_PLACEMENT || sample.time_us > 0 || sample.busbw > 0);
+                 (placement == CURVE_BEST || sample.time_us > 0 || sample.busbw > 0);
     }
     if (has_memory)
         qsort(samples, count, sizeof *samples, compare_samples);
@@ -154,7 +154,7 @@ const struct curve_point *curve_point_at(const struct curve *curve, uint64_t byt
 struct curve_figures curve_figures_of(const struct curve_point *point,
                                       enum curve_placement placement)
 {
-    return placement == CURVE_BETTER_PLACEMENT
+    return placement == CURVE_BEST
                ? (struct curve_figures){point->time_us, point->busbw, point->max_busbw}
                : point->placements[placement];
 }

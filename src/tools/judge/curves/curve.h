@@ -35,11 +35,11 @@ struct curves {
 };
 
 /* Which placement of each row a curve shows. */
-enum curve_placement { CURVE_OUT_OF_PLACE, CURVE_IN_PLACE, CURVE_BETTER_PLACEMENT };
+enum curve_placement { CURVE_OUT_OF_PLACE, CURVE_IN_PLACE, CURVE_BEST };
 
 static inline const char *curve_placement_name(enum curve_placement placement)
 {
-    return placement == CURVE_BETTER_PLACEMENT ? "in both placements" : placement_names[placement];
+    return placement == CURVE_BEST ? "in both placements" : placement_names[placement];
 }
 
 /*
@@ -50,7 +50,7 @@ muster_status curves_make(struct curves *curves, const struct saved_run *run,
                           enum curve_placement placement, muster_error *error);
 void curves_free(struct curves *curves);
 
-/* With CURVE_BETTER_PLACEMENT, the figures that the point's curve shows. */
+/* With CURVE_BEST, the figures that the point's curve shows. */
 struct curve_figures curve_figures_of(const struct curve_point *point,
                                       enum curve_placement placement);
 

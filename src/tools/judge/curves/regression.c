@@ -225,7 +225,7 @@ static struct slow_range merge_placements(struct slow_range out, struct slow_ran
     struct slow_range worst = range_worse(out, in);
     if (out.sizes > 0 && in.sizes > 0 && out.first_bytes <= in.last_bytes &&
         in.first_bytes <= out.last_bytes)
-        worst.placement = CURVE_BETTER_PLACEMENT;
+        worst.placement = CURVE_BEST;
     return worst;
 }
 
@@ -252,7 +252,7 @@ static enum regression_cause find_cause(struct regression *regression, struct cu
     struct placement_result out = judge_placement(&pair, regression, plateau_only);
     pair.placement = CURVE_IN_PLACE;
     struct placement_result in = judge_placement(&pair, regression, plateau_only);
-    pair.placement = CURVE_BETTER_PLACEMENT;
+    pair.placement = CURVE_BEST;
     if (!out.measured && !in.measured)
         out = judge_placement(&pair, regression, plateau_only);
 
@@ -277,7 +277,7 @@ static enum regression_cause find_cause(struct regression *regression, struct cu
 struct regression regression_judge(const struct curve *curve, const struct curve *reference,
                                    struct regression_options options)
 {
-    const struct curve_pair pair = {curve, reference, CURVE_BETTER_PLACEMENT, options.tolerance};
+    const struct curve_pair pair = {curve, reference, CURVE_BEST, options.tolerance};
     struct regression regression = {0};
     for (size_t i = 0; i < curve->count; i++) {
         if (!isnan(row_at(&pair, i).speed)) {

@@ -26,7 +26,7 @@ enum regression_cause {
 /* Neighbouring sizes that are all slow. */
 struct slow_range {
     size_t sizes;                   /* 0 if there is no such range */
-    enum curve_placement placement; /* CURVE_BETTER_PLACEMENT if both placements are slow */
+    enum curve_placement placement; /* CURVE_BEST if both placements are slow */
     uint64_t first_bytes, last_bytes;
     double slowdown; /* the mean over its sizes, as a fraction of the reference's speed */
 
@@ -53,7 +53,7 @@ struct regression {
 };
 
 /*
- * Both curves must be made with CURVE_BETTER_PLACEMENT. The caller ensures that they have the same
+ * Both curves must be made with CURVE_BEST. The caller ensures that they have the same
  * collective, type and operator, that both runs passed, and that their systems are alike.
  */
 struct regression regression_judge(const struct curve *curve, const struct curve *reference,

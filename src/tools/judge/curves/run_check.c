@@ -53,8 +53,8 @@ static enum run_check_reason why_not_judged(const struct saved_run *run,
                                             const struct system_spec *system)
 {
     const bool names_differ_from_hosts = system->hosts != run->group_hosts;
-    if (run->end != RUN_END_PASSED)
-        return run->end == RUN_END_FAILED ? CHECK_RUN_FAILED : CHECK_RUN_UNFINISHED;
+    if (run->end != RUN_PASSED)
+        return run->end == RUN_FAILED ? CHECK_RUN_FAILED : CHECK_RUN_UNFINISHED;
     if (run->lacks_verdict)
         return CHECK_UNKNOWN_ENDING;
     if (run->in_host_memory)

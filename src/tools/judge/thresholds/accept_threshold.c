@@ -152,7 +152,7 @@ static void compare_with_baseline(struct accept_threshold *threshold,
             phrase("not compared: %s", runs_differ_text(curve->run, baseline, "the baseline").text);
         return;
     }
-    if (curves_make(&curves, baseline, CURVE_BETTER_PLACEMENT, &threshold->measured) != MUSTER_OK)
+    if (curves_make(&curves, baseline, CURVE_BEST, &threshold->measured) != MUSTER_OK)
         return;
     const struct regression_options options = {
         REGRESSION_DEFAULT_TOLERANCE, differ.engine || !acceptance_measures_links(acceptance)};
@@ -203,11 +203,11 @@ muster_status accept_threshold_check_baseline(const struct acceptance *acceptanc
     if (*acceptance->links_failure[BEFORE_LOAD].text ||
         json_field_count(acceptance->links[BEFORE_LOAD], "findings") > 0)
         return MUSTER_OK;
-    for (int i = 0; i < SERIES_SOAK * ACCEPT_COLLECTIVES; i++) {
-        const struct saved_run *run = accept_options_baseline(
-            &acceptance->options, accept_collectives[i % ACCEPT_COLLECTIVES],
-            i / ACCEPT_COLLECTIVES == SERIES_NCCL);
-        if (run && run->end == RUN_END_PASSED &&
+    for (int i = 0; i < SERIES_SOAK * SWEEP_COUNT; i++) {
+        const struct saved_run *run =
+            accept_options_baseline(&acceptance->options, sweep_collectives[i % SWEEP_COUNT],
+                                    i / SWEEP_COUNT == SERIES_NCCL);
+        if (run && run->end == RUN_PASSED &&
             check_baseline_run(acceptance, run, last_size, error) != MUSTER_OK)
             return FAIL(error, MUSTER_INVALID, "--baseline: %s does not fit this job: %s",
                         run->source, error->text);
@@ -228,7 +228,7 @@ static bool compare_with_references(struct accept_threshold *threshold,
     struct run_check check;
 
     /* Wrong data and failovers have checks of their own, and leave the speed to be judged. */
-    finished.end = RUN_END_PASSED;
+    finished.end = RUN_PASSED;
     if (run_check_make(&check, &finished, &options, NULL) != MUSTER_OK)
         return false;
     const struct expected_busbw *expected = &check.speed.expected;
@@ -257,7 +257,7 @@ static bool compare_with_references(struct accept_threshold *threshold,
                       phrase("at %s, %s", format_size(size_round_up(expected->bytes, MIB)).text,
                              placement_names[check.placement])
                           .text);
-    threshold->source = expected_busbw_source_text(expected, &check.system, run->collective);
+    threshold->source = expected_busbw_source(expected, &check.system, run->collective);
     threshold->origin = phrase(expected->origin == EXPECTED_BY_USER     ? "your references"
                                : expected->origin == EXPECTED_FROM_NICS ? "the NICs' rated speed"
                                                                         : "published figures");
@@ -305,7 +305,7 @@ static void compare_with_model(struct accept_threshold *threshold,
                                enum run_series series, int index)
 {
     const struct forecast_query question = {
-        accept_collectives[index], curve_shape_of(curve).plateau_bytes, series == SERIES_MUSTER};
+        sweep_collectives[index], curve_shape_of(curve).plateau_bytes, series == SERIES_MUSTER};
     struct topology *topology =
         acceptance->topology && acceptance->topology->gpu_count ? malloc(sizeof *topology) : NULL;
     muster_error why = {"the server's topology is not known"};
@@ -330,11 +330,10 @@ static void compare_with_model(struct accept_threshold *threshold,
     const bool is_tcp = acceptance_crosses_tcp(acceptance);
     threshold->advisory =
         is_known && has_rated_links(acceptance) &&
-        threshold->busbw >=
-            IMPLAUSIBLE_FRACTION *
-                (is_tcp ? fmin(predicted,
-                               accept_threshold_raw_capacity(acceptance, accept_collectives[index]))
-                        : predicted);
+        threshold->busbw >= IMPLAUSIBLE_FRACTION *
+                                (is_tcp ? fmin(predicted, accept_threshold_raw_capacity(
+                                                              acceptance, sweep_collectives[index]))
+                                        : predicted);
     if (threshold->advisory)
         return;
     threshold->verdict = VERDICT_INCONCLUSIVE;
@@ -349,9 +348,9 @@ struct accept_threshold accept_threshold_judge(const struct acceptance *acceptan
     const struct accept_options *options = &acceptance->options;
     const struct curve *curve = accept_run_curve(&acceptance->runs[series][index]);
     const struct saved_run *baseline =
-        accept_options_baseline(options, accept_collectives[index], series == SERIES_NCCL);
+        accept_options_baseline(options, sweep_collectives[index], series == SERIES_NCCL);
     const bool measures_links = acceptance_measures_links(acceptance);
-    baseline = baseline && baseline->end == RUN_END_PASSED ? baseline : NULL;
+    baseline = baseline && baseline->end == RUN_PASSED ? baseline : NULL;
     struct accept_threshold threshold = {.is_reference = true};
     if (options->min_busbw[index] > 0) {
         compare_with_figure(&threshold, curve, options->min_busbw[index]);

@@ -497,8 +497,8 @@ static muster_error no_reference_text(const struct expected_busbw *expected,
                   system->gpu ? system->gpu : "an unknown GPU");
 }
 
-muster_error expected_busbw_source_text(const struct expected_busbw *expected,
-                                        const struct system_spec *system, const char *collective)
+muster_error expected_busbw_source(const struct expected_busbw *expected,
+                                   const struct system_spec *system, const char *collective)
 {
     const struct reference *row = expected->reference;
     if (expected->origin == EXPECTED_NOTHING)

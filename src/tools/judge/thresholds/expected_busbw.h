@@ -58,8 +58,8 @@ struct expected_busbw expected_busbw_at(const struct user_references *references
                                         uint64_t bytes, enum nvls_scope nvls);
 
 /* Where the figure comes from, as a phrase; or why there is none, as a clause. */
-muster_error expected_busbw_source_text(const struct expected_busbw *expected,
-                                        const struct system_spec *system, const char *collective);
+muster_error expected_busbw_source(const struct expected_busbw *expected,
+                                   const struct system_spec *system, const char *collective);
 
 /* The hosts in one NVLink domain of the job. */
 int system_nvlink_hosts(const struct system_spec *system);

@@ -190,7 +190,7 @@ muster_status user_references_parse(struct user_references *references, char *te
     char *rest = references->text;
     for (size_t number = 1; rest; number++) {
         char *line = strsep(&rest, "\n");
-        reader_copy_text(line, strlen(line) + 1, line);
+        reader_copy(line, strlen(line) + 1, line);
         if (!*line || *line == '#')
             continue;
         muster_error cause;

@@ -15,7 +15,7 @@ static struct acceptance job;
 static struct accept_checks checks;
 
 /*
- * Published figures of healthy servers, in the order of accept_collectives. alltoall on H100 is a
+ * Published figures of healthy servers, in the order of sweep_collectives. alltoall on H100 is a
  * guess.
  */
 static const double a100[] = {235, 223, 232, 224}, h100[] = {480, 361, 363, 345},
@@ -67,7 +67,7 @@ static json_t *document_of(int index, const char *engine, json_t *rows, struct s
     cr_assert(muster);
     json_object_update_missing_new(
         muster, json_pack("{s:i, s:s+, s:s, s:[], s:{s:s, s:i, s:i}}", "format_version", 1,
-                          "program", operation_names[accept_collectives[index]], "_perf", "status",
+                          "program", operation_names[sweep_collectives[index]], "_perf", "status",
                           sweep.failure ? "unfinished" : "passed", "fallbacks", "config", "engine",
                           engine, "ranks", job.ranks, "local_register", 1));
     return json_pack("{s:{s:o}, s:o, s:{s:i}, s:{}, s:o}", "config", "devices", devices, "results",
@@ -102,7 +102,7 @@ static void measure(enum run_series series, int index, struct sweep sweep)
 
 static void measure_all(enum run_series series, const double *plateaus, double fraction)
 {
-    for (int i = 0; i < ACCEPT_COLLECTIVES; i++)
+    for (int i = 0; i < SWEEP_COUNT; i++)
         measure(series, i, (struct sweep){.plateau = fraction * plateaus[i]});
 }
 
@@ -417,18 +417,17 @@ static void soak(double from, double to, double fraction)
     job.options.soak_seconds = 40;
     job.soak_finished = true;
     job.point_count = 0;
-    for (int turn = 0; turn < 2 * ACCEPT_COLLECTIVES; turn++) {
+    for (int turn = 0; turn < 2 * SWEEP_COUNT; turn++) {
         json_t *rows = json_array();
         for (int i = 0; i < 20; i++) {
             const double seconds = 5 * turn + i / 4.0;
-            const double rate = 0.95 * h100[turn % ACCEPT_COLLECTIVES] *
-                                factor(seconds >= from && seconds < to, fraction);
+            const double rate =
+                0.95 * h100[turn % SWEEP_COUNT] * factor(seconds >= from && seconds < to, fraction);
             json_array_append_new(rows, row_of(256 * MIB, rate, (struct sweep){0}, seconds));
         }
         cr_assert_eq(acceptance_add_soak(
-                         &job, turn % ACCEPT_COLLECTIVES,
-                         document_of(turn % ACCEPT_COLLECTIVES, "muster", rows, (struct sweep){0}),
-                         NULL),
+                         &job, turn % SWEEP_COUNT,
+                         document_of(turn % SWEEP_COUNT, "muster", rows, (struct sweep){0}), NULL),
                      MUSTER_OK);
     }
 }

@@ -71,7 +71,7 @@ static void make_run(struct synthetic_run *made, const struct sweep *sweep)
                 made->rows[made->run.row_count++] = row;
         }
     }
-    if (curves_make(&made->curves, &made->run, CURVE_BETTER_PLACEMENT, NULL) != MUSTER_OK)
+    if (curves_make(&made->curves, &made->run, CURVE_BEST, NULL) != MUSTER_OK)
         cr_assert_fail();
 }
 

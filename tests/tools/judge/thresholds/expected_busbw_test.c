@@ -189,6 +189,6 @@ Test(expected_busbw, the_source_names_a_sibling_and_a_scaled_size)
 {
     const struct expected_busbw expected =
         expected_busbw_at(NULL, &h100, "all_gather", GIB, NVLS_IN_DOMAIN);
-    cr_expect_str_eq(expected_busbw_source_text(&expected, &h100, "all_gather").text,
+    cr_expect_str_eq(expected_busbw_source(&expected, &h100, "all_gather").text,
                      "the figure for 8 x H200 in stas00/ml-engineering, scaled down from 16 GiB");
 }
