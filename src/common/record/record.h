@@ -67,8 +67,7 @@ struct record_heartbeat {
     uint64_t beat_ns;
     uint64_t paused_ns;  /* how long the process did not run, just before its failure */
     uint64_t gpu_silent; /* the GPU did not answer when it was last asked for its timestamps */
-    struct record_rank_info
-        awaited_elsewhere; /* whom the rank waits for in another communicator; or zeros */
+    struct record_rank_info awaited_elsewhere; /* in another communicator; or zeros */
 };
 
 /* What a channel waits for. */
@@ -146,9 +145,7 @@ enum call_flag {
     CALL_GROUPED = 2   /* submitted together with the call before it */
 };
 
-/*
- * One operation. The sends and receives of a group are one operation, with the sum of their bytes.
- */
+/* One operation. A group's sends and receives are one operation, with the sum of their bytes. */
 struct record_call {
     uint64_t number;
     uint64_t collectives; /* how many so far, including this one */

@@ -172,10 +172,7 @@ static bool next_edge(const struct diagnosis_ctx *ctx, struct edge_iterator *it)
     return false;
 }
 
-/*
- * True if there are roots. After a timeout outside the engine, a rank is a root even if not
- * awaited.
- */
+/* True if there are roots. After a timeout outside the engine, a root need not be awaited. */
 static bool blame_idle_ranks(struct diagnosis_ctx *ctx)
 {
     struct rank_set found[FOUND_KINDS] = {0};

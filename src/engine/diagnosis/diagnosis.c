@@ -34,10 +34,7 @@ static void summarize_waits(struct diagnosis_ctx *ctx)
     }
 }
 
-/*
- * Whether the failure cannot come from another rank's death, or is a rank's own report of a
- * failure.
- */
+/* Whether the failure is not caused by another rank's death, or is a rank's report of its own. */
 static bool is_local_failure(const struct record_failure *failure)
 {
     if (failure->status != MUSTER_PEER)
@@ -87,9 +84,7 @@ static void keep_only_awaited(const struct diagnosis_ctx *ctx, struct rank_set *
         gone->has[rank] &= awaited.has[rank];
 }
 
-/*
- * Signals and cgroups freeze whole processes, so a silent rank is only slow if its process answers.
- */
+/* Signals and cgroups freeze whole processes, so a silent rank whose process answers is slow. */
 static void drop_slow_ranks(const struct diagnosis_ctx *ctx, struct rank_set *silent)
 {
     const struct evidence *evidence = ctx->evidence;

@@ -1,6 +1,4 @@
-/*
- * The part of a flight record that a diagnosis needs. Plain bytes, so that ranks can exchange it.
- */
+/* The part of a flight record that a diagnosis needs. Plain bytes, for ranks to exchange. */
 #ifndef MUSTER_ENGINE_DIAGNOSIS_SNAPSHOT_H
 #define MUSTER_ENGINE_DIAGNOSIS_SNAPSHOT_H
 

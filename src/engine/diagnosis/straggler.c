@@ -9,9 +9,7 @@
 
 enum { MIN_GAPS = 8, MAX_GAPS = 256 };
 
-/*
- * A late rank loses at least this time and this part of a cycle, in three operations out of four.
- */
+/* A late rank loses at least this time and this part of a cycle, in 3 operations out of 4. */
 #define MIN_LATENESS_NS (50 * NS_PER_US)
 enum { CYCLE_PARTS = 10 };
 
@@ -129,9 +127,7 @@ struct slow_link straggler_find_link(const struct nic_traffic *logs, int ranks)
             if (nic->bytes > slowest.nic.bytes / 4 * 3 &&
                 (rank != slowest.rank || strcmp(nic->name, slowest.nic.name) != 0))
                 rates[count++] = rate_over(nic->bytes, nic->unacked_ns);
-    /*
-     * The upper median, since acknowledgements that cross a slow link slow its other direction too.
-     */
+    /* The upper median, since delayed acknowledgements slow a link in its other direction. */
     if (count > 0)
         doubles_sort(rates, count);
     const double usual = count ? rates[count / 2] : 0;

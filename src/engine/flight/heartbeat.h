@@ -18,9 +18,7 @@ struct heartbeat {
 /* Call it every HEARTBEAT_PERIOD_NS, until the record is frozen. */
 void heartbeat_update(struct heartbeat *heartbeat, uint64_t now);
 
-/*
- * Once the record is frozen: adds the last waits, the failed wait, and this host's lost processes.
- */
+/* Once the record is frozen: adds the last waits, the failed wait and lost local processes. */
 void heartbeat_finish(struct heartbeat *heartbeat);
 
 #endif

@@ -13,9 +13,7 @@
 #include "engine/flight/postmortem.h"
 #include "engine/flight/timestamp_thread.h"
 
-/*
- * After calls that differ, the time that other ranks get to make their calls and form a majority.
- */
+/* After calls that differ, the time that other ranks get to call, and so form a majority. */
 #define MONITOR_ARRIVAL_NS (250 * NS_PER_MS)
 
 struct monitor_config {

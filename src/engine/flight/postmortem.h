@@ -1,6 +1,4 @@
-/*
- * Coordinating a postmortem: gathering the ranks' snapshots after a failure, and diagnosing them.
- */
+/* Coordinating a postmortem: gathering and diagnosing the ranks' snapshots after a failure. */
 #ifndef MUSTER_ENGINE_FLIGHT_POSTMORTEM_H
 #define MUSTER_ENGINE_FLIGHT_POSTMORTEM_H
 

@@ -1,6 +1,4 @@
-/*
- * All flight records of this process: for waits across communicators, and for the process's exit.
- */
+/* All flight records of this process: for waits across communicators, and for its exit. */
 #ifndef MUSTER_ENGINE_FLIGHT_REGISTRY_H
 #define MUSTER_ENGINE_FLIGHT_REGISTRY_H
 

@@ -104,9 +104,7 @@ static void sum_up(struct comm_analysis *analysis, const struct evidence *eviden
                  *first->failure.text ? first->failure.text : "of an unknown kind");
 }
 
-/*
- * Whether `late` starts most of the operations that both have run later than `other`, by `by_ns`.
- */
+/* Whether `late` starts most of the operations that both have run `by_ns` after `other`. */
 static bool starts_later(const struct snapshot *late, const struct snapshot *other, uint64_t by_ns)
 {
     const struct record_head *head = &late->front.head;

@@ -38,10 +38,7 @@ static void scan_ranks(const struct evidence *evidence, struct liveness_scan *sc
     }
 }
 
-/*
- * Whether the heartbeat ends as the longest wait begins. A later end may be when the file was
- * copied.
- */
+/* Whether the heartbeat ends as the longest wait begins. A later end may be that of a copy. */
 static bool heartbeat_ends_at_stall(const struct liveness_scan *scan,
                                     const struct record_front *front)
 {

@@ -5,9 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/*
- * A rank has one region of each kind. Only the data region can be GPU memory, and only for verbs.
- */
+/* A rank has one region of each kind. Only the data region can be GPU memory, under verbs. */
 enum net_region_kind { REGION_CONTROL, REGION_DATA, REGION_COUNT };
 
 struct net_region {

@@ -289,9 +289,7 @@ static void say_goodbye(struct network *network, bool graceful)
         progress_until(network, BOND_SAID_GOODBYE,
                        bootstrap_config(network->bootstrap)->timeout_ns);
     }
-    /*
-     * After a failure of this rank, a goodbye would leave the peers waiting for it with no error.
-     */
+    /* After this rank's failure, a goodbye would leave the peers waiting with no error. */
     if (network_status(network, NULL) != MUSTER_OK)
         return;
     bond_leave(network->bond, true);

@@ -12,10 +12,7 @@
 
 enum { FRAME_WORDS = 5 };
 
-/*
- * Bytes for the remote range at the peer, as in a message, and the bond's words, which arrive after
- * the bytes.
- */
+/* Bytes for the peer's memory, as in a message, and the bond's words, which arrive after them. */
 struct net_frame {
     uint64_t words[FRAME_WORDS];
     const char *source;
@@ -90,10 +87,7 @@ struct net_provider_ops {
     muster_status (*conn_connect)(struct net_conn *conn, const struct net_conn_info *theirs,
                                   muster_error *error);
 
-    /*
-     * From now on `poll` serves the conn. The provider owns `socket`, and closes it if it is not
-     * needed.
-     */
+    /* From now on `poll` serves the conn. The provider owns `socket`, and may close it. */
     void (*conn_start)(struct net_conn *conn, int socket);
 
     /*
@@ -105,8 +99,7 @@ struct net_provider_ops {
     /* Queues a frame. False if there is no room until a later `poll`, or the conn is broken. */
     bool (*send)(struct net_conn *conn, const struct net_frame *frame);
 
-    /* Hands what is queued to the kernel or the NIC, as far as they take it. True if that was all.
-     */
+    /* Hands queued frames to the kernel or the NIC. True if all were taken. */
     bool (*push)(struct net_conn *conn);
 
     /*

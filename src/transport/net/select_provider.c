@@ -1,7 +1,4 @@
-/*
- * Choosing between verbs and TCP. Verbs is used only if every rank can; otherwise users are told
- * why.
- */
+/* Choosing verbs if every rank can use it, and otherwise TCP, with the reason for users. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

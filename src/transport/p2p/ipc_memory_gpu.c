@@ -48,9 +48,7 @@ static muster_status create(const struct gpu_driver *driver, gpu_handle *vmm_han
     TRY(driver->granularity(fabric, &unit, error));
     *bytes = size_round_up(*bytes, unit);
 
-    /*
-     * Rounded so that all of it can be bound. If multicast is broken, its own set-up will say so.
-     */
+    /* So that all of it can be bound. If multicast is broken, its own set-up will say so. */
     const struct multicast_shape shape = {.devices = 2, .bytes = *bytes};
     if (driver->has(GPU_HAS_MULTICAST) &&
         driver->multicast_granularity(shape, false, &unit, NULL) == MUSTER_OK)

@@ -5,10 +5,7 @@
 
 #include "common/error.h"
 
-/*
- * An arena has a block for each peer. For each traffic class it has the fifo_ctrls, then the Simple
- * buffers.
- */
+/* An arena has a block for each peer, with each traffic class's fifo_ctrls and Simple buffers. */
 struct link_table_setup {
     struct link_table *links;
     const struct link_map *wiring;

@@ -22,9 +22,8 @@ struct link_table {
     const struct gpu_driver *driver; /* NULL in host memory */
     void *stream;
     struct link_arena arenas[ARENA_COUNT];
-    struct fifo_link
-        *table;   /* by traffic class, then by rank; a proxy adds the links that leave the island */
-    char *tables; /* on the device */
+    struct fifo_link *table; /* by traffic class, then by rank; also the proxy's links */
+    char *tables;            /* on the device */
 };
 
 /*

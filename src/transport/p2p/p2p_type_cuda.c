@@ -6,9 +6,7 @@
 #include "common/device/cuda_status.h"
 #include "common/device/driver_cuda.h"
 
-/*
- * Ordinals differ between processes, which may each see different GPUs. Gives -1 for a hidden GPU.
- */
+/* Ordinals differ between processes, which may see different GPUs. A hidden GPU gives -1. */
 static muster_status find_gpu(const struct cuda_driver *driver, const struct device_info *peer,
                               int *found, muster_error *error)
 {

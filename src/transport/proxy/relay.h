@@ -23,9 +23,7 @@ struct relay_fifo {
 struct relay {
     struct fifo_link link; /* host addresses, except for Simple buffers in GPU memory */
 
-    /*
-     * Laid out like the incoming fifo_ctrls. LL slots arrive here, because a NIC may tear a word.
-     */
+    /* Laid out like local_fifo.ctrl. LL slots arrive here, because a NIC may tear a word. */
     struct fifo_ctrl *bounce;
 
     /* Of `bounce` and of the incoming Simple buffers, in the range. */

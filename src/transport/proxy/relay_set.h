@@ -24,9 +24,8 @@ struct relay_set {
     int count;
     struct relay *relays;
     size_t channel_count;
-    struct relay_channel
-        *channels; /* in the order of the relays: the collective traffic class first */
-    struct relay_channel **active; /* the channels that every scan visits */
+    struct relay_channel *channels; /* in the relays' order: the collective class first */
+    struct relay_channel **active;  /* the channels that every scan visits */
     size_t active_count;
     struct relay_poll_cursor cursors[2]; /* of the collective traffic class, and of the others */
     uint64_t scans;

@@ -26,10 +26,7 @@ struct staging {
     muster_error no_gdr_reason; /* why the data is in host memory in spite of `use_gdr` */
 };
 
-/*
- * Close the staging whether or not this succeeds, but only once the network has released the
- * memory.
- */
+/* Close the staging whether or not this succeeds, after the network has released the memory. */
 muster_status staging_open(struct staging *staging, const uint64_t bytes[REGION_COUNT],
                            bool use_gdr, muster_error *error);
 void staging_close(struct staging *staging);

@@ -15,9 +15,7 @@
 /* How long RoCE may look for a peer's MAC address at first, when a whole job floods ARP. */
 #define RESOLVE_NS (12 * NS_PER_S)
 
-/*
- * The lower rank dials every NIC pair. The higher rank can only send a wakeup, which asks for that.
- */
+/* The lower rank dials every NIC pair. The higher rank can only ask for that, by a wakeup. */
 enum connect_kind { CONNECT_WAKEUP, CONNECT_PAIR };
 
 struct connect_request {
@@ -87,9 +85,7 @@ void bond_connect_ended(struct bond *bond, const struct connect_request *request
 void bond_fail(struct bond *bond, muster_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/*
- * Stops delivering. Each peer gets a goodbye once it has all its messages, or at once with `now`.
- */
+/* Stops delivering. A peer gets a goodbye once it has all its messages; with `now`, at once. */
 void bond_leave(struct bond *bond, bool now);
 
 enum bond_leaving { BOND_SENDING, BOND_SAID_GOODBYE, BOND_LEFT };

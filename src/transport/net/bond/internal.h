@@ -212,8 +212,7 @@ void bond_frame_arrived(void *context, struct net_conn *net_conn,
                         const uint64_t words[FRAME_WORDS]);
 void bond_peer_drop_arrivals(struct bond_peer *peer, const struct bond_pair *pair);
 
-/* pair_state.c. bond_pair_mark_failed may be called from a provider's events. Only LOSS_BROKE has a
- * `cause`. */
+/* pair_state.c. The first may run in a provider's event. Only LOSS_BROKE has a `cause`. */
 void bond_pair_mark_failed(struct bond_pair *pair, enum bond_loss loss, const char *cause);
 void bond_pair_close_conns(struct bond_pair *pair);
 void bond_pair_drop_pending(struct bond_pair *pair);

@@ -27,9 +27,7 @@ enum { MAX_RETRY_DOUBLINGS = 4 };
 /* Frames of padding for each conn. A pair that has failed must pass more, if another pair is up. */
 enum { FIRST_PADDING = 8, RETURN_PADDING = 64 };
 
-/*
- * A NIC pair that keeps failing within this time is left unused for as long, and then for longer.
- */
+/* A NIC pair that keeps failing within this time is left unused for as long, then longer. */
 #define FLAP_NS (60 * NS_PER_S)
 enum { FLAPS_TO_HOLD = 4, MAX_HOLD_DOUBLINGS = 4 };
 

@@ -28,9 +28,7 @@ static int count_in_subnet(const struct nic_list *list, const struct ip_address 
     return count;
 }
 
-/*
- * The interface is faulty if another host has a NIC in its subnet that is left without a partner.
- */
+/* The interface is faulty if another host has a NIC in its subnet that lacks a partner. */
 static enum interface_verdict judge_by_address(const struct peer_table *peer_table,
                                                const struct ip_address *address)
 {

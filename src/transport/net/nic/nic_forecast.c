@@ -29,8 +29,7 @@ static uint32_t choose_ports(const struct topology *topology, const struct local
     return count;
 }
 
-/* NCCL's files also list the host's ends of containers' veth pairs, which have no usable address.
- */
+/* NCCL's files also list the host's ends of containers' veth pairs, with no usable address. */
 static bool is_last_resort(const struct nic_port *port, const struct local_settings *settings)
 {
     return port->device == TOPOLOGY_NONE && port->kind == PORT_ETHERNET &&

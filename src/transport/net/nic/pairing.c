@@ -26,10 +26,7 @@ struct pairing_state {
     uint32_t rail_capable[2];   /* the host's rails, and the NICs that could be rails */
     int same_rail[2][MAX_NICS]; /* -1 for none */
 
-    /*
-     * For each NIC of the lower rank, the other end's NICs: of its kind, in its subnet, and still
-     * free.
-     */
+    /* By the lower rank's NIC: the other end's NICs of its kind, in its subnet, and still free. */
     uint32_t possible[MAX_NICS], local[MAX_NICS], available[MAX_NICS];
     struct nic_pair *pairs;
     int count;

@@ -51,9 +51,7 @@ void tcp_io_thread_remove_conn(struct tcp_io_thread *io_thread, const struct tcp
 /* Handles the events that epoll reported. */
 void tcp_conn_serve(struct tcp_conn *conn, uint32_t events);
 
-/*
- * Passes a frame's words to the bond, or with NULL reports the conn as broken. Only during a poll.
- */
+/* Passes a frame's words to the bond; NULL reports the conn as broken. Only during a poll. */
 void tcp_conn_report(struct tcp_conn *conn, const uint64_t *words);
 
 #endif

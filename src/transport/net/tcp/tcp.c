@@ -244,9 +244,7 @@ static bool write_once(struct tcp_conn *conn)
     }
     const ssize_t sent = sendmsg(conn->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN && errno != EINTR) {
-        /*
-         * The reader reports the error after the data that has arrived, which may hold a goodbye.
-         */
+        /* The reader reports it after the data that has arrived, which may hold a goodbye. */
         conn->failure = errno;
         shutdown(conn->socket, SHUT_RD);
         return false;

@@ -208,10 +208,7 @@ muster_status verbs_reg_mr(struct net_provider *base, enum net_region_kind kind,
                            const struct net_region *region, muster_error *error);
 void verbs_dereg_mr(struct verbs_provider *provider, enum net_region_kind kind);
 
-/*
- * Makes the error for a call that would lock about `bytes` more, from errno. `action` follows
- * "cannot".
- */
+/* The error, from errno, of a call that locks about `bytes` more. `action` follows "cannot". */
 muster_status verbs_fail_to_lock(const struct verbs_port *port, const char *action, uint64_t bytes,
                                  muster_error *error);
 
@@ -254,9 +251,7 @@ uint64_t verbs_unacked_ns(struct net_conn *base);
 /* A poll calls both, in this order. Only the second causes events. */
 void verbs_poll_cqs(struct verbs_provider *provider);
 
-/*
- * Waits briefly for a QP in the error state to show that no more writes can arrive. True if it has.
- */
+/* Waits briefly for a QP in the error state. True once no more writes can arrive. */
 bool verbs_await_qp_stop(struct verbs_conn *conn);
 bool verbs_report_events(struct verbs_provider *provider, const struct net_provider_events *events);
 

@@ -1,6 +1,4 @@
-/*
- * Registering a rank's regions as MRs, and whether GPU memory can be registered (GPUDirect RDMA).
- */
+/* Registering a rank's regions as MRs, including GPU memory (GPUDirect RDMA). */
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>

@@ -27,9 +27,7 @@ enum { SIGNAL_WRS = 16, SIGNAL_BYTES = 1 << 20, POLL_BATCH = 32 };
 /* An immediate holds a kind, and the low bytes of the counts of frames sent and frames released. */
 enum { IMMEDIATE_FRAME = 0x4652, IMMEDIATE_CREDIT = 0x4352 };
 
-/*
- * A wr_id holds a count, the conn's index in its pool, and a kind. A failed WC has only the wr_id.
- */
+/* A wr_id holds a count, the conn's index in its pool, and a kind. Failed WCs keep only it. */
 enum wr_kind { WR_SEND, WR_RECEIVE, WR_FLUSH };
 enum { ID_KINDS = 4, ID_COUNT_UNIT = ID_KINDS * VERBS_POOL_MAX_CONNS };
 
