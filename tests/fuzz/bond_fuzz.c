@@ -6,7 +6,7 @@
 
 #include "common/sizes.h"
 #include "transport/net/bond/bond.h"
-#include "transport/net/bond/frame_header.h"
+#include "transport/net/bond/internal.h"
 
 enum { RAILS = 3, CONNS = 2 };
 

@@ -13,7 +13,6 @@
 
 #include "common/error.h"
 #include "common/folders.h"
-#include "common/record/record_prune.h"
 
 /* A pipe must not hold up the reader. */
 enum { FOR_READING = O_RDONLY | O_CLOEXEC | O_NONBLOCK };

@@ -46,4 +46,15 @@ muster_status record_read_outcome(const char *path, struct record_head *head, bo
 
 bool record_has_suffix(const char *name);
 
+/* The default folder is in memory, and is small in a container. */
+enum { RECORDS_KEPT = 64 };
+
+/*
+ * Considers this user's jobs whose processes have all ended. Keeps the newest jobs until they have
+ * RECORDS_KEPT records in all, and the newest job that met a failure. Removes the other jobs whole.
+ *
+ * Only a process's first call does anything, since the cost grows with the number of records.
+ */
+void record_prune(const char *folder);
+
 #endif

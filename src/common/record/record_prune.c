@@ -2,7 +2,6 @@
  * Removing the flight records of old jobs. As for muster analyze, a job is all communicators that
  * share processes, and a diagnosis needs all of its records.
  */
-#include "common/record/record_prune.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,5 +1,4 @@
 /* Which old flight records a new job removes. */
-#include "common/record/record_prune.h"
 
 #include <criterion/criterion.h>
 #include <glob.h>
