@@ -140,23 +140,17 @@ struct slow_link straggler_find_link(const struct nic_traffic *logs, int ranks)
 
 muster_error straggler_describe_rank(const struct record_rank_info *rank_info, uint64_t late_ns)
 {
-    muster_error line;
-    error_format(&line, "%s arrives %s late", format_rank(rank_info).text,
-                 format_duration(late_ns).text);
-    return line;
+    return phrase("%s arrives %s late", format_rank(rank_info).text, format_duration(late_ns).text);
 }
 
 muster_error straggler_describe_link(const struct record_rank_info *from,
                                      const struct record_rank_info *to,
                                      const struct slow_link *link)
 {
-    muster_error line;
-    error_format(
-        &line,
+    return phrase(
         "the link from %s, NIC %s, to %s, NIC %s, is slow: it held up %.1f MB for %s, and the "
         "median NIC as much for %s",
         format_rank(from).text, link->nic.name, format_rank(to).text, link->nic.peer_nic,
         (double)link->nic.bytes / 1e6, format_duration(link->nic.busy_ns).text,
         format_duration(link->usual_ns).text);
-    return line;
 }

@@ -146,7 +146,7 @@ enum { EVENTS_PER_POLL = 64 };
 struct monitor {
     struct monitor_config config;
     pthread_t thread;
-    int wake_fd; /* wakes the thread */
+    int wake_fd;
     atomic_bool stopping;
     atomic_bool concluded; /* `result` no longer changes */
     pthread_mutex_t freeze_lock;
@@ -215,8 +215,8 @@ static void answer_query(struct monitor *monitor, struct rank_socket *caller)
         rank_sockets_drop(&monitor->sockets, caller);
         return;
     }
-    muster_error reason;
-    error_format(&reason, REMOTE_ERROR_TAG "it has met a failure", (int)caller->hello.rank);
+    const muster_error reason =
+        phrase(REMOTE_ERROR_TAG "it has met a failure", (int)caller->hello.rank);
     monitor_freeze_record(monitor, MUSTER_PEER, reason.text);
     take_snapshot(monitor);
     monitor->coordinator = (uint32_t)size_min(monitor->coordinator, caller->hello.rank);

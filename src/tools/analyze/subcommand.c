@@ -21,10 +21,8 @@ static muster_error analyze_title(const struct comm_records *comm)
     struct tm parts;
     if (gmtime_r(&opened, &parts))
         strftime(date, sizeof date, "%F %T UTC", &parts);
-    muster_error title;
-    error_format(&title, "job %s: %u rank%s, started %s", record_index_comm_id(comm).text,
-                 head->ranks, head->ranks == 1 ? "" : "s", date);
-    return title;
+    return phrase("job %s: %u rank%s, started %s", record_index_comm_id(comm).text, head->ranks,
+                  head->ranks == 1 ? "" : "s", date);
 }
 
 static muster_error describe_late_rank(const struct comm_analysis *analysis)

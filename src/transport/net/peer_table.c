@@ -8,7 +8,7 @@
 #include "common/error.h"
 #include "common/sizes.h"
 #include "topology/topology.h"
-#include "transport/net/nic/down_interfaces.h"
+#include "transport/net/nic/nic_health.h"
 
 enum { STREAMS_PER_RANK = 640 };
 

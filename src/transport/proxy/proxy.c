@@ -11,7 +11,7 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/threads.h"
-#include "transport/proxy/relay_set.h"
+#include "transport/proxy/relay.h"
 
 /* A replayed graph gives no warning, so a GPU's proxy spins long, and then sleeps only briefly. */
 #define GPU_SPIN_NS (200 * NS_PER_MS)

@@ -8,7 +8,7 @@
  * A large job has thousands of channels, and a scan delays every hop. So a scan visits the channels
  * that moved lately and only a few of the rest, and costs the same in a job of any size.
  */
-#include "transport/proxy/relay_set.h"
+#include "transport/proxy/relay.h"
 
 #include <stdlib.h>
 

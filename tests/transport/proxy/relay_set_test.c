@@ -1,7 +1,7 @@
 /* The relays of a rank in the largest job: their memory, and that scans miss none of them. */
 #include <criterion/criterion.h>
 
-#include "transport/proxy/relay_set.h"
+#include "transport/proxy/relay.h"
 
 TestSuite(relay_set, .timeout = 60);
 

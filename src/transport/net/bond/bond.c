@@ -6,11 +6,10 @@
  * back acknowledges them (receive.c). health.c finds the NIC pairs that have failed, pair_state.c
  * closes them, and redial.c dials them again. A round visits only the peers that have work.
  */
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/error.h"
+#include "common/format.h"
 #include "common/sizes.h"
 #include "transport/net/bond/internal.h"
 
@@ -65,10 +64,7 @@ void bond_fail(struct bond *bond, muster_status status, const char *format, ...)
     if (bond->status != MUSTER_OK)
         return;
     bond->status = status;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(bond->error.text, sizeof bond->error.text, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(bond->error.text, format);
     if (status == MUSTER_NO_MEMORY)
         error_format_memory(&bond->error, "%s", bond->error.text);
 }

@@ -5,13 +5,13 @@
  * user or the other hosts show that the interface should be a rail. Many systems take an
  * interface's address away with its carrier, and then only its name is left to compare.
  */
-#include "transport/net/nic/down_interfaces.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/error.h"
+#include "transport/net/nic/nic_health.h"
+#include "transport/net/peer_table.h"
 
 enum interface_verdict { UNUSED, IN_DOUBT, FAULTY };
 

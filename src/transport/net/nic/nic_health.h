@@ -41,4 +41,17 @@ bool nic_health_find_fault(const struct nic_health *healths, int ranks, muster_e
 /* Records the same findings as fallbacks, for each rank. A port that no rank needs is left out. */
 void nic_health_record(const struct nic_health *healths, int ranks, struct fact_list *facts);
 
+/* ---- down_interfaces.c */
+
+struct peer_table;
+
+/* For TCP, once the peer table is filled. Sets the faults in this rank's `health`. */
+muster_status down_interfaces_find(const struct peer_table *peer_table,
+                                   const struct local_settings *settings, struct nic_health *health,
+                                   muster_error *error);
+
+/* Names the interfaces in `note` and in the facts. True if any of them degrades the run. */
+bool down_interfaces_report(const struct nic_health *healths, int ranks, struct fact_list *facts,
+                            muster_error *note);
+
 #endif

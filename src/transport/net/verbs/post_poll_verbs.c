@@ -14,11 +14,10 @@
  */
 #include <arpa/inet.h>
 #include <sched.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "common/clock.h"
+#include "common/format.h"
 #include "transport/net/verbs/internal_verbs.h"
 
 /* Completions free the send queue, and on a slow link they also show that it works. */
@@ -51,10 +50,7 @@ __attribute__((format(printf, 2, 3))) static void break_conn(struct verbs_conn *
 {
     if (conn->state.cause[0])
         return;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(conn->state.cause, sizeof conn->state.cause, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(conn->state.cause, format);
     verbs_mark_busy(conn);
 }
 
