@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "topology/sources.h"
-#include "transport/net/nic/nic_forecast.h"
+#include "transport/net/nic/nic.h"
 
 static void require_read_back(const struct topology *topology)
 {

@@ -4,7 +4,7 @@
 #include "tests/support/fake_doctor_host.h"
 #include "tests/verdicts/cluster.h"
 #include "topology/sources.h"
-#include "transport/net/nic/nic_forecast.h"
+#include "transport/net/nic/nic.h"
 #include "transport/net/verbs/library_verbs.h"
 
 /*

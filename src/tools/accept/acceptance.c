@@ -9,7 +9,7 @@
 #include "common/error.h"
 #include "common/list.h"
 #include "topology/gpu_model.h"
-#include "transport/net/nic/nic_forecast.h"
+#include "transport/net/nic/nic.h"
 
 enum { POINTS_OF_A_RUN = 12, MAX_SOAK_FACTS = 4096 };
 

@@ -9,7 +9,7 @@
 #include "engine/graph/gpu_path.h"
 #include "engine/init/mnnvl.h"
 #include "topology/gpu_model.h"
-#include "transport/net/nic/nic_forecast.h"
+#include "transport/net/nic/nic.h"
 
 enum { FIRST_WITH_MULTICAST = 90 };
 

@@ -8,7 +8,7 @@
 #include "topology/builder.h"
 #include "topology/sources.h"
 #include "topology/topology.h"
-#include "transport/net/nic/nic_forecast.h"
+#include "transport/net/nic/nic.h"
 
 enum { TOPO_WORD_SIZE = 80, TOPO_CORES_SIZE = 5 * TOPOLOGY_MAX_CORES };
 

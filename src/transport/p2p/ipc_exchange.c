@@ -15,11 +15,6 @@ struct process_id {
     uint64_t pid;
 };
 
-static bool process_id_equal(struct process_id a, struct process_id b)
-{
-    return a.pid_namespace == b.pid_namespace && a.pid == b.pid;
-}
-
 struct ipc_offer {
     struct ipc_handle handle;
     struct process_id process;
@@ -41,7 +36,8 @@ static struct process_id process_id(void)
 /* Different hosts can have equal pids, so this holds only for handles that stay on one host. */
 static bool same_process(const struct ipc_swap *swap, int peer)
 {
-    return process_id_equal(swap->offers[peer].process, swap->offers[swap->rank].process);
+    const struct process_id a = swap->offers[peer].process, b = swap->offers[swap->rank].process;
+    return a.pid_namespace == b.pid_namespace && a.pid == b.pid;
 }
 
 static muster_status import_offer(void *context, int peer, int descriptor, muster_error *error)

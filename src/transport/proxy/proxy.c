@@ -35,11 +35,6 @@ struct proxy {
     atomic_bool rank_active; /* the rank has called the proxy since the thread last looked */
 };
 
-static bool serves_gpu(const struct proxy *proxy)
-{
-    return proxy->config.device != &device_host;
-}
-
 static void deliver(void *context, int peer, struct net_tag tag)
 {
     struct proxy *proxy = context;
@@ -162,7 +157,8 @@ muster_status proxy_start(struct proxy *proxy, struct fifo_link *table, struct n
     relay_set_place(&proxy->relays, &proxy->staging, table);
     TRY(network_check_nics(proxy->network, facts, error));
     TRY(network_start(proxy->network, proxy->relays.ranges, error));
-    TRY(thread_start(&proxy->thread, serves_gpu(proxy) ? serve_gpu : serve_host, proxy, error));
+    const bool on_gpu = proxy->config.device != &device_host;
+    TRY(thread_start(&proxy->thread, on_gpu ? serve_gpu : serve_host, proxy, error));
     proxy->running = true;
     return MUSTER_OK;
 }

@@ -9,7 +9,7 @@
 #include "tools/plan/server_preset.h"
 #include "topology/gpu_model.h"
 #include "topology/sources.h"
-#include "transport/net/nic/nic_forecast.h"
+#include "transport/net/nic/nic.h"
 
 static struct topology *found;
 

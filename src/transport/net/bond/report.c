@@ -98,8 +98,7 @@ void bond_pair_publish_failover(struct bond_pair *pair)
                           (pair->loss == LOSS_PORT_DOWN || pair->peer_loss == LOSS_PORT_DOWN);
     pair->reported = failover->kind != FAILOVER_RESTORED;
     const char *cause = pair->reported ? bond_pair_cause(pair) : "it carries data again";
-    muster_error text;
-    error_format(&text, "%s", cause);
+    muster_error text = phrase("%s", cause);
     if (failover->kind == FAILOVER_LOST && pair->held_until > bond->now)
         error_format(&text, "%.80s; it keeps failing, and stays out for %.0f s", cause,
                      (double)(pair->held_until - bond->now) / NS_PER_S);
@@ -180,10 +179,9 @@ void bond_peer_fail(struct bond_peer *peer, const char *what)
         const struct bond_pair *pair = &peer->pairs[i];
         if (pair->closed == 0 || pair->state == PAIR_UP)
             continue;
-        muster_error longer;
-        error_format(&longer, "%s%c %s-%s: %s", text.text, separator,
-                     bond_pair_nic_name(pair, true), bond_pair_nic_name(pair, false),
-                     bond_pair_cause(pair));
+        muster_error longer =
+            phrase("%s%c %s-%s: %s", text.text, separator, bond_pair_nic_name(pair, true),
+                   bond_pair_nic_name(pair, false), bond_pair_cause(pair));
         if (separator == ':' || strlen(longer.text) <= MAX_LISTED_BYTES)
             text = longer;
         else

@@ -75,4 +75,13 @@ struct nic_pair_list {
 /* Adds a name to a comma-separated list, if the name is new and fits whole. */
 void nic_names_append(char *list, size_t size, const char *name);
 
+/*
+ * nic_forecast.c. For a job with a rank on every GPU, sets a bit for each of the topology's ports
+ * that a GPU sends by. These are RDMA ports, or Ethernet ports if no RDMA port is usable.
+ * `settings` may be NULL. Only NCCL_IB_DISABLE, NCCL_IB_HCA and NCCL_SOCKET_IFNAME are read from
+ * it.
+ */
+void nic_forecast_ports(const struct topology *topology, const struct local_settings *settings,
+                        uint64_t ports[TOPOLOGY_MAX_GPUS]);
+
 #endif

@@ -1,6 +1,4 @@
-/* Runs nics_assign on the lists that the ranks of a server would exchange. */
-#include "transport/net/nic/nic_forecast.h"
-
+/* Predicting each GPU's NICs from a topology, with the same nics_assign that a job runs. */
 #include <stdio.h>
 #include <string.h>
 

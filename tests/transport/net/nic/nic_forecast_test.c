@@ -4,7 +4,7 @@
 
 #include "common/sizes.h"
 #include "tests/topology/servers.h"
-#include "transport/net/nic/nic_forecast.h"
+#include "transport/net/nic/nic.h"
 
 TestSuite(nic_forecast, .timeout = 30);
 
