@@ -69,7 +69,7 @@ Test(perf_rendezvous, the_steps_of_a_job_use_different_ports)
     cr_assert_eq(read_from(NODES "n SLURM_STEP_ID=0"), MUSTER_OK);
     const struct rendezvous first = rendezvous;
     cr_assert_eq(read_from(NODES "n SLURM_STEP_ID=1"), MUSTER_OK);
-    cr_assert(rendezvous.address.ports[0] != first.place.ports[0] &&
+    cr_assert(rendezvous.address.ports[0] != first.address.ports[0] &&
               strcmp(rendezvous.job, first.job) != 0);
     cr_assert(rendezvous.address.ports[0] >= 20000 && rendezvous.address.ports[7] <= 29006);
 }
