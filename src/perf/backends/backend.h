@@ -111,7 +111,7 @@ struct backend {
                      struct failover *failover);
     const char *(*last_method)(const struct session *session);
     const struct record *(*record)(const struct session *session);
-    void (*call_inquest)(struct session *session, muster_status status, const char *text);
+    void (*start_postmortem)(struct session *session, muster_status status, const char *text);
     bool (*outcome)(const struct session *session, struct failure_report *outcome);
 };
 

@@ -231,7 +231,7 @@ static const struct record *record(const struct session *session)
     return comm_query_flight_record(comm_of(session));
 }
 
-static void call_inquest(struct session *session, muster_status status, const char *text)
+static void start_postmortem(struct session *session, muster_status status, const char *text)
 {
     struct muster_session *self = (struct muster_session *)session;
     if (self->group)
@@ -278,6 +278,6 @@ const struct backend backend_muster = {
     .failover = failover,
     .last_method = last_method,
     .record = record,
-    .call_inquest = call_inquest,
+    .start_postmortem = start_postmortem,
     .outcome = outcome,
 };

@@ -74,9 +74,9 @@ static bool poll_postmortems(struct job *job, muster_status status, const char *
     for (int local = 0; local < session_count(job); local++) {
         struct session *session = job->locals[local].session;
         struct failure_report outcome;
-        if (!session || !job->backend->call_inquest)
+        if (!session || !job->backend->start_postmortem)
             continue;
-        job->backend->call_inquest(session, status, text);
+        job->backend->start_postmortem(session, status, text);
         if (job->backend->outcome(session, &outcome))
             add_outcome(summary, &outcome);
         else
