@@ -3,7 +3,7 @@
 
 #include "transport/bootstrap/bootstrap.h"
 
-_Static_assert(sizeof(struct postmortem_result) <= BOOTSTRAP_MAX_BYTES, "a hub_port takes it");
+_Static_assert(sizeof(struct postmortem_result) <= BOOTSTRAP_MAX_BYTES, "it fits in one message");
 
 /* The coordinator polls every millisecond unless its machine is busy. */
 #define LATE_POLL_NS (100 * NS_PER_MS)

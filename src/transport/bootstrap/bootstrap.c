@@ -18,7 +18,7 @@
 #include "transport/bootstrap/root_connection.h"
 #include "transport/bootstrap/unique_id.h"
 
-/* What a root that is alive may take to answer on a crowded machine. */
+/* What a root that is alive may take to answer on an overloaded machine. */
 #define GRACE_NS (WIRE_FAILURE_HOLD_NS + 2 * NS_PER_S)
 
 struct bootstrap {
@@ -36,11 +36,11 @@ struct bootstrap {
     pthread_cond_t changed;
     struct wire_reader result; /* has a payload while it waits for its caller */
     uint64_t root_time;
-    uint64_t root_time_received_at; /* by this host's clock; 0 while the question is open */
+    uint64_t root_time_received_at; /* by this host's clock; 0 until the answer has come */
     atomic_bool disconnected;
     bool leaving;
 
-    /* The first failure is claimed, and then published: only from then on can it be seen. */
+    /* The first failure is recorded, and callers see it only once it has been published. */
     muster_status failure_status;
     uint64_t failed_at;
     muster_error failure;
@@ -60,7 +60,7 @@ static void publish_failure(struct bootstrap *bootstrap)
 {
     if (atomic_exchange(&bootstrap->published, true))
         return;
-    /* This confirms the news to the root, and ends the receiver. */
+    /* This acknowledges the failure to the root, and ends the receiver. */
     root_connection_shutdown(&bootstrap->connection);
     const struct bootstrap_config *config = &bootstrap->config;
     if (config->on_failure && !bootstrap->leaving)
@@ -132,7 +132,7 @@ static bool accept_message(struct bootstrap *bootstrap, struct wire_reader *mess
     return accepted;
 }
 
-/* For a rank that can no longer listen. The root would take a bare close for a crash. */
+/* For a rank that can no longer receive. The root would take a bare close for a crash. */
 static void fail_at_once(struct bootstrap *bootstrap, muster_status status, const char *text)
 {
     record_failure(bootstrap, status, text);
@@ -248,8 +248,9 @@ static muster_status join_found_root(struct bootstrap **bootstrap, struct find_r
 }
 
 /*
- * Nothing tells apart the ranks of two jobs that have one rendezvous, so those at the first job's
- * root may be the second's. The second rank 0 therefore joins that root, which fails its job.
+ * Nothing tells apart the ranks of two jobs that have one rendezvous, so ranks at the first job's
+ * root may belong to the second job. The second rank 0 therefore joins that root, which fails its
+ * job.
  */
 static muster_status reserve_rendezvous(struct find_root_search *search,
                                         const struct bootstrap_rendezvous *rendezvous,
@@ -263,8 +264,7 @@ static muster_status reserve_rendezvous(struct find_root_search *search,
     return status;
 }
 
-/* By the rendezvous if there is one, with the id's secret if there is an id too; or else by the id.
- */
+/* Given both, the rendezvous says where the root is, and the id gives the secret. */
 static muster_status join(struct bootstrap **bootstrap, const struct unique_id *id,
                           const struct bootstrap_rendezvous *rendezvous,
                           const struct bootstrap_config *config,
@@ -365,7 +365,7 @@ muster_status bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine
 {
     TRY(bootstrap_status(bootstrap, error));
     if (bytes > BOOTSTRAP_MAX_BYTES)
-        return FAIL(error, MUSTER_INVALID, "an exchange takes at most %d bytes a rank, not %zu",
+        return FAIL(error, MUSTER_INVALID, "an all-gather takes at most %d bytes a rank, not %zu",
                     BOOTSTRAP_MAX_BYTES, bytes);
     const uint64_t deadline = gather_deadline(&bootstrap->config);
     const size_t length = all ? bytes * bootstrap->config.ranks : 0;
@@ -509,7 +509,7 @@ void bootstrap_fail_locally(struct bootstrap *bootstrap, muster_status status, c
 
 /*
  * The receiver publishes the failure when the root has passed it on. Any earlier, and this process
- * could exit with the root in it before the others have heard.
+ * could exit with the root in it before the other ranks have been told.
  */
 void bootstrap_fail(struct bootstrap *bootstrap, muster_status status, const char *text)
 {
@@ -584,7 +584,7 @@ void bootstrap_leave(struct bootstrap *bootstrap)
     const bool is_held =
         bootstrap->config.rank == 0 || bootstrap->connection.id.location.pid == getpid();
     const uint64_t hold = is_held ? WIRE_EXIT_HOLD_NS : 0;
-    /* A goodbye that is lost with its path would pass for a vanished host. */
+    /* A goodbye that is lost with its path would look like the loss of a host. */
     const uint64_t reconnect_ns = bootstrap->connection.remote ? WIRE_SILENCE_NS : 0;
     const uint64_t deadline = clock_now() + hold + reconnect_ns + GRACE_NS;
     pthread_mutex_lock(&bootstrap->lock);

@@ -28,8 +28,8 @@ struct wire_history;
 
 /*
  * Called at most once, on any thread, when the job fails; that may be before bootstrap_join
- * returns. No call reports the failure until the failure callback has returned, so it must not call
- * the bootstrap, nor wait for a thread that does.
+ * returns. No call reports the failure until the callback has returned, so the callback must not
+ * call the bootstrap, nor wait for a thread that does.
  */
 typedef void bootstrap_failure_callback(void *context, muster_status status, const char *text);
 
@@ -46,7 +46,7 @@ struct bootstrap_config {
 
 /*
  * Makes an id, which is good for at least ten minutes. Its root starts with the first rank, and
- * ends when all have come and gone. Rank 0 must live in this process, unless the ranks set
+ * ends when all ranks have joined and left. Rank 0 must live in this process, unless the ranks set
  * `root_anywhere`.
  */
 muster_status bootstrap_create_id(muster_id *id, muster_error *error);
@@ -54,7 +54,7 @@ muster_status bootstrap_create_id(muster_id *id, muster_error *error);
 /* The same for ranks that are all on this host: it listens at loopback only. */
 muster_status bootstrap_create_loopback_id(muster_id *id, muster_error *error);
 
-/* Either, with settings that were read before. */
+/* Either of those two, with settings that were read before. */
 muster_status bootstrap_create_id_with(const struct local_settings *settings, bool loopback_only,
                                        muster_id *id, muster_error *error);
 
@@ -80,26 +80,27 @@ muster_status bootstrap_join_named(struct bootstrap **bootstrap, const muster_id
 muster_status bootstrap_join(struct bootstrap **bootstrap, const muster_id *id,
                              const struct bootstrap_config *config, muster_error *error);
 
-/* Where ranks meet that have no way to hand an id round. */
+/* Where ranks find rank 0 when they have no way to distribute an id. */
 struct bootstrap_rendezvous {
     const char *host;                    /* rank 0's name or address */
     uint16_t ports[BOOTSTRAP_MAX_PORTS]; /* rank 0 takes the first that is free */
     int port_count;
     const char *origin; /* for messages: the variables that all this came from */
 
-    /* The secret is made of these two. Without a secret, whoever knows the job can guess it. */
+    /* The job's secret follows from these two. If `secret` is NULL, it can be guessed from `job`.
+     */
     const char *job;
     const char *secret;
 
     /*
-     * 0 if all ranks must come. Otherwise, at most the timeout: for so long the others wait for
-     * rank 0, and rank 0 for them. The job then goes on without those that are absent, whose shares
-     * of every all-gather are zeros. One that comes later gets MUSTER_ABORTED from its first
+     * 0 if all ranks must come. Otherwise, at most the timeout: the other ranks wait this long for
+     * rank 0, and rank 0 for them. The job then goes on without the absent ranks, whose parts of
+     * every all-gather are zeros. A rank that comes later gets MUSTER_ABORTED from its first
      * all-gather.
      */
     uint64_t join_ns;
 
-    /* May be NULL. Says for whom the rank has long been waiting; on any thread, until it leaves. */
+    /* May be NULL. Called on any thread, to say which ranks this rank has long waited for. */
     void (*notice)(void *context, const char *text);
     void *context;
 };
@@ -114,7 +115,7 @@ muster_status bootstrap_join_rendezvous(struct bootstrap **bootstrap,
 
 /*
  * Once the job has failed, these return that failure at once. `all` holds ranks x bytes, or is NULL
- * on a rank that has no use for them, which spares the root the sending.
+ * on a rank that has no use for them, so that the root need not send them.
  */
 muster_status bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine, size_t bytes,
                                    void *all, muster_error *error);
@@ -135,7 +136,7 @@ muster_status bootstrap_broadcast(struct bootstrap *bootstrap, int root, bool re
 struct secret bootstrap_secret(const struct bootstrap *bootstrap, const char *purpose, int rank);
 
 /*
- * An id holds a secret, so it travels only by these two. The ids are muster_id or struct unique_id.
+ * An id holds a secret, which these two mask on its way. The ids are muster_id or struct unique_id.
  * The broadcast is from rank 0.
  */
 muster_status bootstrap_all_gather_ids(struct bootstrap *bootstrap, const void *mine, void *all,
@@ -143,8 +144,7 @@ muster_status bootstrap_all_gather_ids(struct bootstrap *bootstrap, const void *
 muster_status bootstrap_broadcast_id(struct bootstrap *bootstrap, muster_id *id,
                                      muster_error *error);
 
-/* For other channels: hides an id's secret under the job's secret, or restores it if it is hidden.
- */
+/* Encrypts an id's secret under the job's secret. A second call restores it. */
 void bootstrap_mask_id(const struct bootstrap *bootstrap, void *id);
 
 /*
@@ -161,13 +161,13 @@ struct ip_address bootstrap_root_address(const struct bootstrap *bootstrap);
 unsigned bootstrap_reconnects(const struct bootstrap *bootstrap);
 
 /*
- * Fails the job, from any thread; the first failure stands. This rank sees `status` and `text`, the
- * others MUSTER_PEER and "rank R: text". Returns when the root has passed it on, so the process may
- * exit at once.
+ * Fails the job, from any thread; the first failure stands. This rank sees `status` and `text`, and
+ * the other ranks MUSTER_PEER and "rank R: text". Returns when the root has passed it on, so the
+ * process may exit at once.
  */
 void bootstrap_fail(struct bootstrap *bootstrap, muster_status status, const char *text);
 
-/* The first half of that, which does not wait. */
+/* The same, without waiting for the root. */
 void bootstrap_fail_async(struct bootstrap *bootstrap, muster_status status, const char *text);
 
 /* Fails this rank at once, without the root, which is known not to answer. Accepts NULL. */
@@ -184,8 +184,9 @@ muster_status bootstrap_status(struct bootstrap *bootstrap, muster_error *error)
 bool bootstrap_compare_history(struct bootstrap *bootstrap, const struct wire_history *history);
 
 /*
- * Collective, before an all-gather. After that all-gather a process that ends, however it ends, has
- * only left, and so has the root's. The caller must notice for itself when it needs such a rank.
+ * Collective, before an all-gather. After that all-gather a process that ends, however it ends,
+ * counts as having left, and so does the root's process. The caller must notice for itself when it
+ * needs such a rank.
  */
 void bootstrap_allow_exits(struct bootstrap *bootstrap);
 
@@ -193,8 +194,9 @@ void bootstrap_allow_exits(struct bootstrap *bootstrap);
 void bootstrap_withdraw(struct bootstrap *bootstrap);
 
 /*
- * These four are for any thread. The root cannot always know who has left, so each question about a
- * rank that is not known to have left is kept, for whoever can find the answer in another way.
+ * These four are for any thread. The root cannot always know who has left, so bootstrap_has_left
+ * notes each rank for which it has answered false. Another thread can take that query, check the
+ * rank directly, and mark it as departed.
  */
 bool bootstrap_has_left(struct bootstrap *bootstrap, int rank);
 bool bootstrap_take_departure_query(struct bootstrap *bootstrap, int rank);
@@ -202,8 +204,8 @@ void bootstrap_mark_departed(struct bootstrap *bootstrap, int rank);
 bool bootstrap_root_is_gone(const struct bootstrap *bootstrap);
 
 /*
- * Says goodbye, without waiting for other ranks to leave, and frees. No failure callback rings
- * after it returns. Accepts NULL.
+ * Says goodbye, without waiting for other ranks to leave, and frees. The failure callback is not
+ * called after this returns. Accepts NULL.
  */
 void bootstrap_leave(struct bootstrap *bootstrap);
 

@@ -1,15 +1,15 @@
-/* The calling side of a hearing. */
+/* Querying every rank's monitor without the bootstrap root. */
 #include "transport/bootstrap/direct_query.h"
 
 #include <stdlib.h>
 
-/* Time for a rank's other addresses to answer, when one has refused. */
+/* Time for a rank's other addresses to answer, when one address has refused. */
 #define REFUSAL_NS (400 * NS_PER_MS)
 
-/* A call that has had less time says nothing against its rank. */
+/* A rank that has had less time to answer is not counted as silent or unreachable. */
 #define MIN_QUERY_NS (600 * NS_PER_MS)
 
-/* So few that a caller who is about to give way has not yet troubled a whole job. */
+/* Few, so that a rank that is about to yield to a lower rank has not yet dialed a whole job. */
 enum { DIALS_PER_CALL = 32 };
 
 struct rank_query {
@@ -17,7 +17,7 @@ struct rank_query {
     uint64_t started_at;
     int socket; /* once it is admitted; or -1 */
     struct wire_reader reply;
-    enum liveness presence;
+    enum liveness liveness;
     bool done;
 };
 
@@ -53,10 +53,10 @@ static void stop_dialing(struct rank_query *peer)
     peer->dialer = NULL;
 }
 
-static void finish(struct rank_query *peer, enum liveness presence)
+static void finish(struct rank_query *peer, enum liveness liveness)
 {
     stop_dialing(peer);
-    peer->presence = presence;
+    peer->liveness = liveness;
     peer->done = true;
 }
 
@@ -75,7 +75,7 @@ static void send_hello(const struct direct_query *query, struct rank_query *peer
 {
     const struct wire_hello hello = {.rank = query->rank, .ranks = query->ranks};
     peer->socket = dialer_finish(peer->dialer, &hello, sizeof hello);
-    peer->presence = LIVENESS_SILENT;
+    peer->liveness = LIVENESS_SILENT;
     stop_dialing(peer);
 }
 
@@ -86,7 +86,7 @@ static void progress_dialing(const struct direct_query *query, struct rank_query
     if (dialer_run(peer->dialer, socket_until(0)))
         send_hello(query, peer);
     else if (dialer_awaits_response(dialer))
-        peer->presence = LIVENESS_SILENT;
+        peer->liveness = LIVENESS_SILENT;
     else if (dialer_shortage(dialer))
         finish(peer, LIVENESS_UNKNOWN);
     else if (dialer_was_refused(dialer) &&
@@ -96,7 +96,7 @@ static void progress_dialing(const struct direct_query *query, struct rank_query
     else if (!dialer_is_trying(dialer))
         finish(peer, LIVENESS_UNREACHABLE);
     else
-        peer->presence = LIVENESS_UNREACHABLE;
+        peer->liveness = LIVENESS_UNREACHABLE;
 }
 
 static void progress_reply(const struct direct_query *query, struct rank_query *peer)
@@ -128,14 +128,14 @@ bool direct_query_progress(struct direct_query *query)
 void *direct_query_reply(const struct direct_query *query, int rank)
 {
     const struct rank_query *peer = &query->peers[rank];
-    return peer->presence == LIVENESS_RUNNING ? peer->reply.payload : NULL;
+    return peer->liveness == LIVENESS_RUNNING ? peer->reply.payload : NULL;
 }
 
 enum liveness direct_query_liveness(const struct direct_query *query, int rank)
 {
     const struct rank_query *peer = &query->peers[rank];
     const bool too_early = !peer->done && clock_now() - peer->started_at < MIN_QUERY_NS;
-    return too_early ? LIVENESS_UNKNOWN : peer->presence;
+    return too_early ? LIVENESS_UNKNOWN : peer->liveness;
 }
 
 void direct_query_close(struct direct_query *query, const void *result, size_t bytes)

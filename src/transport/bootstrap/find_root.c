@@ -1,4 +1,4 @@
-/* Reaching a root for the first time, by its id or by a host's name. */
+/* Finding a bootstrap root for the first time, by its id or by a host's name. */
 #include "transport/bootstrap/find_root.h"
 
 #include <errno.h>
@@ -95,7 +95,7 @@ static int resolve(const char *host, int flags, struct ip_address *addresses, in
     return 0;
 }
 
-/* Fails only for a shortage, which must not pass for a name that does not resolve. */
+/* Fails only for a shortage, which must not be reported as a name that does not resolve. */
 static muster_status check_resolver(int code, const struct bootstrap_rendezvous *rendezvous,
                                     muster_error *error)
 {

@@ -1,5 +1,4 @@
-/* Reaching a root for the first time. The dial starts zeroed but for its secret, and gets a winner.
- */
+/* Finding a bootstrap root for the first time. After a success, the dialer has a winner. */
 #ifndef MUSTER_TRANSPORT_BOOTSTRAP_FIND_ROOT_H
 #define MUSTER_TRANSPORT_BOOTSTRAP_FIND_ROOT_H
 
@@ -19,14 +18,14 @@ muster_status find_root_by_id(struct find_root_search *search, const struct uniq
 
 struct secret find_root_secret(const struct bootstrap_rendezvous *rendezvous);
 
-/* Rank 0 starts the root. The others wait for it, and for its name to resolve. */
+/* Rank 0 starts the root. The other ranks wait for the root, and for its name to resolve. */
 muster_status find_root_by_rendezvous(struct find_root_search *search,
                                       const struct bootstrap_rendezvous *rendezvous,
                                       muster_error *error);
 
 /*
  * For rank 0: reserves the rendezvous until the process ends or takes another. If another process
- * holds it, this fails, and leaves the dial with a winner if that process's root still listens.
+ * holds it, this fails, and leaves the dialer with a winner if that process's root still listens.
  */
 muster_status find_root_reserve_rendezvous(struct find_root_search *search,
                                            const struct bootstrap_rendezvous *rendezvous,

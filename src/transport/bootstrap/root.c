@@ -1,13 +1,13 @@
 /*
- * The root: relays all-gathers, and decides when and why a job has failed.
+ * The bootstrap root relays all-gathers, and decides when and why a job has failed.
  *
- * The root dies with its process, and that process may exit as soon as its own ranks hear of a
+ * The root dies with its process, and that process may exit as soon as its own ranks learn of a
  * failure or rank 0's goodbye is answered. Both are therefore held back until the ranks of other
- * processes have confirmed the news, and with it everything sent before. Otherwise they could lose
- * a result, or blame rank 0 for another's fault.
+ * processes have acknowledged the failure or the exit, and with it everything sent before.
+ * Otherwise those ranks could lose a result, or blame rank 0 for another rank's fault.
  *
- * A rank whose path has failed comes back on a new connection (root_connection.h), which takes the
- * old one's seat and is told again all that the rank may have missed.
+ * A rank whose path has failed comes back on a new connection (root_connection.h), which replaces
+ * the old connection. The root then repeats all that the rank may have missed.
  */
 #include "transport/bootstrap/root.h"
 
@@ -24,7 +24,7 @@
 
 #define CHECK_INTERVAL_NS (500 * NS_PER_MS)
 
-/* At the end of a job all ranks leave within moments, and few are left to be told. */
+/* Departures are sent in batches, because at the end of a job all ranks leave at once. */
 #define DEPARTURES_NS (50 * NS_PER_MS)
 
 struct bootstrap_root {
@@ -32,18 +32,18 @@ struct bootstrap_root {
     struct root_members members;
     uint64_t process;
     uint64_t linger_ns;
-    uint64_t linger_deadline; /* CLOCK_NEVER while it has members */
+    uint64_t linger_deadline; /* CLOCK_NEVER while it has clients */
     bool stopped_accepting;
     bool has_rank_zero;
-    bool process_may_exit; /* a rank has left whose process may take the root along */
+    bool process_may_exit; /* a rank of the root's process has left */
 
     struct wire_failure failure;
     struct wire_failure too_late;
     uint64_t join_deadline;  /* CLOCK_NEVER if all ranks must come, and once it has passed */
-    muster_error notice;     /* empty until it has been given */
+    muster_error notice;     /* empty until it has been sent */
     uint64_t hold_deadline;  /* CLOCK_NEVER while nothing is held back */
     uint64_t departures_due; /* CLOCK_NEVER while all ranks know who has left */
-    uint64_t next_check;     /* CLOCK_NEVER while all have joined, and through loopback */
+    uint64_t next_check;     /* CLOCK_NEVER once all ranks have joined from this host */
 };
 
 static struct rank_socket *first_client(const struct bootstrap_root *root)
@@ -132,7 +132,7 @@ static void send_result(struct bootstrap_root *root, struct rank_socket *client)
     rank_sockets_send(&root->sockets, client, WIRE_RESULT, root->members.result, size);
 }
 
-/* A rank of this process may take the root along as soon as it has its result. */
+/* A rank of this process may exit, and so end the root, as soon as it has its result. */
 static void send_results(struct bootstrap_root *root)
 {
     for (int remote = 1; remote >= 0; remote--)
@@ -194,7 +194,7 @@ static void stop_waiting_for_joins(struct bootstrap_root *root)
         send_results(root);
 }
 
-/* As a member that is leaving, it can neither take part in the job nor fail it. */
+/* As a client that is leaving, the rank can neither take part in the job nor fail it. */
 static void reject_late_rank(struct bootstrap_root *root, struct rank_socket *client)
 {
     client->leaving = client->failure_sent = true;
@@ -217,7 +217,7 @@ static muster_status admit(struct bootstrap_root *root, struct rank_socket *clie
     return status;
 }
 
-/* A hello can be overtaken by a later one, or by the rank's goodbye. */
+/* A hello can be overtaken by a later hello, or by the rank's goodbye. */
 static void admit_reconnected(struct bootstrap_root *root, struct rank_socket *client)
 {
     struct rank_socket *previous = member_of(root, client)->client;
@@ -249,8 +249,9 @@ static muster_status report_missing(const struct bootstrap_root *root, muster_er
 }
 
 /*
- * The answer to a goodbye is to drop the member. For rank 0, release_held does that; and for the
- * ranks of this process too, where a program for NCCL has made the id elsewhere than at rank 0.
+ * The answer to a goodbye is to drop the client. For rank 0, release_held does that later. So it
+ * does for all ranks of this process, if an NCCL program has made the id in another process than
+ * rank 0's.
  */
 static muster_status handle_goodbye(struct bootstrap_root *root, struct rank_socket *sender,
                                     muster_error *error)
@@ -322,7 +323,7 @@ static muster_status dispatch_message(struct bootstrap_root *root, struct rank_s
 static muster_status handle_message(struct bootstrap_root *root, struct rank_socket *client,
                                     muster_error *error)
 {
-    /* Taken out of the connection, which a goodbye ends. */
+    /* The message is moved out of the client, which a goodbye frees. */
     struct wire_reader message = client->reader;
     client->reader = (struct wire_reader){0};
     const muster_status status = dispatch_message(root, client, &message, error);
@@ -339,7 +340,7 @@ static muster_status explain_loss(struct bootstrap_root *root,
     if (event->cause == WIRE_OVERSIZED)
         return report_bad_message(member, &event->client->reader.header, error);
     if (event->cause == WIRE_NO_MEMORY)
-        return FAIL_MEMORY(error, "rank 0 has no memory to hear %s", member->name);
+        return FAIL_MEMORY(error, "rank 0 has no memory for a message from %s", member->name);
     if (member->may_exit)
         return record_departure(root, event->client, error);
     return FAIL(error, MUSTER_PEER, "%s is gone: it was killed, crashed or exited early",
@@ -366,7 +367,7 @@ static muster_status handle(struct bootstrap_root *root, const struct rank_socke
         return handle_message(root, event->client, error);
     case RANK_SOCKETS_LOST:
         status = explain_loss(root, event, error);
-        /* The member lives, and would take a bare close for the death of rank 0. */
+        /* The rank is alive, and would take a bare close for the death of rank 0. */
         if (status == MUSTER_NO_MEMORY) {
             fail_job(root, status, error);
             send_failure(root, event->client);
@@ -410,7 +411,7 @@ static void check_clients(struct bootstrap_root *root)
         needed = true;
         socket_ignore_peer_if_stuck(client->socket);
         const uint64_t silence_ns = socket_silence_ns(client->socket);
-        /* The rank gives up first, and not for having been dropped. */
+        /* The root waits a second longer, so that the rank reports the outage and not a close. */
         if (silence_ns <= clock_add(client->hello.outage_ns, NS_PER_S))
             continue;
         muster_error error;
@@ -499,7 +500,7 @@ muster_status root_open(struct bootstrap_root **root, const struct unique_id *id
     if (!opened) {
         if (listener >= 0)
             close(listener);
-        return FAIL_MEMORY(error, "no memory for the ranks' meeting point");
+        return FAIL_MEMORY(error, "no memory for the bootstrap root");
     }
     opened->process = host_process_hash();
     opened->linger_ns = linger_ns;

@@ -1,13 +1,13 @@
-/* The root: the place at which the ranks of a job meet. */
+/* The bootstrap root, which all ranks of a job connect to. */
 #ifndef MUSTER_TRANSPORT_BOOTSTRAP_ROOT_H
 #define MUSTER_TRANSPORT_BOOTSTRAP_ROOT_H
 
 #include "transport/bootstrap/rank_sockets.h"
 
 /*
- * Takes the listener over, even if it fails, and admits holders of the id's secret. The root ends
- * when every rank has come and gone, or when it has had no rank for `linger_ns`. `join_ns` is as in
- * struct bootstrap_rendezvous.
+ * Takes over the listening socket, even if it fails, and admits holders of the id's secret. The
+ * root ends when every rank has joined and left, or when it has had no rank for `linger_ns`.
+ * `join_ns` is as in struct bootstrap_rendezvous.
  */
 muster_status root_start(const struct unique_id *id, int listener, uint64_t linger_ns,
                          uint64_t join_ns, muster_error *error);
@@ -20,17 +20,17 @@ void root_close(struct bootstrap_root *root);
 
 bool root_is_finished(const struct bootstrap_root *root);
 
-/* Takes a member that another port has admitted. False, with errno set, if it cannot. */
+/* Takes a client that a shared port has admitted. False, with errno set, if it cannot. */
 bool root_add_client(struct bootstrap_root *root, struct rank_sockets *from,
                      struct rank_socket *client);
 
-/* As if its own port had had the event. */
+/* Handles the event as if it came from the root's own sockets. */
 void root_handle_event(struct bootstrap_root *root, const struct rank_sockets_event *event);
 
-/* It is readable while there is an event. */
+/* A descriptor that is readable while there is an event. */
 int root_poller(const struct bootstrap_root *root);
 
-/* By then it must be served, even without an event. */
+/* The root must be served by then, even without an event. */
 uint64_t root_deadline(const struct bootstrap_root *root);
 
 /* Deals with one event. False if there was none; that may be before the deadline. */

@@ -1,4 +1,4 @@
-/* A rank's connection to its root, and its resumption over another path. */
+/* A rank's connection to its root, and reconnecting over another path. */
 #include "transport/bootstrap/root_connection.h"
 
 #include <poll.h>
@@ -12,7 +12,7 @@
 
 #define POLL_INTERVAL_NS (250 * NS_PER_MS)
 
-/* With the lock held, like the next. */
+/* With the lock held, as is send_hello. */
 static void post(struct root_connection *connection, const struct wire_message *message)
 {
     wire_outbox_add(&connection->outbox, connection->socket, message);
@@ -163,8 +163,8 @@ static void switch_socket(struct root_connection *connection, struct dialer *dia
 }
 
 /*
- * Returns WIRE_PENDING when there is a socket to read again: a new one, on which the message starts
- * afresh, or the old one if it has come back to life.
+ * Returns WIRE_PENDING when there is a socket to read again: a new socket, on which the message
+ * starts again, or the old socket if its path works again.
  */
 static enum wire_progress reconnect(struct root_connection *connection, struct wire_reader *message,
                                     bool dead)

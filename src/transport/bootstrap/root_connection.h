@@ -2,12 +2,11 @@
  * A rank's connection to its root, which outlives the path that it runs over.
  *
  * When the root's host stops acknowledging, the connection dials all the root's addresses and says
- * hello again, with the number of results that it has had. The root repeats what is still owed, and
- * so does the connection. Each side has at most one message of a kind outstanding, so that is all
- * it takes.
+ * hello again, with the number of results that it has had. Both sides then repeat their unanswered
+ * messages. That is enough, because each side has at most one message of a kind outstanding.
  *
  * A close or a reset always means death. To keep that true, neither side closes a silent socket
- * until the other has moved to the new one: a path may be dead in one direction only.
+ * until the other has moved to the new socket: a path may be dead in one direction only.
  */
 #ifndef MUSTER_TRANSPORT_BOOTSTRAP_ROOT_CONNECTION_H
 #define MUSTER_TRANSPORT_BOOTSTRAP_ROOT_CONNECTION_H
@@ -28,13 +27,13 @@ struct root_connection {
     atomic_uint reconnects;
     atomic_bool shut_down;
 
-    /* The receiving thread's. */
+    /* Only the receiver thread uses these. */
     int old_sockets[ROOT_CONNECTION_MAX_OLD_SOCKETS];
     int old_socket_count;
-    uint64_t resume_deadline; /* while there are retired sockets */
+    uint64_t resume_deadline; /* while there are old sockets */
     muster_error why_broken;
 
-    pthread_mutex_t lock; /* guards the rest; only the receiving thread changes the socket */
+    pthread_mutex_t lock; /* guards the rest; only the receiver thread changes the socket */
     int socket;
     struct wire_hello hello;
     struct wire_outbox outbox;
@@ -43,7 +42,7 @@ struct root_connection {
     char contribution[BOOTSTRAP_MAX_BYTES];
 };
 
-/* Takes over the connection that a dial has won, and waits to be admitted. */
+/* Takes over the connection of the dialer's winner, and waits to be admitted. */
 muster_status root_connection_open(struct root_connection *connection, struct dialer *dialer,
                                    const struct local_settings *settings,
                                    const struct bootstrap_config *config, uint64_t deadline,
@@ -52,7 +51,7 @@ void root_connection_close(struct root_connection *connection);
 
 /*
  * From any thread. A contribution is copied, and any other payload must last as long as the
- * connection. What cannot be sent by the deadline cuts the connection.
+ * connection. If it cannot be sent by the deadline, the connection ends.
  */
 void root_connection_send(struct root_connection *connection, const struct wire_message *message,
                           uint64_t deadline);
@@ -61,7 +60,7 @@ void root_connection_send(struct root_connection *connection, const struct wire_
 enum wire_progress root_connection_receive(struct root_connection *connection,
                                            struct wire_reader *message, size_t limit);
 
-/* Ends the connection, and with it the receiving. From any thread. */
+/* Ends the connection, so that root_connection_receive returns. From any thread. */
 void root_connection_shutdown(struct root_connection *connection);
 
 #endif

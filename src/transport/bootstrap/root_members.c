@@ -1,4 +1,4 @@
-/* A root's roll of ranks, and their all-gathers. */
+/* A bootstrap root's table of ranks, and their all-gathers. */
 #include "transport/bootstrap/root_members.h"
 
 #include <inttypes.h>
@@ -79,14 +79,14 @@ muster_status root_members_add_contribution(struct root_members *members, uint32
     if (!gather->contributions) {
         gather->contributions = calloc(1, (size_t)member->ranks * bytes + 1);
         if (!gather->contributions)
-            return FAIL_MEMORY(error, "rank 0 has no memory to relay an exchange");
+            return FAIL_MEMORY(error, "rank 0 has no memory to relay an all-gather");
         gather->bytes = bytes;
         gather->first = gather->shortest_timeout = member;
         gather->start = clock_now();
     }
     if (bytes != gather->bytes)
         return FAIL(error, MUSTER_INVALID,
-                    "ranks are out of step: in one exchange %s gave %u bytes, %s %u",
+                    "ranks are out of step: in one all-gather %s gave %u bytes, %s %u",
                     gather->first->name, gather->bytes, member->name, bytes);
     TRY(root_members_check_gather_can_end(members, error));
 

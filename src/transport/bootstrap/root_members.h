@@ -1,6 +1,4 @@
-/* A root's roll: who has joined, who has given a contribution of the current all-gather, and who is
- * missing.
- */
+/* A bootstrap root's table of ranks: which have joined, and which an all-gather still waits for. */
 #ifndef MUSTER_TRANSPORT_BOOTSTRAP_ROOT_MEMBERS_H
 #define MUSTER_TRANSPORT_BOOTSTRAP_ROOT_MEMBERS_H
 
@@ -9,12 +7,12 @@
 
 struct root_member {
     struct rank_socket *client;     /* NULL once it is gone */
-    char name[WIRE_NAME_SIZE + 40]; /* "rank 1 (pid 12)"; empty until the seat is taken */
+    char name[WIRE_NAME_SIZE + 40]; /* "rank 1 (pid 12)"; empty until the rank joins */
     uint32_t ranks;
     uint64_t timeout_ns;
     bool may_exit;
     bool has_contributed; /* in the current all-gather */
-    bool wants_result;    /* of the last that it shared in */
+    bool wants_result;    /* of its last all-gather */
 };
 
 struct root_gather {
@@ -27,7 +25,7 @@ struct root_gather {
     uint64_t deadline;
 };
 
-/* What the first rank to tell of a collective had for its history. */
+/* The history hash of a collective, from the first rank that reported it. */
 struct root_history {
     uint64_t collective;
     uint64_t hash;
@@ -38,10 +36,9 @@ struct root_history {
 struct root_members {
     struct root_member by_rank[BOOTSTRAP_MAX_RANKS];
     uint32_t joined;
-    uint32_t absent; /* the seats that were still free when the roll was closed */
-    const struct root_member
-        *size_source; /* who gave the rank count; the largest, if ranks disagree */
-    const struct root_member *first_departed; /* the first to leave */
+    uint32_t absent; /* the ranks that had not joined when the root stopped waiting */
+    const struct root_member *size_source; /* the rank that gave the largest rank count */
+    const struct root_member *first_departed;
     uint8_t left[BOOTSTRAP_MAX_RANKS];
     struct root_history histories[2 * WIRE_HISTORIES]; /* by collective, modulo their number */
 
@@ -51,13 +48,12 @@ struct root_members {
     size_t result_size;
 };
 
-/* Names the rank's host too, if `elsewhere`. */
+/* Names the rank's host too, if `on_other_host`. */
 muster_status root_members_add(struct root_members *members, const struct wire_hello *hello,
                                bool on_other_host, muster_error *error);
 bool root_members_all_joined(const struct root_members *members);
 
-/* From now on the all-gathers go on without the ranks that have not joined, whose shares are zeros.
- */
+/* From now on, ranks that have not joined contribute zeros to every all-gather. */
 void root_members_stop_waiting(struct root_members *members);
 
 /* The last contribution ends the all-gather, and counts one more result. */
@@ -65,7 +61,7 @@ muster_status root_members_add_contribution(struct root_members *members, uint32
                                             const struct wire_reader *contribution,
                                             muster_error *error);
 
-/* An all-gather needs every rank, so it cannot end once one has left. */
+/* An all-gather needs every rank, so it cannot end once a rank has left. */
 muster_status root_members_check_gather_can_end(const struct root_members *members,
                                                 muster_error *error);
 
@@ -74,7 +70,7 @@ muster_status root_members_add_history(struct root_members *members,
                                        const struct root_member *member,
                                        const struct wire_history *history, muster_error *error);
 
-/* Appends those who have not shared to the text. */
+/* Appends the ranks that have not contributed to the text. */
 void root_members_list_missing(const struct root_members *members, muster_error *text);
 
 void root_members_free(struct root_members *members);

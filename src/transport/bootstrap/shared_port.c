@@ -1,5 +1,4 @@
-/* The port and the thread that the ids of a process contribution. The thread serves all their
- * roots. */
+/* The port that the ids of a process share, and the thread that serves all their roots. */
 #include "transport/bootstrap/shared_port.h"
 
 #include <errno.h>
@@ -21,7 +20,7 @@ struct running_root {
 struct shared_port {
     /* Under the lock. */
     struct shared_port *next;
-    bool receives;
+    bool accepting;
     uint32_t last_serial;
     uint64_t expiry; /* of the latest id */
 
@@ -74,7 +73,7 @@ static struct bootstrap_root *start_root(struct shared_port *shared, uint32_t se
     return NULL;
 }
 
-/* Returns the event that all roots must hear of. A rank whose job is over is dropped. */
+/* Returns the event that all roots must be told of. A rank whose job is over is dropped. */
 static struct rank_sockets_event pass_to_root(struct shared_port *shared,
                                               struct rank_socket *client)
 {
@@ -103,7 +102,7 @@ static void serve_port(struct shared_port *shared)
         return;
     const int cause = errno;
     pthread_mutex_lock(&lock);
-    shared->receives = false;
+    shared->accepting = false;
     pthread_mutex_unlock(&lock);
     for (const struct running_root *entry = shared->running; entry; entry = entry->next) {
         errno = cause;
@@ -111,7 +110,7 @@ static void serve_port(struct shared_port *shared)
     }
 }
 
-/* Serves the roots that are due, and closes those that are over. Returns when the next is due. */
+/* Serves the roots that are due, and closes finished roots. Returns the next deadline. */
 static uint64_t serve_due_roots(struct shared_port *shared)
 {
     const uint64_t now = clock_now();
@@ -132,11 +131,11 @@ static uint64_t serve_due_roots(struct shared_port *shared)
     return due;
 }
 
-/* Without roots: when the last unused id expires. 0 if none is left, and then no more are made. */
+/* When the last unused id expires. With none left it returns 0, and the port gets no more ids. */
 static uint64_t expiry_or_unlink(struct shared_port *shared)
 {
     pthread_mutex_lock(&lock);
-    const bool needed = shared->receives && clock_now() < shared->expiry &&
+    const bool needed = shared->accepting && clock_now() < shared->expiry &&
                         (uint32_t)shared->used_count < shared->last_serial;
     const uint64_t expiry = needed ? shared->expiry : 0;
     for (struct shared_port **link = &shared_ports; !needed; link = &(*link)->next) {
@@ -177,13 +176,13 @@ static void *run(void *argument)
     return NULL;
 }
 
-/* With the lock held, like the next. */
+/* With the lock held, as is find_port. */
 static muster_status open_port(const struct local_settings *settings, uint64_t linger_ns,
                                struct unique_id id, muster_error *error)
 {
     struct shared_port *made = malloc(sizeof *made);
     if (!made)
-        return FAIL_MEMORY(error, "no memory for the ranks' meeting point");
+        return FAIL_MEMORY(error, "no memory for the bootstrap root");
     *made = (struct shared_port){shared_ports, true,
                                  .port_range = {settings->ports[0], settings->ports[1]},
                                  .linger_ns = linger_ns};
@@ -215,7 +214,7 @@ static struct shared_port *find_port(const struct local_settings *settings,
 {
     for (struct shared_port *shared = shared_ports; shared; shared = shared->next) {
         const struct unique_id_location *own = &shared->sockets.id.location;
-        if (shared->receives && own->stack == location->stack &&
+        if (shared->accepting && own->stack == location->stack &&
             memcmp(own->addresses, location->addresses, sizeof own->addresses) == 0 &&
             memcmp(shared->port_range, settings->ports, sizeof shared->port_range) == 0)
             return shared;
@@ -223,7 +222,7 @@ static struct shared_port *find_port(const struct local_settings *settings,
     return NULL;
 }
 
-/* A child has none of the threads. */
+/* A forked child has none of the threads. */
 static void forget_ports(void)
 {
     pthread_mutex_init(&lock, NULL);

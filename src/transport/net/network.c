@@ -153,7 +153,7 @@ muster_status network_reg_mr(struct network *network, enum net_region_kind kind,
 muster_status network_check_nics(struct network *network, struct network_facts *facts,
                                  muster_error *error)
 {
-    return peer_table_review(&network->peer_table, network->bootstrap, facts, error);
+    return peer_table_check_nics(&network->peer_table, facts, error);
 }
 
 static bool lies_within(uint64_t start, uint64_t bytes, uint64_t whole)

@@ -1,4 +1,4 @@
-/* Swapping cards, and what follows from them. Each rank works out only its own host's NICs. */
+/* Gathering the peer table, and what follows from it. A rank assigns only its host's NICs. */
 #include "transport/net/peer_table.h"
 
 #include <stdio.h>
@@ -14,14 +14,14 @@ enum { STREAMS_PER_RANK = 640 };
 
 #define SET_TEXT(field, text) snprintf(field, sizeof(field), "%.*s", (int)sizeof(field) - 1, text)
 
-static struct peer_entry *entry_at(const struct peer_table *peer_table, int rank)
+static struct peer_entry *entry_at(const struct peer_table *table, int rank)
 {
-    return (struct peer_entry *)(peer_table->entries + (size_t)rank * peer_table->entry_bytes);
+    return (struct peer_entry *)(table->entries + (size_t)rank * table->entry_bytes);
 }
 
-const struct peer_entry *peer_table_entry(const struct peer_table *peer_table, int rank)
+const struct peer_entry *peer_table_entry(const struct peer_table *table, int rank)
 {
-    return entry_at(peer_table, rank);
+    return entry_at(table, rank);
 }
 
 void peer_table_nic_list(const struct peer_entry *entry, struct nic_list *list)
@@ -37,9 +37,8 @@ void peer_table_nic_list(const struct peer_entry *entry, struct nic_list *list)
     memcpy(list->nics, entry->nics, entry->nic_count * sizeof(struct nic));
 }
 
-static muster_status fill_entry(const struct peer_table *peer_table,
-                                const struct network_config *config, struct peer_entry *entry,
-                                muster_error *error)
+static muster_status fill_entry(const struct peer_table *table, const struct network_config *config,
+                                struct peer_entry *entry, muster_error *error)
 {
     struct ip_interface found[IP_MAX_INTERFACES];
     int count = 0;
@@ -49,7 +48,7 @@ static muster_status fill_entry(const struct peer_table *peer_table,
         entry->addresses[i] = found[i].address;
         entry->last_resorts |= (uint32_t)found[i].last_resort << i;
     }
-    const struct net_provider *provider = peer_table->provider;
+    const struct net_provider *provider = table->provider;
     entry->host = config->host;
     entry->stack = host_net_namespace();
     entry->conns = (uint8_t)size_min((uint64_t)provider->conns_per_pair, MAX_CONNS_PER_PAIR);
@@ -64,11 +63,11 @@ static muster_status fill_entry(const struct peer_table *peer_table,
     return MUSTER_OK;
 }
 
-static muster_status check_entries(const struct peer_table *peer_table, int most_nics,
+static muster_status check_entries(const struct peer_table *table, int most_nics,
                                    muster_error *error)
 {
-    for (int rank = 0; rank < peer_table->ranks; rank++) {
-        struct peer_entry *entry = entry_at(peer_table, rank);
+    for (int rank = 0; rank < table->ranks; rank++) {
+        struct peer_entry *entry = entry_at(table, rank);
         if (entry->nic_count == 0 || entry->nic_count > most_nics ||
             entry->conns <= entry->threaded || entry->conns > MAX_CONNS_PER_PAIR ||
             entry->address_count > IP_MAX_INTERFACES)
@@ -79,23 +78,23 @@ static muster_status check_entries(const struct peer_table *peer_table, int most
     return MUSTER_OK;
 }
 
-static muster_status assign_host_nics(const struct peer_table *peer_table,
-                                      struct nic_health *health, muster_error *error)
+static muster_status assign_host_nics(const struct peer_table *table, struct nic_health *health,
+                                      muster_error *error)
 {
-    const uint64_t host = entry_at(peer_table, peer_table->rank)->host;
+    const uint64_t host = entry_at(table, table->rank)->host;
     size_t local_ranks = 1;
-    for (int rank = 0; rank < peer_table->ranks; rank++)
-        local_ranks += rank != peer_table->rank && entry_at(peer_table, rank)->host == host;
+    for (int rank = 0; rank < table->ranks; rank++)
+        local_ranks += rank != table->rank && entry_at(table, rank)->host == host;
     int count = 0, mine = 0;
     struct nic_list *lists = calloc(local_ranks, sizeof *lists);
     struct nic_list **order = calloc(local_ranks, sizeof(struct nic_list *));
     const bool allocated = lists && order;
-    for (int rank = 0; rank < peer_table->ranks && allocated; rank++) {
-        if (entry_at(peer_table, rank)->host != host)
+    for (int rank = 0; rank < table->ranks && allocated; rank++) {
+        if (entry_at(table, rank)->host != host)
             continue;
-        if (rank == peer_table->rank)
+        if (rank == table->rank)
             mine = count;
-        peer_table_nic_list(entry_at(peer_table, rank), &lists[count]);
+        peer_table_nic_list(entry_at(table, rank), &lists[count]);
         order[count] = &lists[count];
         count++;
     }
@@ -103,65 +102,64 @@ static muster_status assign_host_nics(const struct peer_table *peer_table,
         nics_assign(order, count);
         nic_health_compute(order, count, mine, health);
         host_name(health->host);
-        SET_TEXT(health->faulty, peer_table->provider->faulty);
-        SET_TEXT(health->faulty_nics, peer_table->provider->faulty_nics);
+        SET_TEXT(health->faulty, table->provider->faulty);
+        SET_TEXT(health->faulty_nics, table->provider->faulty_nics);
     }
     free(order);
     free(lists);
     return allocated ? MUSTER_OK : FAIL_MEMORY(error, "no memory to divide the NICs");
 }
 
-static void read_nic_health(struct peer_table *peer_table, struct nic_health *healths,
+static void read_nic_health(struct peer_table *table, struct nic_health *healths,
                             struct network_facts *facts)
 {
     uint64_t mbps = UINT32_MAX, host_mbps = UINT32_MAX;
-    for (int rank = 0; rank < peer_table->ranks; rank++) {
+    for (int rank = 0; rank < table->ranks; rank++) {
         struct nic_health *health = &healths[rank];
         health->host[sizeof health->host - 1] = health->faulty[sizeof health->faulty - 1] =
             health->slow[sizeof health->slow - 1] =
                 health->faulty_nics[sizeof health->faulty_nics - 1] = '\0';
-        entry_at(peer_table, rank)->own = health->own;
-        entry_at(peer_table, rank)->assigned = health->assigned;
+        entry_at(table, rank)->own = health->own;
+        entry_at(table, rank)->assigned = health->assigned;
         mbps = size_min(mbps, health->mbps);
         host_mbps = size_min(host_mbps, health->rails.mbps);
     }
-    peer_table->provider->standby_nics = ~healths[peer_table->rank].own;
+    table->provider->standby_nics = ~healths[table->rank].own;
     facts->gbps = (double)mbps / MEGABITS_PER_GIGABYTE;
     facts->host_gbps = (double)host_mbps / MEGABITS_PER_GIGABYTE;
     muster_error note;
-    if (peer_table->rdma) {
-        facts->degraded |= nic_health_find_fault(healths, peer_table->ranks, &note);
-        nic_health_record(healths, peer_table->ranks, peer_table->facts);
+    if (table->rdma) {
+        facts->degraded |= nic_health_find_fault(healths, table->ranks, &note);
+        nic_health_record(healths, table->ranks, table->facts);
     } else {
-        facts->degraded |=
-            down_interfaces_report(healths, peer_table->ranks, peer_table->facts, &note);
+        facts->degraded |= down_interfaces_report(healths, table->ranks, table->facts, &note);
     }
     SET_TEXT(facts->warnings[NETWORK_WARNING_PORTS], note.text);
 }
 
-static muster_status gather_nic_health(struct peer_table *peer_table,
+static muster_status gather_nic_health(struct peer_table *table,
                                        const struct network_config *config,
                                        struct network_facts *facts, muster_error *error)
 {
     struct nic_health mine;
-    TRY(assign_host_nics(peer_table, &mine, error));
-    if (!peer_table->rdma)
-        TRY(down_interfaces_find(peer_table, config->settings, &mine, error));
-    struct nic_health *healths = calloc((size_t)peer_table->ranks, sizeof *healths);
+    TRY(assign_host_nics(table, &mine, error));
+    if (!table->rdma)
+        TRY(down_interfaces_find(table, config->settings, &mine, error));
+    struct nic_health *healths = calloc((size_t)table->ranks, sizeof *healths);
     if (!healths)
         return FAIL_MEMORY(error, "no memory for the ranks' NICs");
     const muster_status status =
         bootstrap_all_gather(config->bootstrap, &mine, sizeof mine, healths, error);
     if (status == MUSTER_OK)
-        read_nic_health(peer_table, healths, facts);
+        read_nic_health(table, healths, facts);
     free(healths);
     return status;
 }
 
-static void check_own_nics(const struct peer_table *peer_table, const struct network_config *config,
+static void check_own_nics(const struct peer_table *table, const struct network_config *config,
                            struct network_facts *facts)
 {
-    const struct peer_entry *entry = entry_at(peer_table, peer_table->rank);
+    const struct peer_entry *entry = entry_at(table, table->rank);
     facts->gpu_direct = config->gpu_bus != NULL;
     for (int i = 0; i < entry->nic_count; i++) {
         const bool own = entry->own >> i & 1;
@@ -169,8 +167,8 @@ static void check_own_nics(const struct peer_table *peer_table, const struct net
                  own ? "this rank sends by it" : "stands by");
         muster_error why;
         if (own && facts->gpu_direct &&
-            !peer_table->ops->reaches_gpu(peer_table->provider, i, entry->distances[i],
-                                          config->gpu_has_dma_buf, &why)) {
+            !table->ops->reaches_gpu(table->provider, i, entry->distances[i],
+                                     config->gpu_has_dma_buf, &why)) {
             facts->gpu_direct = false;
             SET_TEXT(facts->no_gdr_reason, why.text);
             const int level = config->settings->gdr_level;
@@ -181,34 +179,32 @@ static void check_own_nics(const struct peer_table *peer_table, const struct net
     }
 }
 
-muster_status peer_table_open(struct peer_table *peer_table, const struct network_config *config,
+muster_status peer_table_open(struct peer_table *table, const struct network_config *config,
                               uint16_t port, struct network_facts *facts, muster_error *error)
 {
     const struct bootstrap_config *job = bootstrap_config(config->bootstrap);
-    *peer_table = (struct peer_table){.rank = job->rank,
-                                      .ranks = job->ranks,
-                                      .facts = config->facts,
-                                      .bootstrap = config->bootstrap};
+    *table = (struct peer_table){.rank = job->rank,
+                                 .ranks = job->ranks,
+                                 .facts = config->facts,
+                                 .bootstrap = config->bootstrap};
     *facts = (struct network_facts){0};
     int most_nics = 0;
-    TRY(net_select_provider(peer_table, config, facts, &most_nics, error));
-    peer_table->entry_bytes =
+    TRY(net_select_provider(table, config, facts, &most_nics, error));
+    table->entry_bytes =
         size_round_up(sizeof(struct peer_entry) + (size_t)most_nics * sizeof(struct nic),
                       _Alignof(struct peer_entry));
-    /* This rank's own card lies after the others, while they are swapped. */
-    peer_table->entries = calloc((size_t)peer_table->ranks + 1, peer_table->entry_bytes);
-    if (!peer_table->entries)
+    /* This rank's own entry lies after the others during the all-gather. */
+    table->entries = calloc((size_t)table->ranks + 1, table->entry_bytes);
+    if (!table->entries)
         return FAIL_MEMORY(error, "no memory for the ranks' NICs");
-    struct peer_entry *mine = entry_at(peer_table, peer_table->ranks);
-
+    struct peer_entry *mine = entry_at(table, table->ranks);
     mine->port = port;
-    TRY(fill_entry(peer_table, config, mine, error));
-    TRY(bootstrap_all_gather(config->bootstrap, mine, peer_table->entry_bytes, peer_table->entries,
-                             error));
-    TRY(check_entries(peer_table, most_nics, error));
-    TRY(gather_nic_health(peer_table, config, facts, error));
+    TRY(fill_entry(table, config, mine, error));
+    TRY(bootstrap_all_gather(config->bootstrap, mine, table->entry_bytes, table->entries, error));
+    TRY(check_entries(table, most_nics, error));
+    TRY(gather_nic_health(table, config, facts, error));
     log_line(config->log, LOG_INFO, "network: %s; listening at port %u", facts->transport, port);
-    check_own_nics(peer_table, config, facts);
+    check_own_nics(table, config, facts);
     return MUSTER_OK;
 }
 
@@ -219,15 +215,15 @@ struct nic_issue {
 };
 
 /* The first peer on another host that this rank sends to by a NIC that is not its own. */
-static struct nic_issue find_borrowed_nic(const struct peer_table *peer_table)
+static struct nic_issue find_borrowed_nic(const struct peer_table *table)
 {
-    const struct peer_entry *mine = entry_at(peer_table, peer_table->rank);
-    for (int peer = 0; peer < peer_table->ranks; peer++) {
-        if (entry_at(peer_table, peer)->host == mine->host)
+    const struct peer_entry *mine = entry_at(table, table->rank);
+    for (int peer = 0; peer < table->ranks; peer++) {
+        if (entry_at(table, peer)->host == mine->host)
             continue;
         struct nic_pair_list pair_list;
-        peer_table_nic_pairs(peer_table, peer, &pair_list);
-        const int end = peer_table->rank > peer;
+        peer_table_nic_pairs(table, peer, &pair_list);
+        const int end = table->rank > peer;
         for (const struct nic_pair *pair = pair_list.pairs;
              pair < pair_list.pairs + pair_list.count; pair++)
             if (pair->sends[end] && !(mine->own >> pair->nics[end] & 1))
@@ -236,7 +232,7 @@ static struct nic_issue find_borrowed_nic(const struct peer_table *peer_table)
     return (struct nic_issue){0};
 }
 
-static void record_issue(const struct peer_table *peer_table, enum network_warning kind, int rank,
+static void record_issue(const struct peer_table *table, enum network_warning kind, int rank,
                          int peer, const char *nic)
 {
     const bool refuses = kind == NETWORK_WARNING_GDR_REFUSED;
@@ -247,91 +243,90 @@ static void record_issue(const struct peer_table *peer_table, enum network_warni
                                 "the rank's own NIC has no partner at the peer");
     fact.peer = refuses ? -1 : peer;
     SET_TEXT(fact.nic, nic);
-    fact_list_add(peer_table->facts, fact);
+    fact_list_add(table->facts, fact);
 }
 
-/* Says how many ranks have a finding, and gives the first as an example. */
-static void summarize_issues(const struct peer_table *peer_table, const struct nic_issue *issues,
+/* Says how many ranks have an issue, and gives the first as an example. */
+static void summarize_issues(const struct peer_table *table, const struct nic_issue *issues,
                              enum network_warning kind, struct network_facts *facts)
 {
     int count = 0, first = 0;
     const char *nic = NULL;
-    for (int rank = peer_table->ranks - 1; rank >= 0; rank--) {
-        const struct peer_entry *entry = entry_at(peer_table, rank);
+    for (int rank = table->ranks - 1; rank >= 0; rank--) {
+        const struct peer_entry *entry = entry_at(table, rank);
         if (!issues[rank].nics || __builtin_ctz(issues[rank].nics) >= entry->nic_count)
             continue;
         count++;
         first = rank;
         nic = entry->nics[__builtin_ctz(issues[rank].nics)].name;
-        record_issue(peer_table, kind, rank, issues[rank].peer, nic);
+        record_issue(table, kind, rank, issues[rank].peer, nic);
     }
     if (nic && kind == NETWORK_WARNING_GDR_REFUSED)
         snprintf(facts->warnings[kind], sizeof facts->warnings[kind],
                  "%d of %d ranks do without a standby NIC that refuses their GPU's memory, as rank "
                  "%d without %s",
-                 count, peer_table->ranks, first, nic);
+                 count, table->ranks, first, nic);
     else if (nic)
         snprintf(facts->warnings[kind], sizeof facts->warnings[kind],
                  "%d of %d ranks must send by a NIC that is not their own, which has no partner at "
                  "the peer: "
                  "rank %d to rank %d by %s",
-                 count, peer_table->ranks, first, issues[first].peer, nic);
+                 count, table->ranks, first, issues[first].peer, nic);
 }
 
-static muster_status gather_issues(struct peer_table *peer_table, struct bootstrap *bootstrap,
-                                   struct nic_issue *all, struct network_facts *facts,
-                                   muster_error *error)
+static muster_status gather_issues(struct peer_table *table, struct nic_issue *all,
+                                   struct network_facts *facts, muster_error *error)
 {
-    struct nic_issue mine = {.nics = peer_table->provider->refused};
+    struct bootstrap *bootstrap = table->bootstrap;
+    struct nic_issue mine = {.nics = table->provider->refused};
     TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, all, error));
-    for (int rank = 0; rank < peer_table->ranks; rank++)
-        entry_at(peer_table, rank)->refused = all[rank].nics;
-    summarize_issues(peer_table, all, NETWORK_WARNING_GDR_REFUSED, facts);
+    for (int rank = 0; rank < table->ranks; rank++)
+        entry_at(table, rank)->refused = all[rank].nics;
+    summarize_issues(table, all, NETWORK_WARNING_GDR_REFUSED, facts);
 
-    mine = find_borrowed_nic(peer_table);
+    mine = find_borrowed_nic(table);
     TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, all, error));
-    summarize_issues(peer_table, all, NETWORK_WARNING_OTHER_NIC, facts);
+    summarize_issues(table, all, NETWORK_WARNING_OTHER_NIC, facts);
     return MUSTER_OK;
 }
 
-muster_status peer_table_review(struct peer_table *peer_table, struct bootstrap *bootstrap,
-                                struct network_facts *facts, muster_error *error)
+muster_status peer_table_check_nics(struct peer_table *table, struct network_facts *facts,
+                                    muster_error *error)
 {
-    struct nic_issue *all = calloc((size_t)peer_table->ranks, sizeof *all);
+    struct nic_issue *all = calloc((size_t)table->ranks, sizeof *all);
     if (!all)
         return FAIL_MEMORY(error, "no memory for the ranks' NICs");
-    const muster_status status = gather_issues(peer_table, bootstrap, all, facts, error);
+    const muster_status status = gather_issues(table, all, facts, error);
     free(all);
     return status;
 }
 
-void peer_table_close(struct peer_table *peer_table)
+void peer_table_close(struct peer_table *table)
 {
-    if (peer_table->provider)
-        peer_table->ops->close(peer_table->provider);
-    free(peer_table->entries);
+    if (table->provider)
+        table->ops->close(table->provider);
+    free(table->entries);
 }
 
-void peer_table_nic_pairs(const struct peer_table *peer_table, int peer,
-                          struct nic_pair_list *pair_list)
+void peer_table_nic_pairs(const struct peer_table *table, int peer, struct nic_pair_list *pair_list)
 {
-    const bool lower = peer_table->rank < peer;
-    const struct peer_entry *entries[2] = {entry_at(peer_table, lower ? peer_table->rank : peer),
-                                           entry_at(peer_table, lower ? peer : peer_table->rank)};
+    const bool lower = table->rank < peer;
+    const struct peer_entry *entries[2] = {entry_at(table, lower ? table->rank : peer),
+                                           entry_at(table, lower ? peer : table->rank)};
     struct nic_list lists[2];
     peer_table_nic_list(entries[0], &lists[0]);
     peer_table_nic_list(entries[1], &lists[1]);
-    pair_list->count = nic_pairs_between(&lists[0], &lists[1], peer_table->rdma, pair_list->pairs);
+    pair_list->count = nic_pairs_between(&lists[0], &lists[1], table->rdma, pair_list->pairs);
     pair_list->threaded = entries[0]->threaded && entries[1]->threaded;
 
-    /* Within one IP stack the sending thread does all the work, so more streams only add calls. */
+    /* On loopback the sending thread does all the work, so more streams only add system calls. */
     const bool one_stream =
-        !peer_table->rdma && !pair_list->threaded && entries[0]->stack == entries[1]->stack;
+        !table->rdma && !pair_list->threaded && entries[0]->stack == entries[1]->stack;
     uint64_t conns = one_stream ? 1 : size_min(entries[0]->conns, entries[1]->conns);
 
     /* Each stream is a descriptor, and in a large job many peers keep the threads busy. */
-    if (!peer_table->rdma)
-        conns = size_min(conns, size_max(2, STREAMS_PER_RANK / peer_table->ranks));
+    if (!table->rdma)
+        conns = size_min(conns, size_max(2, STREAMS_PER_RANK / table->ranks));
     for (int i = 0; i < pair_list->count; i++) {
         const uint8_t *nics = pair_list->pairs[i].nics;
         pair_list->conns[i] = (uint8_t)conns;
@@ -358,13 +353,12 @@ static enum address_class class_of(const struct peer_entry *mine, const struct p
     return in_subnet ? ADDRESS_IN_SUBNET : ADDRESS_ROUTED;
 }
 
-void peer_table_add_targets(const struct peer_table *peer_table, int peer, uint16_t port,
+void peer_table_add_targets(const struct peer_table *table, int peer, uint16_t port,
                             struct dialer *dialer)
 {
-    const struct peer_entry *mine = entry_at(peer_table, peer_table->rank),
-                            *theirs = entry_at(peer_table, peer);
-    for (enum address_class class = ADDRESS_IN_SUBNET; class < ADDRESS_OF_OWN_HOST; class ++)
+    const struct peer_entry *mine = entry_at(table, table->rank), *theirs = entry_at(table, peer);
+    for (enum address_class wanted = ADDRESS_IN_SUBNET; wanted < ADDRESS_OF_OWN_HOST; wanted++)
         for (int i = 0; i < theirs->address_count; i++)
-            if (class_of(mine, theirs, i) == class)
+            if (class_of(mine, theirs, i) == wanted)
                 dialer_add(dialer, &theirs->addresses[i], port, NULL, NULL);
 }

@@ -1,5 +1,4 @@
-/* What the ranks agree on when a network opens: the transport, and each rank's NICs and listener.
- */
+/* What all ranks learn when a network opens: the provider, and each rank's NICs and listener. */
 #ifndef MUSTER_TRANSPORT_NET_PEER_TABLE_H
 #define MUSTER_TRANSPORT_NET_PEER_TABLE_H
 
@@ -7,7 +6,7 @@
 #include "transport/net/provider.h"
 #include "transport/socket/dialer.h"
 
-/* As many NICs follow it as the rank with the most has. */
+/* Every entry has room for as many NICs as the rank with the most has. */
 struct peer_entry {
     uint64_t host, stack;
     uint32_t own, assigned, refused; /* as in a nic_list */
@@ -24,7 +23,7 @@ struct peer_entry {
 struct peer_table {
     int rank, ranks;
     struct fact_list *facts; /* as in network_config */
-    const struct bootstrap *bootstrap;
+    struct bootstrap *bootstrap;
     bool rdma;
     const struct net_provider_ops *ops;
     struct net_provider *provider;
@@ -32,28 +31,26 @@ struct peer_table {
     size_t entry_bytes;
 };
 
-/* Collective. Opens the driver that all can use. Close the roster even after a failure. */
-muster_status peer_table_open(struct peer_table *peer_table, const struct network_config *config,
+/* Collective. Opens the provider that all ranks can use. Close the table even after a failure. */
+muster_status peer_table_open(struct peer_table *table, const struct network_config *config,
                               uint16_t port, struct network_facts *facts, muster_error *error);
-void peer_table_close(struct peer_table *peer_table);
+void peer_table_close(struct peer_table *table);
 
 /* Collective. See network_check_nics. */
-muster_status peer_table_review(struct peer_table *peer_table, struct bootstrap *bootstrap,
-                                struct network_facts *facts, muster_error *error);
+muster_status peer_table_check_nics(struct peer_table *table, struct network_facts *facts,
+                                    muster_error *error);
 
-const struct peer_entry *peer_table_entry(const struct peer_table *peer_table, int rank);
+const struct peer_entry *peer_table_entry(const struct peer_table *table, int rank);
 void peer_table_nic_list(const struct peer_entry *entry, struct nic_list *list);
-void peer_table_nic_pairs(const struct peer_table *peer_table, int peer,
+void peer_table_nic_pairs(const struct peer_table *table, int peer,
                           struct nic_pair_list *pair_list);
 
 /* Adds the addresses at which a peer may be reached through any interface, best first. */
-void peer_table_add_targets(const struct peer_table *peer_table, int peer, uint16_t port,
+void peer_table_add_targets(const struct peer_table *table, int peer, uint16_t port,
                             struct dialer *dialer);
 
-/* select_provider.c. Collective. Sets the roster's driver, and says how many NICs the longest list
- * has. */
-muster_status net_select_provider(struct peer_table *peer_table,
-                                  const struct network_config *config, struct network_facts *facts,
-                                  int *most_nics, muster_error *error);
+/* In select_provider.c. Collective. Sets the provider, and finds the most NICs of any rank. */
+muster_status net_select_provider(struct peer_table *table, const struct network_config *config,
+                                  struct network_facts *facts, int *most_nics, muster_error *error);
 
 #endif

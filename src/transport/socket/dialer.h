@@ -61,8 +61,7 @@ struct dialer {
     struct dialer_target *winner;
 };
 
-/* `source` and `interface` may be NULL. Ignores a target that it already has, or has no room for.
- */
+/* `source` and `interface` may be NULL. Ignores a duplicate, and any target beyond the limit. */
 void dialer_add(struct dialer *dialer, const struct ip_address *address, uint16_t port,
                 const struct ip_address *source, const char *interface);
 

@@ -15,8 +15,7 @@ static size_t size_of(enum handshake_kind kind)
                                        : sizeof(struct handshake_message);
 }
 
-/* Takes the message's nonce. The MAC covers the kind, so no message can be sent back as the next.
- */
+/* Also stores the nonce. The MAC covers the kind, so no message can be sent back as the next. */
 static uint64_t compute_mac(struct handshake *handshake, const struct handshake_message *message)
 {
     const uint32_t kind = message->header.kind;

@@ -142,9 +142,9 @@ muster_status ip_interfaces(const struct local_settings *settings,
     *count = 0;
     if (getifaddrs(&all) != 0)
         return FAIL_ERRNO(error, "cannot list the network interfaces");
-    for (enum interface_class class = 0; class < INTERFACE_CLASSES; class ++)
+    for (enum interface_class kind = 0; kind < INTERFACE_CLASSES; kind++)
         for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
-            if (class_of(entry) == class)
+            if (class_of(entry) == kind)
                 add_interface(entry, settings->socket_ifname, found, count);
     const muster_status status =
         *count > 0 ? MUSTER_OK : report_none(all, settings->socket_ifname, error);
@@ -234,7 +234,7 @@ muster_status ip_listen_within(const struct local_settings *settings,
                                const struct ip_address *address, int *socket, uint16_t *port,
                                muster_error *error)
 {
-    /* From the top, because ranks that meet by name look for their hub at the bottom. */
+    /* From the top, because a rendezvous looks for its root at the bottom. */
     const int *range = settings->ports;
     for (int candidate = range[1]; candidate >= range[0]; candidate--) {
         *port = (uint16_t)candidate;

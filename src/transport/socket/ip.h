@@ -30,7 +30,7 @@ struct ip_interface {
 
 /*
  * The interfaces that are up and that NCCL_SOCKET_IFNAME allows, best first. With none it fails,
- * and lists those that there are.
+ * and lists the interfaces that exist.
  */
 muster_status ip_interfaces(const struct local_settings *settings,
                             struct ip_interface found[IP_MAX_INTERFACES], int *count,

@@ -33,8 +33,7 @@ struct listener {
 muster_status listener_open(struct listener *listener, int socket, const struct secret *secret,
                             muster_error *error);
 
-/* Resets all connections that have not been admitted. It may be called again, or after a failure.
- */
+/* Closes all connections that have not been admitted. It is safe after a failure, and twice. */
 void listener_close(struct listener *listener);
 
 /*

@@ -14,8 +14,7 @@ muster_status secret_create(struct secret *secret, muster_error *error)
     return MUSTER_OK;
 }
 
-/* SipHash gives 64 bits, so each half has a key of its own. Neither is `parent`, which keys MACs.
- */
+/* SipHash gives 64 bits, so each half has its own key. Neither is `parent`, which keys MACs. */
 struct secret secret_derive(const struct secret *parent, const void *label, size_t size)
 {
     struct secret key = *parent, derived;

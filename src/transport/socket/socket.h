@@ -27,8 +27,7 @@ bool socket_read(int socket, void *bytes, size_t count, struct socket_limit limi
 /* Ends the connection even if a forked child holds a copy of the socket. */
 void socket_close(int socket);
 
-/* Keeps its packets on one interface. Old kernels refuse that to users, and routing then decides.
- */
+/* Keeps its packets on one interface. Old kernels refuse this to users; routing then decides. */
 void socket_bind_to_device(int socket, const char *interface);
 
 /* The connection fails if the peer's kernel answers nothing for that long. 0 turns this off. */

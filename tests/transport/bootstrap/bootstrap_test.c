@@ -99,7 +99,7 @@ static void kill_faulty_rank(struct test_rank *self)
     (void)barrier(self);
     if (self->rank == faulty_rank)
         raise(SIGKILL);
-    /* Odd ranks are busy elsewhere, and even ones wait in an all-gather. */
+    /* Odd ranks are busy elsewhere, and even ranks wait in an all-gather. */
     CHECK_STATUS(self, self->rank % 2 ? await_failure(self) : barrier(self), MUSTER_PEER);
     CHECK_TEXT(self, "rank %d (pid %d) is gone", faulty_rank, pid_of(faulty_rank));
     CHECK(self->failures == 1);
@@ -162,7 +162,7 @@ Test(slow_bootstrap, a_stopped_root_is_named, .timeout = 60)
 static void leave_early(struct test_rank *self)
 {
     CHECK_STATUS(self, barrier(self), MUSTER_OK);
-    /* Even faulty ranks leave before the others begin to wait, odd ones after. */
+    /* An even rank leaves before the others begin to wait, and an odd rank afterwards. */
     if ((self->rank == faulty_rank) == faulty_rank % 2)
         clock_sleep(50 * NS_PER_MS);
     if (self->rank == faulty_rank)
@@ -190,13 +190,13 @@ static void gather_own_size(struct test_rank *self)
     CHECK_TEXT(self, "rank 1 (pid %d)", getpid());
 }
 
-Test(bootstrap, exchanges_of_different_sizes_are_refused)
+Test(bootstrap, all_gathers_of_different_sizes_are_refused)
 {
     const muster_id id = new_id();
     run_threads(&id, 2, LONG_TIMEOUT_NS, gather_own_size);
 }
 
-Test(bootstrap, a_timeout_names_the_late_and_those_who_never_came)
+Test(bootstrap, a_timeout_names_late_ranks_and_ranks_that_never_joined)
 {
     const muster_id id = new_id();
     struct test_rank late;
@@ -236,7 +236,7 @@ Test(bootstrap, different_rank_counts_are_named)
     expect_both_refused(4, 5, "counts 2 ranks, rank 4 (pid");
 }
 
-Test(bootstrap, the_first_failure_stands_and_a_latecomer_learns_it)
+Test(bootstrap, the_first_failure_stands_and_a_late_rank_learns_it)
 {
     const muster_id id = new_id();
     struct test_rank self;

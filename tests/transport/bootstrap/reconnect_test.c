@@ -16,7 +16,7 @@ static void set_up(void)
     second = scripted_join(&id, scripted_hello(1, 2), NULL);
 }
 
-TestSuite(bootstrap_return, .timeout = 60, .init = set_up);
+TestSuite(bootstrap_reconnect, .timeout = 60, .init = set_up);
 
 static struct wire_hello reconnect_hello(uint64_t generation, uint64_t results)
 {
@@ -33,7 +33,7 @@ static void require_result(int socket, const char *expected)
     wire_reader_reset(&result);
 }
 
-/* The root has then dealt with all that was said before. */
+/* The root has then dealt with all that was sent before. */
 static void round_trip(int socket)
 {
     scripted_send(socket, WIRE_TIME_REQUEST, NULL, 0);
@@ -68,17 +68,17 @@ static void finish_gather(void)
     require_clean_gather();
 }
 
-Test(bootstrap_return, a_share_that_broke_off_is_taken_afresh)
+Test(bootstrap_reconnect, a_contribution_that_was_cut_short_is_taken_again)
 {
-    const struct wire_header torn = {WIRE_CONTRIBUTION, 1};
-    const int former = second;
-    CHECK(send(second, &torn, sizeof torn, 0) == sizeof torn);
+    const struct wire_header partial = {WIRE_CONTRIBUTION, 1};
+    const int previous = second;
+    CHECK(send(second, &partial, sizeof partial, 0) == sizeof partial);
     reconnect_and_contribute();
-    CHECK(scripted_was_closed(former));
+    CHECK(scripted_was_closed(previous));
     finish_gather();
 }
 
-Test(bootstrap_return, a_share_that_had_arrived_counts_once)
+Test(bootstrap_reconnect, a_contribution_that_had_arrived_counts_once)
 {
     scripted_send(second, WIRE_CONTRIBUTION, "b", 1);
     round_trip(second);
@@ -86,7 +86,7 @@ Test(bootstrap_return, a_share_that_had_arrived_counts_once)
     finish_gather();
 }
 
-Test(bootstrap_return, a_lost_result_is_repeated_and_a_received_one_is_not)
+Test(bootstrap_reconnect, a_lost_result_is_repeated_and_a_received_one_is_not)
 {
     scripted_send(first, WIRE_CONTRIBUTION, "a", 1);
     scripted_send(second, WIRE_CONTRIBUTION, "b", 1);
@@ -98,7 +98,7 @@ Test(bootstrap_return, a_lost_result_is_repeated_and_a_received_one_is_not)
     require_clean_gather();
 }
 
-Test(bootstrap_return, a_rank_that_only_deposits_is_sent_no_shares)
+Test(bootstrap_reconnect, a_rank_that_only_contributes_is_sent_an_empty_result)
 {
     scripted_send(first, WIRE_CONTRIBUTION, "a", 1);
     scripted_send(second, WIRE_CONTRIBUTION_ONLY, "b", 1);
@@ -109,7 +109,7 @@ Test(bootstrap_return, a_rank_that_only_deposits_is_sent_no_shares)
     require_clean_gather();
 }
 
-Test(bootstrap_return, an_overtaken_hello_and_one_from_another_process_are_turned_away)
+Test(bootstrap_reconnect, an_overtaken_hello_and_one_from_another_process_are_refused)
 {
     second = scripted_join(&id, reconnect_hello(2, 0), NULL);
     struct wire_hello other = reconnect_hello(3, 0);
@@ -119,14 +119,14 @@ Test(bootstrap_return, an_overtaken_hello_and_one_from_another_process_are_turne
     require_clean_gather();
 }
 
-Test(bootstrap_return, a_lost_failure_is_repeated)
+Test(bootstrap_reconnect, a_lost_failure_is_repeated)
 {
     scripted_send(first, WIRE_RANK_FAILED, "fire", 4);
     scripted_skip(first, WIRE_JOB_FAILED, NULL);
-    struct wire_reader news =
+    struct wire_reader message =
         scripted_receive(scripted_join(&id, reconnect_hello(1, 0), NULL), WIRE_JOB_FAILED, NULL);
     struct wire_failure failure;
-    CHECK(wire_unpack(&news, WIRE_JOB_FAILED, &failure, sizeof failure));
+    CHECK(wire_unpack(&message, WIRE_JOB_FAILED, &failure, sizeof failure));
     cr_assert_str_eq(failure.error.text, "rank 0: fire");
-    wire_reader_reset(&news);
+    wire_reader_reset(&message);
 }

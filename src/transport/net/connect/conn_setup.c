@@ -67,7 +67,7 @@ static struct socket_limit limit_of(const struct conn_setup *setup, uint64_t spa
     return (struct socket_limit){clock_add(clock_now(), span), setup->cancel};
 }
 
-static bool in_same_ip_stack(const struct conn_setup *setup)
+static bool in_same_namespace(const struct conn_setup *setup)
 {
     const struct peer_table *peer_table = setup->peer_table;
     return peer_table_entry(peer_table, peer_table->rank)->stack ==
@@ -84,7 +84,7 @@ static const char *interface_of(const struct conn_setup *setup, const struct ip_
 {
     const struct nic *nic = &setup->peer_table->provider->nics[setup->request.nic];
     const bool bound = is_tcp_pair(setup) && !setup->request.any_interface &&
-                       !in_same_ip_stack(setup) && ip_same_subnet(&nic->address, remote);
+                       !in_same_namespace(setup) && ip_same_subnet(&nic->address, remote);
     return bound ? nic->name : NULL;
 }
 
@@ -247,7 +247,7 @@ static bool finish(struct conn_setup *setup, bool success)
     }
     socket_set_peer_timeout(setup->socket, 0);
     /* Loopback is never congested, and an algorithm that paces would only add timers. */
-    if (in_same_ip_stack(setup))
+    if (in_same_namespace(setup))
         setsockopt(setup->socket, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno");
     return true;
 }
