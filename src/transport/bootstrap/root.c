@@ -11,6 +11,7 @@
  */
 #include "transport/bootstrap/root.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,13 +20,54 @@
 #include "common/error.h"
 #include "common/sizes.h"
 #include "common/threads.h"
-#include "transport/bootstrap/rank_sockets.h"
-#include "transport/bootstrap/root_members.h"
 
 #define CHECK_INTERVAL_NS (500 * NS_PER_MS)
 
 /* Departures are sent in batches, because at the end of a job all ranks leave at once. */
 #define DEPARTURES_NS (50 * NS_PER_MS)
+
+struct root_member {
+    struct rank_socket *client;     /* NULL once it is gone */
+    char name[WIRE_NAME_SIZE + 40]; /* "rank 1 (pid 12)"; empty until the rank joins */
+    uint32_t ranks;
+    uint64_t timeout_ns;
+    bool may_exit;
+    bool has_contributed; /* in the current all-gather */
+    bool wants_result;    /* of its last all-gather */
+};
+
+struct root_gather {
+    char *contributions; /* NULL between all-gathers */
+    uint32_t bytes;
+    uint32_t count;
+    const struct root_member *first;
+    const struct root_member *shortest_timeout;
+    uint64_t start;
+    uint64_t deadline;
+};
+
+/* The history hash of a collective, from the first rank that reported it. */
+struct root_history {
+    uint64_t collective;
+    uint64_t hash;
+    const struct root_member *member;
+};
+
+/* Starts zeroed, but for an all-gather whose deadline is CLOCK_NEVER. */
+struct root_members {
+    struct root_member by_rank[BOOTSTRAP_MAX_RANKS];
+    uint32_t joined;
+    uint32_t absent; /* the ranks that had not joined when the root stopped waiting */
+    const struct root_member *size_source; /* the rank that gave the largest rank count */
+    const struct root_member *first_departed;
+    uint8_t left[BOOTSTRAP_MAX_RANKS];
+    struct root_history histories[2 * WIRE_HISTORIES]; /* by collective, modulo their number */
+
+    struct root_gather gather;
+    uint64_t results;
+    char *result; /* of the previous all-gather, which may still be on its way */
+    size_t result_size;
+};
 
 struct bootstrap_root {
     struct rank_sockets sockets;
@@ -45,6 +87,145 @@ struct bootstrap_root {
     uint64_t departures_due; /* CLOCK_NEVER while all ranks know who has left */
     uint64_t next_check;     /* CLOCK_NEVER once all ranks have joined from this host */
 };
+
+/* ---- The table of ranks, and their all-gathers */
+
+/* Names the rank's host too, if `on_other_host`. */
+static muster_status add_member(struct root_members *members, const struct wire_hello *hello,
+                                bool on_other_host, muster_error *error)
+{
+    struct root_member added = {.ranks = hello->ranks, .timeout_ns = hello->timeout_ns};
+    snprintf(added.name, sizeof added.name, "rank %u (pid %d%s%s)", hello->rank, hello->pid,
+             on_other_host ? " on " : "", on_other_host ? hello->host : "");
+    struct root_member *member = &members->by_rank[hello->rank];
+    if (*member->name)
+        return FAIL(
+            error, MUSTER_INVALID,
+            "rank %u joined twice, as %s and as %s; if these are of two jobs, give each job "
+            "its own port or MUSTER_JOB_TOKEN",
+            hello->rank, member->name, added.name);
+    *member = added;
+    members->joined++;
+
+    const struct root_member *earlier = members->size_source;
+    if (!earlier || member->ranks > earlier->ranks)
+        members->size_source = member;
+    if (earlier && member->ranks != earlier->ranks)
+        return FAIL(error, MUSTER_INVALID,
+                    "ranks disagree on the size of the job: %s counts %u ranks, %s %u",
+                    earlier->name, earlier->ranks, member->name, member->ranks);
+    return MUSTER_OK;
+}
+
+static bool all_joined(const struct root_members *members)
+{
+    return members->size_source && members->joined == members->size_source->ranks;
+}
+
+/* An all-gather needs every rank, so it cannot end once a rank has left. */
+static muster_status check_gather_can_end(const struct root_members *members, muster_error *error)
+{
+    if (members->first_departed && members->gather.contributions)
+        return FAIL(error, MUSTER_PEER, "%s left the job while %s waits for it",
+                    members->first_departed->name, members->gather.first->name);
+    return MUSTER_OK;
+}
+
+static void finish_gather(struct root_members *members)
+{
+    const uint32_t ranks = members->gather.count + members->absent;
+    for (uint32_t rank = 0; rank < ranks; rank++)
+        members->by_rank[rank].has_contributed = false;
+    free(members->result);
+    members->result = members->gather.contributions;
+    members->result_size = (size_t)ranks * members->gather.bytes;
+    members->results++;
+    members->gather = (struct root_gather){.deadline = CLOCK_NEVER};
+}
+
+/* From now on, ranks that have not joined contribute zeros to every all-gather. */
+static void mark_absent(struct root_members *members)
+{
+    if (!members->size_source)
+        return;
+    members->absent = members->size_source->ranks - members->joined;
+    if (members->gather.contributions && members->gather.count == members->joined)
+        finish_gather(members);
+}
+
+/* The last contribution ends the all-gather, and counts one more result. */
+static muster_status store_contribution(struct root_members *members, uint32_t rank,
+                                        const struct wire_reader *contribution, muster_error *error)
+{
+    struct root_gather *gather = &members->gather;
+    struct root_member *member = &members->by_rank[rank];
+    const uint32_t bytes = contribution->header.length;
+    if (!gather->contributions) {
+        gather->contributions = calloc(1, (size_t)member->ranks * bytes + 1);
+        if (!gather->contributions)
+            return FAIL_MEMORY(error, "rank 0 has no memory to relay an all-gather");
+        gather->bytes = bytes;
+        gather->first = gather->shortest_timeout = member;
+        gather->start = clock_now();
+    }
+    if (bytes != gather->bytes)
+        return FAIL(error, MUSTER_INVALID,
+                    "ranks are out of step: in one all-gather %s gave %u bytes, %s %u",
+                    gather->first->name, gather->bytes, member->name, bytes);
+    TRY(check_gather_can_end(members, error));
+
+    memcpy(gather->contributions + (size_t)rank * bytes, contribution->payload, bytes);
+    member->has_contributed = true;
+    member->wants_result = contribution->header.kind == WIRE_CONTRIBUTION;
+    const uint64_t deadline = clock_add(clock_now(), member->timeout_ns);
+    if (deadline < gather->deadline) {
+        gather->deadline = deadline;
+        gather->shortest_timeout = member;
+    }
+    if (++gather->count + members->absent == member->ranks)
+        finish_gather(members);
+    return MUSTER_OK;
+}
+
+/* Appends the ranks that have not contributed to the text. */
+static void list_missing(const struct root_members *members, muster_error *text)
+{
+    enum { MOST_NAMED = 8 };
+    uint32_t absent = 0;
+    for (uint32_t rank = 0; rank < members->gather.first->ranks; rank++) {
+        const struct root_member *member = &members->by_rank[rank];
+        if (member->has_contributed || (members->absent && !*member->name) || ++absent > MOST_NAMED)
+            continue;
+        const char *comma = absent > 1 ? "," : "";
+        if (*member->name)
+            error_format(text, "%s%s %s", text->text, comma, member->name);
+        else
+            error_format(text, "%s%s rank %u (never joined)", text->text, comma, rank);
+    }
+    if (absent > MOST_NAMED)
+        error_format(text, "%s and %u more", text->text, absent - MOST_NAMED);
+}
+
+/* Fails if a rank has given another history for one of these collectives. */
+static muster_status add_history(struct root_members *members, const struct root_member *member,
+                                 const struct wire_history *history, muster_error *error)
+{
+    for (uint64_t back = size_min(history->count, WIRE_HISTORIES); back-- > 0;) {
+        const struct root_history given = {history->latest - back, history->hashes[back], member};
+        struct root_history *known =
+            &members->histories[given.collective % COUNT_OF(members->histories)];
+        if (!known->member || known->collective != given.collective)
+            *known = given;
+        if (known->hash != given.hash)
+            return FAIL(error, MUSTER_INVALID,
+                        "%s and %s differ in the count, type, operator, root or kind of their "
+                        "collective #%" PRIu64 ", or of an earlier one",
+                        known->member->name, member->name, given.collective);
+    }
+    return MUSTER_OK;
+}
+
+/* ---- Serving the clients */
 
 static struct rank_socket *first_client(const struct bootstrap_root *root)
 {
@@ -165,7 +346,7 @@ static muster_status record_departure(struct bootstrap_root *root, const struct 
         root->members.first_departed = member_of(root, client);
     root->members.left[client->hello.rank] = 1;
     schedule_departures(root);
-    return root_members_check_gather_can_end(&root->members, error);
+    return check_gather_can_end(&root->members, error);
 }
 
 static void welcome(struct bootstrap_root *root, struct rank_socket *client)
@@ -189,7 +370,7 @@ static void stop_waiting_for_joins(struct bootstrap_root *root)
     const uint64_t results = root->members.results;
     root->join_deadline = CLOCK_NEVER;
     if (!has_failed(root))
-        root_members_stop_waiting(&root->members);
+        mark_absent(&root->members);
     if (root->members.results > results)
         send_results(root);
 }
@@ -211,7 +392,7 @@ static muster_status admit(struct bootstrap_root *root, struct rank_socket *clie
     root->has_rank_zero |= client->hello.rank == 0 && !is_in_other_process(root, client);
     welcome(root, client);
     const muster_status status =
-        root_members_add(&root->members, &client->hello, is_on_other_host(root, client), error);
+        add_member(&root->members, &client->hello, is_on_other_host(root, client), error);
     if (is_new)
         member->client = client;
     return status;
@@ -234,7 +415,7 @@ static void admit_reconnected(struct bootstrap_root *root, struct rank_socket *c
 static muster_status add_contribution(struct bootstrap_root *root, const struct rank_socket *client,
                                       const struct wire_reader *contribution, muster_error *error)
 {
-    TRY(root_members_add_contribution(&root->members, client->hello.rank, contribution, error));
+    TRY(store_contribution(&root->members, client->hello.rank, contribution, error));
     if (!root->members.gather.contributions)
         send_results(root);
     return MUSTER_OK;
@@ -244,7 +425,7 @@ static muster_status report_missing(const struct bootstrap_root *root, muster_er
 {
     const struct root_member *waiter = root->members.gather.shortest_timeout;
     error_format(error, "%s waited %g s for", waiter->name, (double)waiter->timeout_ns / NS_PER_S);
-    root_members_list_missing(&root->members, error);
+    list_missing(&root->members, error);
     return MUSTER_TIMEOUT;
 }
 
@@ -312,7 +493,7 @@ static muster_status dispatch_message(struct bootstrap_root *root, struct rank_s
     if (wire_unpack(message, WIRE_HISTORY, &history, sizeof history) &&
         !rank_sockets_is_sending(client, WIRE_HISTORY_ACK)) {
         rank_sockets_send(&root->sockets, client, WIRE_HISTORY_ACK, NULL, 0);
-        return root_members_add_history(&root->members, member, &history, error);
+        return add_history(&root->members, member, &history, error);
     }
     if (kind != WIRE_ROOT_MAY_EXIT_ACK)
         return report_bad_message(member, &message->header, error);
@@ -376,7 +557,7 @@ static muster_status handle(struct bootstrap_root *root, const struct rank_socke
         break;
     case RANK_SOCKETS_SHORTAGE:
         root->stopped_accepting = true;
-        if (root_members_all_joined(&root->members) || root->members.absent > 0)
+        if (all_joined(&root->members) || root->members.absent > 0)
             break;
         return FAIL_ERRNO(error, "rank 0 (pid %d) has accepted %u ranks and cannot accept more",
                           (int)getpid(), root->members.joined);
@@ -391,7 +572,7 @@ static void send_waiting_notice(struct bootstrap_root *root)
         clock_now() - gather->start < WIRE_NOTICE_NS)
         return;
     error_format(&root->notice, "is waiting for");
-    root_members_list_missing(&root->members, &root->notice);
+    list_missing(&root->members, &root->notice);
     for (struct rank_socket *client = first_client(root); client; client = next_client(client))
         rank_sockets_send(&root->sockets, client, WIRE_NOTICE, root->notice.text,
                           strlen(root->notice.text));
@@ -400,7 +581,7 @@ static void send_waiting_notice(struct bootstrap_root *root)
 /* Finds what brings no event: ranks that have not started, and hosts that have vanished. */
 static void check_clients(struct bootstrap_root *root)
 {
-    bool needed = !root_members_all_joined(&root->members) && root->members.absent == 0;
+    bool needed = !all_joined(&root->members) && root->members.absent == 0;
     if (needed)
         send_waiting_notice(root);
     struct rank_socket *next = NULL;
@@ -480,9 +661,8 @@ int root_poller(const struct bootstrap_root *root)
 
 bool root_is_finished(const struct bootstrap_root *root)
 {
-    return !first_client(root) &&
-           (root_members_all_joined(&root->members) || root->members.absent > 0 ||
-            root->stopped_accepting || clock_now() >= root->linger_deadline);
+    return !first_client(root) && (all_joined(&root->members) || root->members.absent > 0 ||
+                                   root->stopped_accepting || clock_now() >= root->linger_deadline);
 }
 
 static void *run_root(void *root)
@@ -518,7 +698,8 @@ muster_status root_open(struct bootstrap_root **root, const struct unique_id *id
 void root_close(struct bootstrap_root *root)
 {
     rank_sockets_close(&root->sockets);
-    root_members_free(&root->members);
+    free(root->members.gather.contributions);
+    free(root->members.result);
     free(root);
 }
 

@@ -15,21 +15,32 @@
 #include "common/error.h"
 #include "common/threads.h"
 #include "transport/net/connect/conn_setup.h"
-#include "transport/net/connect/thread_pool.h"
 
 #define SHORTAGE_PAUSE_NS (100 * NS_PER_MS)
 
 enum { ACCEPT_POOL, CONNECT_POOL, REDIAL_POOL, POOLS };
-enum { ACCEPT_THREADS = 8, CONNECT_THREADS = 16, REDIAL_THREADS = 8 };
+enum { MAX_THREADS = 16 };
+static const int max_threads[POOLS] = {8, MAX_THREADS, 8};
 
 /* Event descriptors. The first two stay readable once they are. */
 enum { STARTED, CLOSING, RESULTS, EVENTS };
 
 struct connector_job {
-    struct thread_pool_job base;
+    STAILQ_ENTRY(connector_job) link;
     struct conn_setup setup;
     struct net_conn_info theirs;
     bool accepted, succeeded;
+};
+
+STAILQ_HEAD(connector_jobs, connector_job);
+
+/* Its threads are started as they are needed, up to a limit. */
+struct thread_pool {
+    struct connector *connector;
+    struct connector_jobs jobs;
+    pthread_cond_t has_jobs;
+    int unfinished, thread_count, max_threads;
+    pthread_t threads[MAX_THREADS];
 };
 
 struct connector {
@@ -39,12 +50,15 @@ struct connector {
     struct cross_rail_results cross_rail;
     struct listener *listener; /* NULL until its thread runs */
     pthread_t listener_thread;
-    struct thread_pool pools[POOLS];
     int events[EVENTS];
+
+    pthread_mutex_t pools_lock;
+    struct thread_pool pools[POOLS];
+    bool closing;
 
     atomic_bool has_results;
     pthread_mutex_t lock; /* for the rest */
-    STAILQ_HEAD(results, thread_pool_job) results;
+    struct connector_jobs results;
     muster_error shortage; /* of memory, threads or descriptors, which fails the network */
 };
 
@@ -58,7 +72,7 @@ static void signal_and_unlock(struct connector *connector)
 static void post(struct connector *connector, struct connector_job *job)
 {
     pthread_mutex_lock(&connector->lock);
-    STAILQ_INSERT_TAIL(&connector->results, &job->base, link);
+    STAILQ_INSERT_TAIL(&connector->results, job, link);
     signal_and_unlock(connector);
 }
 
@@ -104,23 +118,20 @@ static bool await_start(struct connector *connector, struct conn_setup *setup)
     return true;
 }
 
-static void run_accept(void *context, struct thread_pool_job *base)
+static void run_accept(struct connector *connector, struct connector_job *job)
 {
-    struct connector_job *job = (struct connector_job *)base;
     job->succeeded =
-        await_start(context, &job->setup) && conn_setup_accept(&job->setup, &job->theirs);
+        await_start(connector, &job->setup) && conn_setup_accept(&job->setup, &job->theirs);
     if (job->setup.lacks_resources)
-        post_shortage(context, job->setup.error.text);
+        post_shortage(connector, job->setup.error.text);
     if (job->succeeded)
-        post(context, job);
+        post(connector, job);
     else
         free_job(job);
 }
 
-static void run_connect(void *context, struct thread_pool_job *base)
+static void run_connect(struct connector *connector, struct connector_job *job)
 {
-    struct connector *connector = context;
-    struct connector_job *job = (struct connector_job *)base;
     const struct connect_request request = job->setup.request;
     for (int next = 1; job; next++) {
         struct conn_setup *setup = &job->setup;
@@ -131,6 +142,49 @@ static void run_connect(void *context, struct thread_pool_job *base)
         post(connector, job);
         job = succeeded && next < request.conns ? new_job(connector, &request, next) : NULL;
     }
+}
+
+static void *run_jobs(void *argument)
+{
+    struct thread_pool *pool = argument;
+    struct connector *connector = pool->connector;
+    pthread_mutex_lock(&connector->pools_lock);
+    while (!connector->closing || !STAILQ_EMPTY(&pool->jobs)) {
+        struct connector_job *job = STAILQ_FIRST(&pool->jobs);
+        if (!job) {
+            pthread_cond_wait(&pool->has_jobs, &connector->pools_lock);
+            continue;
+        }
+        STAILQ_REMOVE_HEAD(&pool->jobs, link);
+        pthread_mutex_unlock(&connector->pools_lock);
+        (job->accepted ? run_accept : run_connect)(connector, job);
+        pthread_mutex_lock(&connector->pools_lock);
+        pool->unfinished--;
+    }
+    pthread_mutex_unlock(&connector->pools_lock);
+    return NULL;
+}
+
+/* From any thread. It fails, and frees the job, if the pool can have no thread. */
+static muster_status submit(struct thread_pool *pool, struct connector_job *job,
+                            muster_error *error)
+{
+    muster_status status = MUSTER_OK;
+    pthread_mutex_lock(&pool->connector->pools_lock);
+    if (pool->unfinished >= pool->thread_count && pool->thread_count < pool->max_threads) {
+        status = thread_start(&pool->threads[pool->thread_count], run_jobs, pool, error);
+        pool->thread_count += status == MUSTER_OK;
+    }
+    if (pool->thread_count > 0) {
+        status = MUSTER_OK;
+        STAILQ_INSERT_TAIL(&pool->jobs, job, link);
+        pool->unfinished++;
+        pthread_cond_signal(&pool->has_jobs);
+    } else {
+        free_job(job);
+    }
+    pthread_mutex_unlock(&pool->connector->pools_lock);
+    return status;
 }
 
 static void submit_accepted(struct connector *connector, int socket,
@@ -148,10 +202,8 @@ static void submit_accepted(struct connector *connector, int socket,
     job->theirs = hello->info;
     job->setup.socket = socket;
     muster_error error;
-    if (thread_pool_submit(&connector->pools[ACCEPT_POOL], &job->base, &error) != MUSTER_OK) {
+    if (submit(&connector->pools[ACCEPT_POOL], job, &error) != MUSTER_OK)
         post_shortage(connector, error.text);
-        free_job(job);
-    }
 }
 
 static void *run_listener(void *argument)
@@ -201,9 +253,13 @@ muster_status connector_open(struct connector **opened, const struct peer_table 
         .peer_table = peer_table, .timeout_ns = timeout_ns, .events = {-1, -1, -1}};
     pthread_mutex_init(&connector->lock, NULL);
     STAILQ_INIT(&connector->results);
-    thread_pool_init(&connector->pools[ACCEPT_POOL], ACCEPT_THREADS, run_accept, connector);
-    thread_pool_init(&connector->pools[CONNECT_POOL], CONNECT_THREADS, run_connect, connector);
-    thread_pool_init(&connector->pools[REDIAL_POOL], REDIAL_THREADS, run_connect, connector);
+    pthread_mutex_init(&connector->pools_lock, NULL);
+    for (int i = 0; i < POOLS; i++) {
+        struct thread_pool *pool = &connector->pools[i];
+        *pool = (struct thread_pool){connector, .max_threads = max_threads[i]};
+        STAILQ_INIT(&pool->jobs);
+        pthread_cond_init(&pool->has_jobs, NULL);
+    }
     const muster_status status = start_listener(connector, listener, error);
     if (status == MUSTER_OK)
         *opened = connector;
@@ -224,11 +280,7 @@ muster_status connector_connect(struct connector *connector, const struct connec
     struct connector_job *job = new_job(connector, request, 0);
     if (!job)
         return FAIL_MEMORY(error, "no memory to connect to rank %d", request->peer);
-    const muster_status status = thread_pool_submit(
-        &connector->pools[request->repair ? REDIAL_POOL : CONNECT_POOL], &job->base, error);
-    if (status != MUSTER_OK)
-        free(job);
-    return status;
+    return submit(&connector->pools[request->repair ? REDIAL_POOL : CONNECT_POOL], job, error);
 }
 
 int connector_descriptor(const struct connector *connector)
@@ -256,13 +308,13 @@ bool connector_report(struct connector *connector, struct bond *bond)
     pthread_mutex_lock(&connector->lock);
     connector->has_results = false;
     eventfd_read(connector->events[RESULTS], &ignored);
-    struct thread_pool_job *next = STAILQ_FIRST(&connector->results);
+    struct connector_job *next = STAILQ_FIRST(&connector->results);
     STAILQ_INIT(&connector->results);
     if (connector->shortage.text[0])
         bond_fail(bond, MUSTER_SYSTEM, "%s", connector->shortage.text);
     pthread_mutex_unlock(&connector->lock);
     while (next) {
-        struct connector_job *job = (struct connector_job *)next;
+        struct connector_job *job = next;
         next = STAILQ_NEXT(next, link);
         report(job, bond);
         free(job);
@@ -277,10 +329,18 @@ void connector_close(struct connector *connector)
     eventfd_write(connector->events[CLOSING], 1);
     if (connector->listener)
         pthread_join(connector->listener_thread, NULL);
-    for (int i = 0; i < POOLS; i++)
-        thread_pool_destroy(&connector->pools[i]);
-    for (struct thread_pool_job *next = STAILQ_FIRST(&connector->results); next;) {
-        struct connector_job *job = (struct connector_job *)next;
+    pthread_mutex_lock(&connector->pools_lock);
+    connector->closing = true;
+    pthread_mutex_unlock(&connector->pools_lock);
+    for (struct thread_pool *pool = connector->pools; pool < connector->pools + POOLS; pool++) {
+        pthread_cond_broadcast(&pool->has_jobs);
+        for (int i = 0; i < pool->thread_count; i++)
+            pthread_join(pool->threads[i], NULL);
+        pthread_cond_destroy(&pool->has_jobs);
+    }
+    pthread_mutex_destroy(&connector->pools_lock);
+    for (struct connector_job *next = STAILQ_FIRST(&connector->results); next;) {
+        struct connector_job *job = next;
         next = STAILQ_NEXT(next, link);
         free_job(job);
     }
