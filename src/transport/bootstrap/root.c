@@ -249,7 +249,7 @@ static bool is_in_other_process(const struct bootstrap_root *root, const struct 
 
 static bool is_on_other_host(const struct bootstrap_root *root, const struct rank_socket *client)
 {
-    return client->hello.stack != root->sockets.id.location.stack;
+    return client->hello.net_namespace != root->sockets.id.location.net_namespace;
 }
 
 static struct root_member *member_of(struct bootstrap_root *root, const struct rank_socket *client)

@@ -67,9 +67,9 @@ muster_status root_connection_open(struct root_connection *connection, struct di
                                             .rank = config->rank,
                                             .ranks = config->ranks,
                                             .pid = getpid(),
-                                            .stack = (uint32_t)host_net_namespace()};
+                                            .net_namespace = (uint32_t)host_net_namespace()};
     host_name(connection->hello.host);
-    connection->remote = banner.location.stack != connection->hello.stack;
+    connection->remote = banner.location.net_namespace != connection->hello.net_namespace;
     snprintf(connection->root_name, sizeof connection->root_name, "%s (pid %d%s%s)",
              settings->root_anywhere ? "the process that made the id" : "rank 0",
              banner.location.pid, connection->remote ? " on " : "",

@@ -214,7 +214,7 @@ static struct shared_port *find_port(const struct local_settings *settings,
 {
     for (struct shared_port *shared = shared_ports; shared; shared = shared->next) {
         const struct unique_id_location *own = &shared->sockets.id.location;
-        if (shared->accepting && own->stack == location->stack &&
+        if (shared->accepting && own->net_namespace == location->net_namespace &&
             memcmp(own->addresses, location->addresses, sizeof own->addresses) == 0 &&
             memcmp(shared->port_range, settings->ports, sizeof shared->port_range) == 0)
             return shared;

@@ -59,9 +59,9 @@ muster_status unique_id_init(const struct local_settings *settings, const struct
                              struct unique_id *id, muster_error *error)
 {
     TRY(host_prepare(error));
-    *id =
-        (struct unique_id){{HANDSHAKE_MAGIC, HANDSHAKE_VERSION},
-                           .location = {.pid = getpid(), .stack = (uint32_t)host_net_namespace()}};
+    *id = (struct unique_id){
+        {HANDSHAKE_MAGIC, HANDSHAKE_VERSION},
+        .location = {.pid = getpid(), .net_namespace = (uint32_t)host_net_namespace()}};
     struct unique_id_location *location = &id->location;
     struct ip_interface interfaces[IP_MAX_INTERFACES];
     int count = 0;
@@ -213,7 +213,7 @@ void unique_id_add_targets(struct dialer *dialer, const struct unique_id *id,
     dialer->secret = id->secret;
     dialer->serial = id->location.serial;
     dialer->max_segment = UNIQUE_ID_MAX_SEGMENT;
-    if (count > 0 && id->location.stack == (uint32_t)host_net_namespace()) {
+    if (count > 0 && id->location.net_namespace == (uint32_t)host_net_namespace()) {
         dialer_add(dialer, ip_is_loopback(addresses) ? addresses : &ip_loopback, port, NULL, NULL);
         return;
     }
@@ -242,7 +242,7 @@ void unique_id_add_targets(struct dialer *dialer, const struct unique_id *id,
 bool unique_id_leads_to_own_host(const struct dialer *dialer, const struct unique_id *id,
                                  muster_error *offer)
 {
-    if (dialer->count == 0 || id->location.stack == (uint32_t)host_net_namespace())
+    if (dialer->count == 0 || id->location.net_namespace == (uint32_t)host_net_namespace())
         return false;
     const struct ip_address *address = &dialer->targets[0].address;
     error_format(offer, "only loopback");

@@ -13,7 +13,7 @@ enum { UNIQUE_ID_MAX_SEGMENT = 1200 };
 
 struct unique_id_location {
     int32_t pid;
-    uint32_t stack;  /* from host_net_namespace */
+    uint32_t net_namespace;
     uint32_t serial; /* tells apart the roots that share a port */
     uint16_t port;
 

@@ -68,7 +68,7 @@ struct wire_hello {
     uint32_t rank;
     uint32_t ranks;
     int32_t pid;
-    uint32_t stack;
+    uint32_t net_namespace;
     char host[WIRE_NAME_SIZE];
 };
 

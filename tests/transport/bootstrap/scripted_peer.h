@@ -96,7 +96,7 @@ static inline struct wire_hello scripted_hello(uint32_t rank, uint32_t ranks)
                                .rank = rank,
                                .ranks = ranks,
                                .pid = getpid(),
-                               .stack = (uint32_t)host_net_namespace()};
+                               .net_namespace = (uint32_t)host_net_namespace()};
 }
 
 static inline int scripted_send_hello(const struct unique_id *id, struct wire_hello hello,
