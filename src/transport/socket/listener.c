@@ -110,6 +110,8 @@ static void read_challenge(struct listener *listener, struct listener_pending *p
     if (result == HANDSHAKE_OK && handshake_verify(handshake) &&
         handshake_send(handshake, pending->socket, HANDSHAKE_RESPONSE, listener->banner,
                        sizeof listener->banner)) {
+        if (listener->peer_timeout_ns)
+            socket_set_peer_timeout(pending->socket, listener->peer_timeout_ns);
         dequeue(listener, pending);
         enqueue(listener, pending, LISTENER_AWAITS_HELLO);
         return;

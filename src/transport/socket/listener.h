@@ -18,8 +18,9 @@ enum listener_stage { LISTENER_AWAITS_CHALLENGE, LISTENER_AWAITS_HELLO, LISTENER
 struct listener {
     struct secret secret;
 
-    /* These two may be set after listener_open. */
+    /* These three may be set after listener_open. */
     bool secret_per_serial; /* a dialer needs listener_secret of its serial, not `secret` itself */
+    uint64_t peer_timeout_ns; /* see socket_set_peer_timeout; it holds from the response on */
     uint8_t banner[HANDSHAKE_PAYLOAD_BYTES]; /* sent to every dialer that holds the secret */
 
     int socket;

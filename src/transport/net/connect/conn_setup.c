@@ -276,7 +276,6 @@ bool conn_setup_accept(struct conn_setup *setup, const struct net_conn_info *the
 {
     const bool wakeup = setup->request.kind == CONNECT_WAKEUP;
     struct conn_reply reply = {0};
-    socket_set_peer_timeout(setup->socket, CONNECT_NS);
     bind_to_nic(setup);
     const bool accepted = wakeup || (open_conn(setup, &reply.info) && connect_conn(setup, theirs));
     /* This rank is about to fail the job. A refusal would make the peer blame the NICs first. */

@@ -235,6 +235,8 @@ static muster_status start_listener(struct connector *connector, struct listener
         if (connector->events[i] < 0)
             return FAIL_ERRNO(error, "cannot create an event descriptor for the network");
     }
+    /* Only this end can see that a path loses the response, and its reset tells the dialer. */
+    listener->peer_timeout_ns = CONNECT_NS;
     connector->listener = listener;
     const muster_status status =
         thread_start(&connector->listener_thread, run_listener, connector, error);
