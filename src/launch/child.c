@@ -51,19 +51,6 @@ muster_status child_find(const char *collective, char path[PATH_MAX], muster_err
                 "%s_perf" NAME_SUFFIX " is neither beside this program nor in PATH", collective);
 }
 
-/* Each entry is a copy. */
-struct environment {
-    char **entries;
-    size_t count;
-};
-
-static void environment_free(struct environment *environment)
-{
-    for (size_t i = 0; i < environment->count; i++)
-        free(environment->entries[i]);
-    free((void *)environment->entries);
-}
-
 static bool is_changed(const char *entry, const struct env_changes *lists, int list_count)
 {
     const size_t length = strcspn(entry, "=");
@@ -74,32 +61,28 @@ static bool is_changed(const char *entry, const struct env_changes *lists, int l
     return false;
 }
 
-static bool environment_build(struct environment *environment, const struct env_changes *lists,
-                              int list_count, int cause_file)
+/* Returns one block from malloc, or NULL: the list of entries, and then the text of the new ones.
+ */
+static char **build_environment(const struct env_changes *lists, int list_count, int cause_file)
 {
-    size_t room = (size_t)list_count * COUNT_OF(lists->list) + 2;
+    enum { ENTRY_SIZE = 2 * ENV_VALUE_SIZE };
+    const size_t added = (size_t)list_count * MAX_ENV_CHANGES + 1;
+    size_t slots = added + 1;
     for (char **entry = environ; *entry; entry++)
-        room++;
-    char **entries = environment->entries = (char **)calloc(room, sizeof *entries);
+        slots++;
+    char **entries = (char **)calloc(1, slots * sizeof *entries + added * ENTRY_SIZE);
     if (!entries)
-        return false;
-    if (asprintf(&entries[0], CAUSE_VARIABLE "=%d", cause_file) < 0)
-        return false;
-    environment->count++;
+        return NULL;
+    char **next = entries, *text = (char *)(entries + slots);
+    snprintf(*next++ = text, ENTRY_SIZE, CAUSE_VARIABLE "=%d", cause_file);
     for (char **entry = environ; *entry; entry++)
-        if (!is_changed(*entry, lists, list_count) &&
-            !(entries[environment->count++] = strdup(*entry)))
-            return false;
-    for (const struct env_changes *list = lists; list < lists + list_count; list++) {
-        for (const struct env_variable *set = list->list; set < list->list + list->count; set++) {
-            if (!*set->value)
-                continue;
-            if (asprintf(&entries[environment->count], "%s=%s", set->name, set->value) < 0)
-                return false;
-            environment->count++;
-        }
-    }
-    return true;
+        if (!is_changed(*entry, lists, list_count))
+            *next++ = *entry;
+    for (const struct env_changes *list = lists; list < lists + list_count; list++)
+        for (const struct env_variable *set = list->list; set < list->list + list->count; set++)
+            if (*set->value)
+                snprintf(*next++ = text += ENTRY_SIZE, ENTRY_SIZE, "%s=%s", set->name, set->value);
+    return entries;
 }
 
 /* The parent has threads, so only what a signal handler could call is safe here. */
@@ -144,15 +127,13 @@ static muster_status spawn(struct child *child, char *const *arguments, char *co
 muster_status child_start(struct child *child, char *const *arguments, const char *output,
                           const struct env_changes *lists, int list_count, muster_error *error)
 {
-    struct environment environment = {0};
     *child = (struct child){.stderr_pipe = -1, .cause_file = memfd_create("cause", MFD_CLOEXEC)};
     if (child->cause_file < 0)
         return FAIL_ERRNO(error, "cannot open a file in memory");
-    const muster_status status =
-        environment_build(&environment, lists, list_count, child->cause_file)
-            ? spawn(child, arguments, environment.entries, output, error)
-            : FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    environment_free(&environment);
+    char **environment = build_environment(lists, list_count, child->cause_file);
+    const muster_status status = environment ? spawn(child, arguments, environment, output, error)
+                                             : FAIL_MEMORY(error, "out of host memory");
+    free((void *)environment);
     if (status != MUSTER_OK)
         close(child->cause_file);
     return status;

@@ -3,13 +3,13 @@
 
 #include <poll.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "common/format.h"
 #include "common/threads.h"
 #include "formats/results.h"
 #include "launch/progress_line.h"
@@ -58,13 +58,10 @@ void watchdog_wait_for_failure(struct watchdog *watchdog, uint64_t ns)
 
 void watchdog_describe(struct watchdog *watchdog, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
     pthread_mutex_lock(&watchdog->lock);
     if (watchdog->status == MUSTER_OK)
-        vsnprintf(watchdog->activity, sizeof watchdog->activity, format, arguments);
+        FORMAT_INTO(watchdog->activity, format);
     pthread_mutex_unlock(&watchdog->lock);
-    va_end(arguments);
     watchdog_progress(watchdog);
 }
 
@@ -110,7 +107,8 @@ static void watch(struct watchdog *watchdog, const sigset_t *signals)
     uint64_t since = clock_now();
     uint64_t healthy_at = since;
     while (!watchdog->finished && !watchdog->failed) {
-        check_for_failure(watchdog, &healthy_at);
+        if (watchdog->poll_failure)
+            check_for_failure(watchdog, &healthy_at);
         show_progress(watchdog);
         const int caught = sigtimedwait(signals, NULL, &(struct timespec){.tv_nsec = TICK_NS});
         if (caught == SIGINT || caught == SIGTERM || caught == SIGHUP) {

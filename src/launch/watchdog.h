@@ -36,7 +36,7 @@ struct watchdog {
 
     bool has_launcher; /* a launcher holds the other end of the standard output */
     void (*work)(void *context);
-    /* On the watchdog's thread: looks for a failure that the work may be unable to see. */
+    /* Optional. On the watchdog's thread: looks for a failure that the work cannot see. */
     muster_status (*poll_failure)(void *context, muster_error *error);
     /* On the watchdog's thread: prints and saves the cause of a failure. Returns the exit status.
      */

@@ -42,6 +42,17 @@ muster_status rank_gather(struct rank *rank, const void *mine, size_t bytes, voi
     return gather(rank, mine, bytes, rank->index == 0, all);
 }
 
+muster_status rank_all_max(struct rank *rank, int64_t *value)
+{
+    void *gathered = NULL;
+    TRY(rank_all_gather(rank, value, sizeof *value, &gathered));
+    const int64_t *all = gathered;
+    for (int other = 0; other < rank->job->ranks; other++)
+        *value = all[other] > *value ? all[other] : *value;
+    free(gathered);
+    return MUSTER_OK;
+}
+
 static muster_status find_failure(struct rank *rank)
 {
     const struct job *job = rank->job;

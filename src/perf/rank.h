@@ -59,7 +59,7 @@ static inline void rank_set_activity(const struct rank *rank, const char *activi
         watchdog_describe(&rank->job->watchdog, "%s", activity);
 }
 
-/* These three use the harness's own bootstrap, never the backend under test. */
+/* These four use the harness's own bootstrap, never the backend under test. */
 muster_status rank_barrier(struct rank *rank);
 
 /* `*all` receives every rank's record, and must be freed. */
@@ -67,6 +67,9 @@ muster_status rank_all_gather(struct rank *rank, const void *mine, size_t bytes,
 
 /* The same, but only rank 0 receives the records. Other ranks get NULL. */
 muster_status rank_gather(struct rank *rank, const void *mine, size_t bytes, void **all);
+
+/* Replaces `value` with the largest value of any rank. */
+muster_status rank_all_max(struct rank *rank, int64_t *value);
 
 /* Returns as soon as the stream is idle. Only rank_check_health tells whether its work succeeded.
  */

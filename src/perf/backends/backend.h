@@ -118,6 +118,9 @@ struct backend {
 extern const struct backend backend_muster;
 extern const struct backend backend_nccl;
 
+/* Fails if the library that --engine nccl would load is libmuster-nccl, or would run beside it. */
+muster_status backend_nccl_require_real(muster_error *error);
+
 /* Its address is NULL in a build without MPI. */
 extern const struct backend backend_mpi __attribute__((weak));
 

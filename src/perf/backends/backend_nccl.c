@@ -1,6 +1,4 @@
 /* The backend for NCCL, which is loaded at run time. */
-#include "perf/backends/backend_nccl.h"
-
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/format.h"
 #include "common/log.h"
 #include "common/types.h"
 #include "formats/text_format.h"
@@ -58,10 +59,7 @@ __attribute__((format(printf, 2, 3))) static void put(struct text_output *text, 
                                                       ...)
 {
     char line[TEXT_LINE_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(line, sizeof line, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(line, format);
     if (text->cause == 0)
         text->cause = write_line(text->descriptor, line);
 }
@@ -74,11 +72,9 @@ muster_status text_output_status(const struct text_output *text, muster_error *e
 
 void text_output_comment(struct text_output *text, const char *format, ...)
 {
-    char line[TEXT_LINE_SIZE] = "# ";
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(line + 2, sizeof line - 2, format, arguments);
-    va_end(arguments);
+    char comment[TEXT_LINE_SIZE - 2], line[TEXT_LINE_SIZE];
+    FORMAT_INTO(comment, format);
+    snprintf(line, sizeof line, "# %s", comment);
     log_make_comment(line);
     put(text, "%s", line);
 }

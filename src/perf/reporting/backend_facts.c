@@ -61,13 +61,9 @@ static muster_status collect_from_groups(struct rank *rank, struct fact_list *fo
     int own = 0;
     for (struct fact_entry entry; fact_list_get(list_of(rank, SCOPE_GROUP), own, &entry);)
         own++;
-    void *counts = NULL;
-    TRY(rank_all_gather(rank, &own, sizeof own, &counts));
-    uint64_t most = 0;
-    for (int other = 0; other < rank->job->ranks; other++)
-        most = size_max(most, ((const int *)counts)[other]);
-    free(counts);
-    for (int index = 0; index < (int)most; index++)
+    int64_t most = own;
+    TRY(rank_all_max(rank, &most));
+    for (int index = 0; index < most; index++)
         TRY(collect_round(rank, index, found));
     return MUSTER_OK;
 }

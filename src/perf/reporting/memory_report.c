@@ -44,21 +44,12 @@ static muster_status read_level(struct rank *rank, int64_t *level)
 
 muster_status memory_report_sample(struct rank *rank, int64_t *taken)
 {
-    const struct job *job = rank->job;
-    if (!job->options.memory)
+    if (!rank->job->options.memory)
         return MUSTER_OK;
     const int64_t before = rank->memory_level;
     TRY(rank_barrier(rank));
     TRY(read_level(rank, &rank->memory_level));
-    const int64_t mine = rank->memory_level - before;
-
-    void *gathered = NULL;
-    TRY(rank_all_gather(rank, &mine, sizeof mine, &gathered));
-    const int64_t *all = gathered;
-    *taken = all[0];
-    for (int other = 1; other < job->ranks; other++)
-        *taken = all[other] > *taken ? all[other] : *taken;
-    free(gathered);
+    *taken = rank->memory_level - before;
     rank->summary.memory.measured = true;
-    return MUSTER_OK;
+    return rank_all_max(rank, taken);
 }

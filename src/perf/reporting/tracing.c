@@ -7,16 +7,6 @@
 #include "common/error.h"
 #include "perf/output/output.h"
 
-static muster_status agree_on_rounds(struct rank *rank, uint64_t *rounds)
-{
-    void *all = NULL;
-    TRY(rank_all_gather(rank, rounds, sizeof *rounds, &all));
-    for (int other = 0; other < rank->job->ranks; other++)
-        *rounds = size_max(*rounds, ((const uint64_t *)all)[other]);
-    free(all);
-    return MUSTER_OK;
-}
-
 muster_status tracing_collect(struct rank *rank)
 {
     struct job *job = rank->job;
@@ -24,8 +14,8 @@ muster_status tracing_collect(struct rank *rank)
         return MUSTER_OK;
     rank_set_activity(rank, "writing the trace");
     const struct record *record = job->backend->record(rank->session);
-    uint64_t rounds = trace_chunk_count(record, &rank->traced);
-    TRY(agree_on_rounds(rank, &rounds));
+    int64_t rounds = (int64_t)trace_chunk_count(record, &rank->traced);
+    TRY(rank_all_max(rank, &rounds));
     while (rounds-- > 0) {
         struct trace_chunk mine;
         void *all = NULL;

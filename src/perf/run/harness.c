@@ -19,7 +19,6 @@
 #include "perf/run/on_failure.h"
 #include "perf/run/rank_thread.h"
 #include "perf/run/startup.h"
-#include "perf/run/validation.h"
 
 /* The least time that start-up gets, whatever -T says: CUDA alone can need half a minute. */
 enum { STARTUP_SECONDS = 60 };
@@ -141,6 +140,6 @@ int harness_main(const struct invocation *invocation)
     if (job.local_status == MUSTER_OK && loaded != MUSTER_OK)
         job.local_status = FAIL(&job.error, loaded, "%s", bad_file.text);
     if (job.local_status == MUSTER_OK)
-        job.local_status = validation_run(&job, &job.error);
+        job.local_status = startup_validate(&job, &job.error);
     return run_job(&job);
 }

@@ -4,6 +4,9 @@
 
 #include "perf/job.h"
 
+/* Checks what needs no other process and no device. Call it before there are threads. */
+muster_status startup_validate(struct job *job, muster_error *error);
+
 /*
  * True when the job's ranks are ready to run. Otherwise either the watchdog has a failure, or all
  * processes have agreed on a failure: process 0 has printed it, and the exit status is set.

@@ -4,7 +4,7 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "launch/watchdog.h"
-#include "perf/backends/backend_nccl.h"
+#include "perf/backends/backend.h"
 #include "tools/accept/out_folder.h"
 #include "tools/accept/print.h"
 #include "tools/accept/steps.h"

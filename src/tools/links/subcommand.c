@@ -105,12 +105,6 @@ static void interrupt(void *context, muster_status status, const char *text)
     process_group_fail(&((struct links_command_ctx *)context)->job.group, status, text);
 }
 
-static muster_status poll_nothing(void *context, muster_error *error)
-{
-    (void)context, (void)error;
-    return MUSTER_OK;
-}
-
 static void *run_rank(void *argument)
 {
     struct rank_thread *thread = argument;
@@ -205,11 +199,7 @@ static muster_status read_options(const struct command_line *line, struct links_
 static enum exit_status run(const struct command_line *line)
 {
     struct links_command_ctx ctx = {
-        .watchdog = {.work = work,
-                     .poll_failure = poll_nothing,
-                     .report = report,
-                     .interrupt = interrupt,
-                     .context = &ctx},
+        .watchdog = {.work = work, .report = report, .interrupt = interrupt, .context = &ctx},
         .line = line,
         .job = {.watchdog = &ctx.watchdog},
         .shared = {.lock = PTHREAD_MUTEX_INITIALIZER},
