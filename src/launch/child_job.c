@@ -53,20 +53,20 @@ static muster_status check_interruptions(muster_error *error)
     return MUSTER_OK;
 }
 
-muster_status child_job_temp_path(struct child_job *child_job, const char *name,
-                                  char path[PATH_MAX], muster_error *error)
+muster_status child_job_temp_path(struct child_job *job, const char *name, char path[PATH_MAX],
+                                  muster_error *error)
 {
     const char *parent = parse_environment("TMPDIR") ? parse_environment("TMPDIR") : "/tmp";
-    if (!temporary_folder_create(&child_job->folder, parent))
+    if (!temporary_folder_create(&job->folder, parent))
         return FAIL_ERRNO(error, "cannot create a folder in %.200s (see TMPDIR)", parent);
-    return snprintf(path, PATH_MAX, "%s/%s", child_job->folder.path, name) < PATH_MAX
+    return snprintf(path, PATH_MAX, "%s/%s", job->folder.path, name) < PATH_MAX
                ? MUSTER_OK
                : FAIL(error, MUSTER_SYSTEM, "TMPDIR is too long");
 }
 
-void child_job_close(struct child_job *child_job)
+void child_job_close(struct child_job *job)
 {
-    temporary_folder_remove(&child_job->folder);
+    temporary_folder_remove(&job->folder);
 }
 
 /* Without a token of the user's, the children's follows from the group's secret and the salt. */
@@ -125,23 +125,22 @@ static struct env_changes rendezvous_variables(const struct process_group *group
     return variables;
 }
 
-static muster_status start(struct child_job *child_job, struct process_group *group,
-                           muster_error *error)
+static muster_status start(struct child_job *job, struct process_group *group, muster_error *error)
 {
     struct child_rendezvous rendezvous;
     memset(&rendezvous, 0, sizeof rendezvous);
-    const bool connected = group->bootstrap && !child_job->independent;
+    const bool connected = group->bootstrap && !job->independent;
     if (connected && group->launch.process == 0)
         TRY(choose_rendezvous(group, &rendezvous, error));
     TRY(process_group_broadcast(group, &rendezvous, sizeof rendezvous, error));
-    const struct env_changes lists[] = {child_job->variables[0], child_job->variables[1],
+    const struct env_changes lists[] = {job->variables[0], job->variables[1],
                                         connected ? rendezvous_variables(group, &rendezvous)
                                                   : (struct env_changes){0}};
-    if (child_job->arguments)
-        child_job->state = child_start(&child_job->child, child_job->arguments, child_job->output,
-                                       lists, COUNT_OF(lists), &child_job->reason) == MUSTER_OK
-                               ? CHILD_JOB_RUNNING
-                               : CHILD_JOB_FAILED;
+    if (job->arguments)
+        job->state = child_start(&job->child, job->arguments, job->output, lists, COUNT_OF(lists),
+                                 &job->reason) == MUSTER_OK
+                         ? CHILD_JOB_RUNNING
+                         : CHILD_JOB_FAILED;
     return MUSTER_OK;
 }
 
@@ -156,64 +155,63 @@ static enum child_job_state state_of(int status)
                : CHILD_JOB_CRASHED;
 }
 
-static void wait_one_tick(struct child_job *child_job, uint64_t deadline)
+static void wait_one_tick(struct child_job *job, uint64_t deadline)
 {
-    if (child_job->state != CHILD_JOB_RUNNING)
+    if (job->state != CHILD_JOB_RUNNING)
         return;
-    if (child_wait(&child_job->child, size_min(deadline, clock_now() + TICK_NS))) {
-        child_job->state = state_of(child_job->child.status);
-        child_job->reason = child_exit_reason(&child_job->child);
+    if (child_wait(&job->child, size_min(deadline, clock_now() + TICK_NS))) {
+        job->state = state_of(job->child.status);
+        job->reason = child_exit_reason(&job->child);
     } else if (clock_now() >= deadline) {
-        child_job->state = CHILD_JOB_HUNG;
-        error_format(&child_job->reason, "the benchmark had not ended after %.0f s (see -T)",
-                     child_job->limit_seconds);
+        job->state = CHILD_JOB_HUNG;
+        error_format(&job->reason, "the benchmark had not ended after %.0f s (see -T)",
+                     job->limit_seconds);
     }
 }
 
-static muster_status run_job(struct child_job *child_job, struct process_group *group,
+static muster_status run_job(struct child_job *job, struct process_group *group,
                              muster_error *error)
 {
     /* After a failure the other children get a tick to say what they saw. */
     enum { LAST_TICKS = 2 };
-    const uint64_t deadline = clock_now() + (uint64_t)(child_job->limit_seconds * (double)NS_PER_S);
+    const uint64_t deadline = clock_now() + (uint64_t)(job->limit_seconds * (double)NS_PER_S);
     uint8_t states[BOOTSTRAP_MAX_RANKS];
     int worst = 0;
     bool running = true;
-    TRY(start(child_job, group, error));
+    TRY(start(job, group, error));
     for (int ticks = 0; running && ticks < LAST_TICKS;) {
         TRY(check_interruptions(error));
-        wait_one_tick(child_job, deadline);
+        wait_one_tick(job, deadline);
         TRY(check_interruptions(error));
-        TRY(process_group_all_gather(group, &child_job->state, 1, states, error));
+        TRY(process_group_all_gather(group, &job->state, 1, states, error));
         running = false;
         worst = 0;
         for (int process = 0; process < group->launch.processes; process++) {
             running |= states[process] == CHILD_JOB_RUNNING;
             worst = states[process] > states[worst] ? process : worst;
         }
-        ticks += !child_job->independent && states[worst] > CHILD_JOB_RUNNING;
+        ticks += !job->independent && states[worst] > CHILD_JOB_RUNNING;
     }
-    child_stop(&child_job->child);
-    if (child_job->child.pid > 0)
+    child_stop(&job->child);
+    if (job->child.pid > 0)
         return FAIL(error, MUSTER_DEVICE, "the benchmark (pid %d) is stuck, and survives SIGKILL",
-                    child_job->child.pid);
-    if (child_job->independent)
+                    job->child.pid);
+    if (job->independent)
         return MUSTER_OK;
-    child_job->state = states[worst];
-    return child_job->state == CHILD_JOB_PASSED
+    job->state = states[worst];
+    return job->state == CHILD_JOB_PASSED
                ? MUSTER_OK
-               : process_group_broadcast_message(group, worst, &child_job->reason, error);
+               : process_group_broadcast_message(group, worst, &job->reason, error);
 }
 
-muster_status child_job_run(struct child_job *child_job, struct process_group *group,
-                            muster_error *error)
+muster_status child_job_run(struct child_job *job, struct process_group *group, muster_error *error)
 {
-    const muster_status status = run_job(child_job, group, error);
+    const muster_status status = run_job(job, group, error);
     if (status == MUSTER_OK)
         return status;
     /* First, because mpirun follows its SIGTERM with SIGKILL sooner than a child may end. */
-    child_job_close(child_job);
+    child_job_close(job);
     process_group_abort(group, error);
-    child_stop(&child_job->child);
+    child_stop(&job->child);
     return status;
 }

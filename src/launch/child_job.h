@@ -37,13 +37,13 @@ struct child_job {
 void child_job_catch_signals(void);
 
 /* Gives the path of a file in a folder that lasts until child_job_close. */
-muster_status child_job_temp_path(struct child_job *child_job, const char *name,
-                                  char path[PATH_MAX], muster_error *error);
+muster_status child_job_temp_path(struct child_job *job, const char *name, char path[PATH_MAX],
+                                  muster_error *error);
 
 /* In all processes. Fails only if the process group cannot go on, and the child has then ended. */
-muster_status child_job_run(struct child_job *child_job, struct process_group *group,
+muster_status child_job_run(struct child_job *job, struct process_group *group,
                             muster_error *error);
 
-void child_job_close(struct child_job *child_job);
+void child_job_close(struct child_job *job);
 
 #endif

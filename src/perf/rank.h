@@ -15,7 +15,7 @@ struct rank {
     struct job *job;
     int index;      /* in the whole job */
     int group_rank; /* in its group of NCCL_TESTS_SPLIT */
-    const struct rank_info *rank_info;
+    const struct rank_info *info;
     pthread_t thread;
 
     /* Another thread may use these two to interrupt the rank, under the job's `handles_lock`. */
@@ -26,10 +26,10 @@ struct rank {
     bool has_stream;
     struct buffers buffers;
     struct clock_sync clock;
-    struct iteration_timer *iteration_timer; /* NULL without -I */
-    uint64_t start_delay_ns;                 /* from a barrier to the start of timing */
-    void *scratch;                           /* the verifier's */
-    uint64_t checks_done;                    /* makes every check's data new */
+    struct iteration_timer *timer; /* NULL without -I */
+    uint64_t start_delay_ns;       /* from a barrier to the start of timing */
+    void *scratch;                 /* the verifier's */
+    uint64_t checks_done;          /* makes every check's data new */
     struct failovers_reported failovers;
     struct trace_chunk_cursor traced;
     int64_t memory_level; /* at the last sample of -M */
@@ -48,7 +48,7 @@ static inline int rank_in_job(const struct rank *rank, int group_rank)
 {
     const struct job *job = rank->job;
     for (int index = 0; index < job->ranks; index++)
-        if (job->rank_infos[index].group == rank->rank_info->group && group_rank-- == 0)
+        if (job->rank_infos[index].group == rank->info->group && group_rank-- == 0)
             return index;
     return -1;
 }

@@ -59,8 +59,8 @@ static muster_status agree_on_size(struct rank *rank, uint64_t *room, uint64_t *
     TRY(rank_barrier(rank));
     TRY(job->device->available(&available, &rank->error));
     const uint64_t mine = buffers_limit(
-        available, gpu_assignment_ranks_on_device(job->rank_infos, job->ranks, rank->rank_info),
-        rank->rank_info->device != MUSTER_HOST);
+        available, gpu_assignment_ranks_on_device(job->rank_infos, job->ranks, rank->info),
+        rank->info->device != MUSTER_HOST);
     void *gathered = NULL;
     TRY(rank_all_gather(rank, &mine, sizeof mine, &gathered));
     const uint64_t *limits = gathered;
@@ -75,7 +75,7 @@ static muster_status agree_on_size(struct rank *rank, uint64_t *room, uint64_t *
         return FAIL(&rank->error, MUSTER_NO_MEMORY,
                     "-b %" PRId64 " does not fit: the free %s memory of rank %d allows sizes up to "
                     "%" PRIu64 " bytes",
-                    job->options.min_bytes, rank->rank_info->device == MUSTER_HOST ? "host" : "GPU",
+                    job->options.min_bytes, rank->info->device == MUSTER_HOST ? "host" : "GPU",
                     tightest, *limit);
     return MUSTER_OK;
 }

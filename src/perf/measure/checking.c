@@ -23,7 +23,7 @@ struct byte_range {
 
 /* One checked operation on one rank: its part of the output buffer, from band to band. */
 struct check_layout {
-    const struct test_case *test_case;
+    const struct test_case *test;
     struct pattern pattern;
     char *memory;
     uint64_t bytes;
@@ -39,33 +39,33 @@ struct layout_part {
     struct span span;
 };
 
-static struct check_layout make_layout(const struct test_case *test_case, uint64_t offset,
+static struct check_layout make_layout(const struct test_case *test, uint64_t offset,
                                        uint64_t iteration)
 {
-    const struct buffer_shape *shape = &test_case->shape;
+    const struct buffer_shape *shape = &test->shape;
     const uint64_t element_size = shape->role.element_size;
-    const bool in_place = test_case->placement == IN_PLACE;
+    const bool in_place = test->placement == IN_PLACE;
     const uint64_t output = GUARD_BYTES + (in_place ? shape->output_offset * element_size : 0);
     const uint64_t input = GUARD_BYTES + shape->input_offset * element_size;
     struct check_layout layout = {
-        .test_case = test_case,
-        .pattern = test_case->pattern,
-        .memory = test_case->output + offset - GUARD_BYTES,
-        .bytes = buffers_guarded_bytes(test_case->stride),
+        .test = test,
+        .pattern = test->pattern,
+        .memory = test->output + offset - GUARD_BYTES,
+        .bytes = buffers_guarded_bytes(test->stride),
         .output = {output, output + shape->output_count * element_size},
     };
     layout.pattern.iteration = iteration;
     if (in_place)
         layout.input = (struct byte_range){input, input + shape->input_count * element_size};
     else
-        layout.separate_input = test_case->input + offset;
+        layout.separate_input = test->input + offset;
     return layout;
 }
 
 /* An input that the rank does not use is filled all the same, to show a write to it. */
 static struct span separate_span(const struct check_layout *layout)
 {
-    const struct buffer_shape *shape = &layout->test_case->shape;
+    const struct buffer_shape *shape = &layout->test->shape;
     return (struct span){layout->pattern, shape->role.rank, 0,
                          shape->input_count ? shape->input_count : shape->max_count};
 }
@@ -90,7 +90,7 @@ static struct layout_part guard_at(const struct check_layout *layout, uint64_t a
 {
     /* Different on every rank, or an overrun that copied a peer's band would not show. */
     const uint64_t seed =
-        layout->pattern.iteration * BOOTSTRAP_MAX_RANKS + (uint64_t)layout->test_case->rank->index;
+        layout->pattern.iteration * BOOTSTRAP_MAX_RANKS + (uint64_t)layout->test->rank->index;
     struct span span = verifiable_guard(seed, bytes);
     span.first = at;
     if (at < layout->output.start)
@@ -101,13 +101,13 @@ static struct layout_part guard_at(const struct check_layout *layout, uint64_t a
 /* Where input and output overlap, memory holds the input first, and the output afterwards. */
 static struct layout_part part_at(const struct check_layout *layout, uint64_t at, bool finished)
 {
-    const struct buffer_shape *shape = &layout->test_case->shape;
+    const struct buffer_shape *shape = &layout->test->shape;
     const uint64_t element_size = shape->role.element_size;
     const uint64_t bytes = next_edge(layout, at) - at;
     if (holds(layout->output, at) && (finished || !holds(layout->input, at))) {
         const uint64_t offset = at - layout->output.start;
-        struct span span = layout->test_case->rank->job->benchmark->expect(&layout->pattern, shape,
-                                                                           offset / element_size);
+        struct span span = layout->test->rank->job->benchmark->expect(&layout->pattern, shape,
+                                                                      offset / element_size);
         span.count = size_min(span.count, bytes / element_size);
         return (struct layout_part){REGION_OUTPUT, offset, span};
     }
@@ -127,22 +127,20 @@ static uint64_t part_bytes(const struct layout_part *part)
 }
 
 /* The operation lies `offset` bytes into the buffers, and `number` chooses its data. */
-static muster_status write_layout(const struct test_case *test_case, uint64_t offset,
-                                  uint64_t number)
+static muster_status write_layout(const struct test_case *test, uint64_t offset, uint64_t number)
 {
-    const struct check_layout layout = make_layout(test_case, offset, number);
-    const struct verifiable_ops *verifiable = test_case->rank->job->verifiable;
+    const struct check_layout layout = make_layout(test, offset, number);
+    const struct verifiable_ops *verifiable = test->rank->job->verifiable;
     for (uint64_t at = 0; at < layout.bytes;) {
         const struct layout_part part = part_at(&layout, at, false);
-        TRY(test_case_write(test_case,
+        TRY(test_case_write(test,
                             part.region == REGION_OUTPUT ? verifiable->poison : verifiable->fill,
                             layout.memory + at, part.span));
         at += part_bytes(&part);
     }
     if (!layout.separate_input)
         return MUSTER_OK;
-    return test_case_write(test_case, verifiable->fill, layout.separate_input,
-                           separate_span(&layout));
+    return test_case_write(test, verifiable->fill, layout.separate_input, separate_span(&layout));
 }
 
 static muster_status verify_part(struct rank *rank, const char *memory,
@@ -174,11 +172,11 @@ static muster_status verify_part(struct rank *rank, const char *memory,
 }
 
 /* Adds what is wrong to `wrong_data`. */
-static muster_status verify_layout(const struct test_case *test_case, uint64_t offset,
-                                   uint64_t number, struct wrong_data *wrong_data)
+static muster_status verify_layout(const struct test_case *test, uint64_t offset, uint64_t number,
+                                   struct wrong_data *wrong_data)
 {
-    struct rank *rank = test_case->rank;
-    const struct check_layout layout = make_layout(test_case, offset, number);
+    struct rank *rank = test->rank;
+    const struct check_layout layout = make_layout(test, offset, number);
     for (uint64_t at = 0; at < layout.bytes;) {
         const struct layout_part part = part_at(&layout, at, true);
         TRY(verify_part(rank, layout.memory + at, &part, wrong_data));
@@ -191,13 +189,13 @@ static muster_status verify_layout(const struct test_case *test_case, uint64_t o
 }
 
 /* By the size asked for, so that groups of every size have as many slots. */
-struct test_case_loop checking_loop(const struct test_case *test_case)
+struct test_case_loop checking_loop(const struct test_case *test)
 {
-    const uint64_t pitch = buffers_guarded_bytes(test_case->requested_bytes);
-    const uint64_t slots = buffers_guarded_bytes(test_case->rank->buffers.usable_bytes) / pitch;
+    const uint64_t pitch = buffers_guarded_bytes(test->requested_bytes);
+    const uint64_t slots = buffers_guarded_bytes(test->rank->buffers.usable_bytes) / pitch;
     return (struct test_case_loop){
-        .test_case = test_case,
-        .operations = size_min((uint64_t)test_case->rank->job->options.aggregated, slots),
+        .test = test,
+        .operations = size_min((uint64_t)test->rank->job->options.aggregated, slots),
         .pitch = pitch,
         .slots = slots,
     };
@@ -212,12 +210,12 @@ static uint64_t offset_in(const struct test_case_loop *loop, const struct checke
 muster_status checking_begin(const struct test_case_loop *loop, uint64_t iterations,
                              struct checked_batch *batch)
 {
-    struct rank *rank = loop->test_case->rank;
+    struct rank *rank = loop->test->rank;
     *batch =
         (struct checked_batch){loop->slot, rank->checks_done + 1, iterations * loop->operations};
     rank->checks_done += batch->count;
     for (uint64_t i = 0; i < batch->count; i++)
-        TRY(write_layout(loop->test_case, offset_in(loop, batch, i), batch->number + i));
+        TRY(write_layout(loop->test, offset_in(loop, batch, i), batch->number + i));
     return MUSTER_OK;
 }
 
@@ -247,16 +245,15 @@ muster_status checking_end(const struct test_case_loop *loop, const struct check
     for (uint64_t first = 0; first < batch->count; first += loop->operations) {
         struct wrong_data mine = {0};
         for (uint64_t i = first; i < first + loop->operations; i++)
-            TRY(verify_layout(loop->test_case, offset_in(loop, batch, i), batch->number + i,
-                              &mine));
-        TRY(add_wrong_data(loop->test_case->rank, &mine, measurement));
+            TRY(verify_layout(loop->test, offset_in(loop, batch, i), batch->number + i, &mine));
+        TRY(add_wrong_data(loop->test->rank, &mine, measurement));
     }
     return MUSTER_OK;
 }
 
 static muster_status run_checks(struct test_case_loop *loop, struct measurement *measurement)
 {
-    struct rank *rank = loop->test_case->rank;
+    struct rank *rank = loop->test->rank;
     if (rank->job->options.checks > 0)
         TRY(test_case_loop_capture(loop, 1));
     for (int64_t check = 0; check < rank->job->options.checks; check++) {
@@ -269,9 +266,9 @@ static muster_status run_checks(struct test_case_loop *loop, struct measurement 
     return MUSTER_OK;
 }
 
-muster_status checking_run(const struct test_case *test_case, struct measurement *measurement)
+muster_status checking_run(const struct test_case *test, struct measurement *measurement)
 {
-    struct test_case_loop loop = checking_loop(test_case);
+    struct test_case_loop loop = checking_loop(test);
     const muster_status status = run_checks(&loop, measurement);
     test_case_loop_release(&loop);
     return status;

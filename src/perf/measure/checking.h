@@ -5,7 +5,7 @@
 #include "perf/measure/test_case.h"
 
 /* The iterations of -c. */
-muster_status checking_run(const struct test_case *test_case, struct measurement *measurement);
+muster_status checking_run(const struct test_case *test, struct measurement *measurement);
 
 /* Operations that run back to back, each with memory and data of its own. */
 struct checked_batch {
@@ -15,7 +15,7 @@ struct checked_batch {
 };
 
 /* A loop for such batches. Its slots bound their size, and so perhaps an iteration's. */
-struct test_case_loop checking_loop(const struct test_case *test_case);
+struct test_case_loop checking_loop(const struct test_case *test);
 
 /* Before and after the loop's next iterations. Ranks need a barrier in between. */
 muster_status checking_begin(const struct test_case_loop *loop, uint64_t iterations,

@@ -43,57 +43,57 @@ muster_status iteration_timer_create(struct rank *rank)
     const uint64_t iterations = (uint64_t)job->options.iterations;
     if (!job->options.per_iteration)
         return MUSTER_OK;
-    rank->iteration_timer = calloc(1, sizeof(struct iteration_timer) +
-                                          PLACEMENTS * times_per_half(rank) * sizeof(double));
-    if (!rank->iteration_timer)
+    rank->timer = calloc(1, sizeof(struct iteration_timer) +
+                                PLACEMENTS * times_per_half(rank) * sizeof(double));
+    if (!rank->timer)
         return FAIL_MEMORY(&rank->error, "out of host memory for the times of -I");
     for (uint64_t i = 0; job->streams && i <= size_min(iterations, ITERATION_TIMER_INTERVALS); i++)
-        TRY(job->streams->event_create(&rank->iteration_timer->marks[i].event, &rank->error));
+        TRY(job->streams->event_create(&rank->timer->marks[i].event, &rank->error));
     return MUSTER_OK;
 }
 
 void iteration_timer_destroy(struct rank *rank)
 {
-    struct iteration_timer *watch = rank->iteration_timer;
-    for (size_t i = 0; watch && i < COUNT_OF(watch->marks) && watch->marks[i].event; i++)
-        rank->job->streams->event_destroy(watch->marks[i].event);
-    free(watch);
-    rank->iteration_timer = NULL;
+    struct iteration_timer *timer = rank->timer;
+    for (size_t i = 0; timer && i < COUNT_OF(timer->marks) && timer->marks[i].event; i++)
+        rank->job->streams->event_destroy(timer->marks[i].event);
+    free(timer);
+    rank->timer = NULL;
 }
 
 void iteration_timer_reset(struct rank *rank, enum placement placement)
 {
-    struct iteration_timer *watch = rank->iteration_timer;
+    struct iteration_timer *timer = rank->timer;
     const uint64_t iterations = (uint64_t)rank->job->options.iterations;
-    watch->times = watch->storage + placement * times_per_half(rank);
-    watch->process_times = times_per_half(rank) > iterations ? watch->times + iterations : NULL;
-    watch->count = 0;
+    timer->times = timer->storage + placement * times_per_half(rank);
+    timer->process_times = times_per_half(rank) > iterations ? timer->times + iterations : NULL;
+    timer->count = 0;
 }
 
 muster_status iteration_timer_mark(struct rank *rank)
 {
     const struct stream_ops *streams = rank->job->streams;
-    struct iteration_timer *watch = rank->iteration_timer;
-    const uint64_t mark = watch->marked++;
+    struct iteration_timer *timer = rank->timer;
+    const uint64_t mark = timer->marked++;
     if (streams)
-        return streams->event_record(watch->marks[mark].event, rank->stream, &rank->error);
-    watch->marks[mark].instant = clock_now();
+        return streams->event_record(timer->marks[mark].event, rank->stream, &rank->error);
+    timer->marks[mark].instant = clock_now();
     return MUSTER_OK;
 }
 
 muster_status iteration_timer_read(struct rank *rank, uint64_t operations)
 {
     const struct stream_ops *streams = rank->job->streams;
-    struct iteration_timer *watch = rank->iteration_timer;
-    for (uint64_t i = 1; i < watch->marked; i++) {
+    struct iteration_timer *timer = rank->timer;
+    for (uint64_t i = 1; i < timer->marked; i++) {
         double interval =
-            (double)(watch->marks[i].instant - watch->marks[i - 1].instant) / NS_PER_US;
+            (double)(timer->marks[i].instant - timer->marks[i - 1].instant) / NS_PER_US;
         if (streams)
-            TRY(streams->event_interval(watch->marks[i - 1].event, watch->marks[i].event, &interval,
+            TRY(streams->event_interval(timer->marks[i - 1].event, timer->marks[i].event, &interval,
                                         &rank->error));
-        watch->times[watch->count++] = interval / (double)operations;
+        timer->times[timer->count++] = interval / (double)operations;
     }
-    watch->marked = 0;
+    timer->marked = 0;
     return MUSTER_OK;
 }
 
@@ -108,23 +108,23 @@ muster_status iteration_timer_combine(struct rank *rank, struct measurement *mea
 {
     const uint64_t piece = BOOTSTRAP_MAX_BYTES / sizeof(double);
     const struct job *job = rank->job;
-    const struct iteration_timer *watch = rank->iteration_timer;
-    const uint64_t processes = watch->process_times ? (uint64_t)job->processes.launch.processes : 0;
-    for (uint64_t done = 0; done < watch->count; done += piece) {
-        const uint64_t count = size_min(piece, watch->count - done);
+    const struct iteration_timer *timer = rank->timer;
+    const uint64_t processes = timer->process_times ? (uint64_t)job->processes.launch.processes : 0;
+    for (uint64_t done = 0; done < timer->count; done += piece) {
+        const uint64_t count = size_min(piece, timer->count - done);
         void *gathered = NULL;
-        TRY(rank_all_gather(rank, watch->times + done, count * sizeof(double), &gathered));
+        TRY(rank_all_gather(rank, timer->times + done, count * sizeof(double), &gathered));
         const double *all = gathered;
-        keep_slowest(watch->times + done, all, job->ranks, count);
+        keep_slowest(timer->times + done, all, job->ranks, count);
         for (uint64_t process = 0; process < processes; process++)
-            keep_slowest(watch->process_times + process * watch->count + done,
+            keep_slowest(timer->process_times + process * timer->count + done,
                          all + process * (uint64_t)job->local_ranks * count, job->local_ranks,
                          count);
         free(gathered);
     }
     measurement->iterations =
-        (struct iteration_times){watch->times, watch->count, (uint64_t)job->options.skipped};
-    measurement->process_microseconds = watch->process_times;
+        (struct iteration_times){timer->times, timer->count, (uint64_t)job->options.skipped};
+    measurement->process_microseconds = timer->process_times;
     measurement->processes = (int)processes;
     return MUSTER_OK;
 }

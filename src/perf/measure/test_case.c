@@ -23,7 +23,7 @@ struct buffer_shape test_case_shape(const struct job *job, const struct sweep_po
     return job->benchmark->shape(point->bytes / element_size, role);
 }
 
-muster_status test_case_init(struct test_case *test_case, struct rank *rank,
+muster_status test_case_init(struct test_case *test, struct rank *rank,
                              const struct sweep_point *point, enum placement placement)
 {
     const struct job *job = rank->job;
@@ -38,7 +38,7 @@ muster_status test_case_init(struct test_case *test_case, struct rank *rank,
      * server. */
     const bool sum_fits =
         job->options.engine == ENGINE_NCCL && job->options.registration == REGISTER_SYMMETRIC;
-    *test_case = (struct test_case){
+    *test = (struct test_case){
         .rank = rank,
         .placement = placement,
         .shape = shape,
@@ -58,23 +58,22 @@ muster_status test_case_init(struct test_case *test_case, struct rank *rank,
         .requested_bytes = point->bytes - point->bytes % element_size,
     };
     const uint64_t scale = placement == IN_PLACE ? element_size : 0;
-    test_case->args.input = test_case->input + shape.input_offset * scale;
-    test_case->args.output = test_case->output + shape.output_offset * scale;
-    if (!test_case->pattern.reduced)
+    test->args.input = test->input + shape.input_offset * scale;
+    test->args.output = test->output + shape.output_offset * scale;
+    if (!test->pattern.reduced)
         return MUSTER_OK;
     if (point->op == MUSTER_MULSUM)
-        test_case->args.scalar = verifiable_scalar(&test_case->pattern, rank->group_rank);
-    return job->backend->prepare ? job->backend->prepare(rank->session, &test_case->args)
-                                 : MUSTER_OK;
+        test->args.scalar = verifiable_scalar(&test->pattern, rank->group_rank);
+    return job->backend->prepare ? job->backend->prepare(rank->session, &test->args) : MUSTER_OK;
 }
 
 /* Starts one operation, `offset` bytes into the buffers. */
-static muster_status start_operation(const struct test_case *test_case, uint64_t offset)
+static muster_status start_operation(const struct test_case *test, uint64_t offset)
 {
-    struct op_args args = test_case->args;
+    struct op_args args = test->args;
     args.input = (const char *)args.input + offset;
     args.output = (char *)args.output + offset;
-    return test_case->rank->job->benchmark->run(test_case->rank->session, &args, &test_case->shape);
+    return test->rank->job->benchmark->run(test->rank->session, &args, &test->shape);
 }
 
 struct span test_case_piece(struct span span, uint64_t done)
@@ -84,10 +83,10 @@ struct span test_case_piece(struct span span, uint64_t done)
     return span;
 }
 
-muster_status test_case_write(const struct test_case *test_case, span_writer *writer, char *memory,
+muster_status test_case_write(const struct test_case *test, span_writer *writer, char *memory,
                               struct span span)
 {
-    struct rank *rank = test_case->rank;
+    struct rank *rank = test->rank;
     for (uint64_t done = 0; done < span.count;) {
         const struct span piece = test_case_piece(span, done);
         TRY(writer(memory + done * type_size(span.pattern.type), &piece, rank->stream,
@@ -98,19 +97,19 @@ muster_status test_case_write(const struct test_case *test_case, span_writer *wr
     return MUSTER_OK;
 }
 
-muster_status test_case_run_once(const struct test_case *test_case)
+muster_status test_case_run_once(const struct test_case *test)
 {
-    struct rank *rank = test_case->rank;
+    struct rank *rank = test->rank;
     TRY(rank_barrier(rank));
-    TRY(start_operation(test_case, 0));
+    TRY(start_operation(test, 0));
     return rank_synchronize(rank);
 }
 
 static muster_status enqueue_operation(struct test_case_loop *loop)
 {
-    struct rank *rank = loop->test_case->rank;
+    struct rank *rank = loop->test->rank;
     const struct options *options = &rank->job->options;
-    TRY(start_operation(loop->test_case, loop->slot * loop->pitch));
+    TRY(start_operation(loop->test, loop->slot * loop->pitch));
     if (++loop->slot == loop->slots)
         loop->slot = 0;
     if (!loop->timed || !option_rules_wait_for_each(options))
@@ -121,8 +120,8 @@ static muster_status enqueue_operation(struct test_case_loop *loop)
 
 static muster_status enqueue_iteration(struct test_case_loop *loop)
 {
-    const struct job *job = loop->test_case->rank->job;
-    struct session *session = loop->test_case->rank->session;
+    const struct job *job = loop->test->rank->job;
+    struct session *session = loop->test->rank->session;
     const bool grouped =
         loop->operations > 1 && option_rules_can_group(&job->options, job->benchmark);
     if (grouped)
@@ -134,12 +133,12 @@ static muster_status enqueue_iteration(struct test_case_loop *loop)
 
 static bool uses_iteration_timer(const struct test_case_loop *loop)
 {
-    return loop->timed && loop->test_case->rank->iteration_timer;
+    return loop->timed && loop->test->rank->timer;
 }
 
 static muster_status enqueue(struct test_case_loop *loop, uint64_t steps)
 {
-    struct rank *rank = loop->test_case->rank;
+    struct rank *rank = loop->test->rank;
     const struct job *job = rank->job;
     const bool marks = uses_iteration_timer(loop);
     for (uint64_t i = 0; i < steps && !watchdog_failed(&job->watchdog); i++) {
@@ -157,7 +156,7 @@ static muster_status enqueue(struct test_case_loop *loop, uint64_t steps)
  */
 static uint64_t steps_until_wait(const struct test_case_loop *loop)
 {
-    const double timeout = loop->test_case->rank->job->options.timeout_seconds;
+    const double timeout = loop->test->rank->job->options.timeout_seconds;
     const uint64_t interval_ns = (uint64_t)(timeout * NS_PER_S / 8);
     const uint64_t fitting = loop->step_ns ? size_max(interval_ns / loop->step_ns, 1) : 1;
     return uses_iteration_timer(loop) ? size_min(fitting, ITERATION_TIMER_INTERVALS) : fitting;
@@ -165,7 +164,7 @@ static uint64_t steps_until_wait(const struct test_case_loop *loop)
 
 muster_status test_case_loop_run(struct test_case_loop *loop, uint64_t steps, uint64_t start)
 {
-    struct rank *rank = loop->test_case->rank;
+    struct rank *rank = loop->test->rank;
     while (steps > 0) {
         const uint64_t batch = size_min(steps, steps_until_wait(loop));
         TRY(enqueue(loop, batch));
@@ -185,7 +184,7 @@ muster_status test_case_loop_run(struct test_case_loop *loop, uint64_t steps, ui
 
 muster_status test_case_loop_capture(struct test_case_loop *loop, uint64_t iterations)
 {
-    struct rank *rank = loop->test_case->rank;
+    struct rank *rank = loop->test->rank;
     const struct job *job = rank->job;
     if (!job->options.graph_launches)
         return MUSTER_OK;
@@ -205,6 +204,6 @@ muster_status test_case_loop_capture(struct test_case_loop *loop, uint64_t itera
 void test_case_loop_release(struct test_case_loop *loop)
 {
     if (loop->graph)
-        loop->test_case->rank->job->streams->graph_destroy(loop->graph);
+        loop->test->rank->job->streams->graph_destroy(loop->graph);
     loop->graph = NULL;
 }

@@ -24,7 +24,7 @@ struct buffer_shape test_case_shape(const struct job *job, const struct sweep_po
                                     int group_rank);
 
 /* Also tells the backend the operator and scalar of what follows. */
-muster_status test_case_init(struct test_case *test_case, struct rank *rank,
+muster_status test_case_init(struct test_case *test, struct rank *rank,
                              const struct sweep_point *point, enum placement placement);
 
 /* The verifier's fill or poison. */
@@ -32,18 +32,18 @@ typedef muster_status span_writer(void *memory, const struct span *span, void *s
                                   muster_error *error);
 
 /* Writes a span and waits. */
-muster_status test_case_write(const struct test_case *test_case, span_writer *writer, char *memory,
+muster_status test_case_write(const struct test_case *test, span_writer *writer, char *memory,
                               struct span span);
 
 /* The part of a span from element `done` that is short enough to show progress. */
 struct span test_case_piece(struct span span, uint64_t done);
 
 /* Runs the operation once, untimed and unchecked. */
-muster_status test_case_run_once(const struct test_case *test_case);
+muster_status test_case_run_once(const struct test_case *test);
 
 /* Runs a test case's iterations: directly, or as replays of a graph. */
 struct test_case_loop {
-    const struct test_case *test_case;
+    const struct test_case *test;
     uint64_t operations; /* in each iteration */
 
     /* Successive operations use successive slots of the buffers, and wrap around. */

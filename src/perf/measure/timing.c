@@ -47,20 +47,19 @@ struct rank_times {
     uint64_t release_ns; /* from the last arrival at the barrier to its release */
 };
 
-static muster_status warm_up(const struct test_case *test_case, struct test_case_loop *loop)
+static muster_status warm_up(const struct test_case *test, struct test_case_loop *loop)
 {
-    struct rank *rank = test_case->rank;
+    struct rank *rank = test->rank;
     const struct job *job = rank->job;
     const struct options *options = &job->options;
     const uint64_t operations = (uint64_t)options->aggregated;
     const uint64_t needed = (uint64_t)(1 + options->warmups + options->iterations) * operations;
     const uint64_t slots =
-        test_case->stride ? size_min(rank->buffers.usable_bytes / test_case->stride, needed) : 1;
-    *loop =
-        (struct test_case_loop){test_case, operations, .pitch = test_case->stride, .slots = slots};
-    TRY(test_case_write(test_case, job->verifiable->fill, test_case->input,
-                        (struct span){test_case->pattern, rank->group_rank, 0,
-                                      slots * test_case->shape.max_count}));
+        test->stride ? size_min(rank->buffers.usable_bytes / test->stride, needed) : 1;
+    *loop = (struct test_case_loop){test, operations, .pitch = test->stride, .slots = slots};
+    TRY(test_case_write(
+        test, job->verifiable->fill, test->input,
+        (struct span){test->pattern, rank->group_rank, 0, slots * test->shape.max_count}));
     TRY(rank_barrier(rank));
 
     /*
@@ -68,23 +67,23 @@ static muster_status warm_up(const struct test_case *test_case, struct test_case
      * pages of a peer's buffer a rank touches, and faults on, depends on the size and the slot.
      */
     const uint64_t first =
-        rank->rank_info->device == MUSTER_HOST ? size_divide_up(slots, operations) : 1;
+        rank->info->device == MUSTER_HOST ? size_divide_up(slots, operations) : 1;
     return test_case_loop_run(loop, first + (uint64_t)options->warmups, clock_now());
 }
 
-static muster_status make_plan(const struct test_case *test_case, struct timing_plan *plan)
+static muster_status make_plan(const struct test_case *test, struct timing_plan *plan)
 {
-    const struct options *options = &test_case->rank->job->options;
+    const struct options *options = &test->rank->job->options;
     const uint64_t iterations = (uint64_t)options->iterations;
     const uint64_t replays = (uint64_t)options->graph_launches;
     *plan = (struct timing_plan){
-        .checked = options->soak_seconds > 0 && test_case->checkable,
+        .checked = options->soak_seconds > 0 && test->checkable,
         .iterations = options->blocking == BLOCK_EACH_ITERATION ? 1 : iterations,
     };
-    TRY(warm_up(test_case, &plan->loop));
+    TRY(warm_up(test, &plan->loop));
     if (plan->checked) {
         const uint64_t step_ns = plan->loop.step_ns;
-        plan->loop = checking_loop(test_case);
+        plan->loop = checking_loop(test);
         plan->loop.step_ns = step_ns;
         plan->iterations = size_min(size_min(plan->iterations, SOAK_BATCH_ITERATIONS),
                                     plan->loop.slots / plan->loop.operations);
@@ -117,7 +116,7 @@ static uint64_t spin_until(uint64_t instant, bool cpu_oversubscribed)
 
 static muster_status run_interval(struct timing_plan *plan, struct rank_times *times)
 {
-    struct rank *rank = plan->loop.test_case->rank;
+    struct rank *rank = plan->loop.test->rank;
     const struct job *job = rank->job;
     uint64_t arrival = 0;
     TRY(clock_sync_barrier(rank, &arrival));
@@ -137,8 +136,8 @@ static muster_status run_plan(struct timing_plan *plan, struct rank_times *times
     struct test_case_loop *loop = &plan->loop;
     *times = (struct rank_times){0};
     loop->elapsed_ns = loop->enqueue_ns = 0;
-    if (loop->test_case->rank->iteration_timer)
-        iteration_timer_reset(loop->test_case->rank, loop->test_case->placement);
+    if (loop->test->rank->timer)
+        iteration_timer_reset(loop->test->rank, loop->test->placement);
     for (uint64_t interval = 0; interval < plan->intervals; interval++) {
         struct checked_batch batch = {0};
         if (plan->checked)
@@ -193,7 +192,7 @@ static muster_status combine(struct rank *rank, struct rank_times *times)
 static muster_status run_until_synchronized(struct timing_plan *plan, struct rank_times *times,
                                             struct measurement *measurement)
 {
-    struct rank *rank = plan->loop.test_case->rank;
+    struct rank *rank = plan->loop.test->rank;
     for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
         TRY(run_plan(plan, times, measurement));
         TRY(combine(rank, times));
@@ -209,13 +208,13 @@ static muster_status run_until_synchronized(struct timing_plan *plan, struct ran
     return MUSTER_OK;
 }
 
-muster_status timing_run(const struct test_case *test_case, struct measurement *measurement)
+muster_status timing_run(const struct test_case *test, struct measurement *measurement)
 {
-    struct rank *rank = test_case->rank;
+    struct rank *rank = test->rank;
     const struct options *options = &rank->job->options;
     struct timing_plan plan = {0};
     struct rank_times times = {0};
-    muster_status status = make_plan(test_case, &plan);
+    muster_status status = make_plan(test, &plan);
     if (status == MUSTER_OK)
         status = run_until_synchronized(&plan, &times, measurement);
     test_case_loop_release(&plan.loop);
@@ -226,5 +225,5 @@ muster_status timing_run(const struct test_case *test_case, struct measurement *
                               (double)size_max((uint64_t)options->graph_launches, 1);
     measurement->microseconds = (double)size_max(times.elapsed_ns, 1) / NS_PER_US / operations;
     measurement->enqueue_microseconds = (double)times.enqueue_ns / NS_PER_US / operations;
-    return rank->iteration_timer ? iteration_timer_combine(rank, measurement) : MUSTER_OK;
+    return rank->timer ? iteration_timer_combine(rank, measurement) : MUSTER_OK;
 }

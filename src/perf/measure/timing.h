@@ -5,6 +5,6 @@
 #include "perf/measure/test_case.h"
 
 /* All ranks call it together, and get the same times. Under --soak it also checks. */
-muster_status timing_run(const struct test_case *test_case, struct measurement *measurement);
+muster_status timing_run(const struct test_case *test, struct measurement *measurement);
 
 #endif

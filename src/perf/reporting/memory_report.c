@@ -30,7 +30,7 @@ static muster_status read_resident(int64_t *bytes, muster_error *error)
 static muster_status read_level(struct rank *rank, int64_t *level)
 {
     const struct job *job = rank->job;
-    if (rank->rank_info->device == MUSTER_HOST) {
+    if (rank->info->device == MUSTER_HOST) {
         TRY(read_resident(level, &rank->error));
         *level /= job->local_ranks;
         return MUSTER_OK;
@@ -38,7 +38,7 @@ static muster_status read_level(struct rank *rank, int64_t *level)
     uint64_t available = 0;
     TRY(job->device->available(&available, &rank->error));
     *level = -(int64_t)available /
-             gpu_assignment_ranks_on_device(job->rank_infos, job->ranks, rank->rank_info);
+             gpu_assignment_ranks_on_device(job->rank_infos, job->ranks, rank->info);
     return MUSTER_OK;
 }
 

@@ -53,8 +53,8 @@ static muster_status connect_backend(struct rank *rank)
     *session = (struct session){
         .backend = backend,
         .library = job->library.state,
-        .config = {sizeof(muster_config), rank->group_rank, job->group_ranks,
-                   rank->rank_info->device, job->options.timeout_seconds},
+        .config = {sizeof(muster_config), rank->group_rank, job->group_ranks, rank->info->device,
+                   job->options.timeout_seconds},
         .job_rank = rank->index,
         .job_ranks = job->ranks,
         .group = job->split.group,
@@ -82,7 +82,7 @@ static muster_status set_up(struct rank *rank)
         notes_on_job(job);
     }
     rank_set_activity(rank, "connecting the ranks");
-    TRY(job->device->select(rank->rank_info->device, &rank->error));
+    TRY(job->device->select(rank->info->device, &rank->error));
     if (!job->options.null_stream)
         TRY(job->device->stream_create(&rank->stream, &rank->error));
     rank->has_stream = true;
@@ -164,7 +164,7 @@ static void handle_failure(struct rank *rank, muster_status status)
 void *rank_thread_main(void *argument)
 {
     struct rank *rank = argument;
-    const int gpus = rank->rank_info->device != MUSTER_HOST;
+    const int gpus = rank->info->device != MUSTER_HOST;
     rank->job->watchdog.busy_gpus += gpus;
     muster_status status = set_up(rank);
     if (status == MUSTER_OK)

@@ -17,15 +17,14 @@
 #include "perf/reporting/stragglers.h"
 #include "perf/reporting/tracing.h"
 
-static void describe_test_case(const struct test_case *test_case, const char *activity)
+static void describe_test_case(const struct test_case *test, const char *activity)
 {
-    struct job *job = test_case->rank->job;
-    if (rank_is_first_local(test_case->rank))
+    struct job *job = test->rank->job;
+    if (rank_is_first_local(test->rank))
         watchdog_describe(&job->watchdog, "%s %s of %" PRIu64 " bytes, %s %s, %s", activity,
-                          job->benchmark->name,
-                          test_case->shape.total * type_size(test_case->args.type),
-                          type_names[test_case->args.type], op_names[test_case->args.op],
-                          placement_names[test_case->placement]);
+                          job->benchmark->name, test->shape.total * type_size(test->args.type),
+                          type_names[test->args.type], op_names[test->args.op],
+                          placement_names[test->placement]);
 }
 
 /* Lets the backend connect and load what the largest and the smallest size need. */
@@ -34,11 +33,11 @@ static muster_status run_first_operations(struct rank *rank)
     struct sweep_point point = rank->job->sweep.first;
     const uint64_t sizes[] = {rank->buffers.max_size, point.bytes};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        struct test_case test_case;
+        struct test_case test;
         point.bytes = sizes[i];
-        TRY(test_case_init(&test_case, rank, &point, OUT_OF_PLACE));
-        describe_test_case(&test_case, "warming up");
-        TRY(test_case_run_once(&test_case));
+        TRY(test_case_init(&test, rank, &point, OUT_OF_PLACE));
+        describe_test_case(&test, "warming up");
+        TRY(test_case_run_once(&test));
     }
     return MUSTER_OK;
 }
@@ -49,13 +48,13 @@ static muster_status measure(struct rank *rank, const struct sweep_point *point,
     const struct job *job = rank->job;
     const struct benchmark *benchmark = job->benchmark;
     struct measurement *half = &result->halves[placement];
-    struct test_case test_case;
-    TRY(test_case_init(&test_case, rank, point, placement));
-    result->bytes = test_case.shape.total * type_size(point->type);
-    result->count = test_case.shape.count;
+    struct test_case test;
+    TRY(test_case_init(&test, rank, point, placement));
+    result->bytes = test.shape.total * type_size(point->type);
+    result->count = test.shape.count;
 
-    describe_test_case(&test_case, "timing");
-    TRY(timing_run(&test_case, half));
+    describe_test_case(&test, "timing");
+    TRY(timing_run(&test, half));
     const double size_factor =
         benchmark->size_factor ? benchmark->size_factor(job->group_ranks) : 1;
     half->algorithm_bandwidth = (double)result->bytes * size_factor / half->microseconds / 1e3;
@@ -63,15 +62,15 @@ static muster_status measure(struct rank *rank, const struct sweep_point *point,
     if (job->backend->last_method && result->bytes > 0)
         half->method = job->backend->last_method(rank->session);
 
-    if (!test_case.checkable)
+    if (!test.checkable)
         return MUSTER_OK;
     if (job->options.soak_seconds > 0) {
         rank->summary.soak.checks +=
             result->iterations * size_max((uint64_t)job->options.graph_launches, 1);
         return MUSTER_OK;
     }
-    describe_test_case(&test_case, "checking");
-    return checking_run(&test_case, half);
+    describe_test_case(&test, "checking");
+    return checking_run(&test, half);
 }
 
 static muster_status run_row(struct rank *rank, const struct sweep_point *point)

@@ -256,7 +256,7 @@ static muster_status create_ranks(struct job *job, const muster_id *id)
         rank->job = job;
         rank->index = job->processes.launch.process * job->local_ranks + local;
         rank->group_rank = job->split.position * job->local_ranks + local;
-        rank->rank_info = &job->rank_infos[rank->index];
+        rank->info = &job->rank_infos[rank->index];
     }
     /* From here on the watchdog may look at every rank. */
     pthread_mutex_lock(&job->handles_lock);

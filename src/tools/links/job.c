@@ -50,25 +50,24 @@ static muster_status describe_process(struct links_job *job, struct process_info
     mine->ranks = (int)job->options.gpus;
     if (job->device == &device_host)
         return MUSTER_OK;
-    struct device_info info;
+    struct device_info gpu;
     TRY(job->device->count(&mine->visible, error));
-    TRY(job->device->describe(0, &info, error));
-    memcpy(mine->first_gpu, info.uuid, sizeof info.uuid);
+    TRY(job->device->describe(0, &gpu, error));
+    memcpy(mine->first_gpu, gpu.uuid, sizeof gpu.uuid);
     const bool single = mine->visible == 1 || mine->ranks == 1;
-    const struct probe_options how = {.only_gpu = single ? info.bus_id : NULL,
+    const struct probe_options how = {.only_gpu = single ? gpu.bus_id : NULL,
                                       .overlay = job->local.topo_file};
     return topology_probe(&job->topology, &how, error);
 }
 
-/* How many of the first `count` see the same GPUs as `process_info`. */
+/* How many of the first `count` see the same GPUs as `info`. */
 static int count_with_same_gpus(const struct process_info *infos, int count,
-                                const struct process_info *process_info)
+                                const struct process_info *info)
 {
     int found = 0;
     for (const struct process_info *other = infos; other < infos + count; other++)
-        found +=
-            other->machine == process_info->machine &&
-            memcmp(other->first_gpu, process_info->first_gpu, sizeof process_info->first_gpu) == 0;
+        found += other->machine == info->machine &&
+                 memcmp(other->first_gpu, info->first_gpu, sizeof info->first_gpu) == 0;
     return found;
 }
 
@@ -77,19 +76,18 @@ static muster_status count_ranks(struct links_job *job, struct process_info *inf
 {
     const int processes = job->group.launch.processes;
     for (int process = 0; process < processes; process++) {
-        struct process_info *process_info = &infos[process];
+        struct process_info *info = &infos[process];
         const int gpus_per_process =
-            process_info->visible
-                ? process_info->visible / count_with_same_gpus(infos, processes, process_info)
-                : 1 + (processes == 1);
-        if (process_info->ranks == OPTION_UNSET)
-            process_info->ranks = gpus_per_process > 0 ? gpus_per_process : 1;
+            info->visible ? info->visible / count_with_same_gpus(infos, processes, info)
+                          : 1 + (processes == 1);
+        if (info->ranks == OPTION_UNSET)
+            info->ranks = gpus_per_process > 0 ? gpus_per_process : 1;
         if (process == job->group.launch.process) {
             job->first = job->ranks;
-            job->options.gpus = process_info->ranks;
+            job->options.gpus = info->ranks;
         }
-        job->ranks += process_info->ranks;
-        *max_ranks = process_info->ranks > *max_ranks ? process_info->ranks : *max_ranks;
+        job->ranks += info->ranks;
+        *max_ranks = info->ranks > *max_ranks ? info->ranks : *max_ranks;
     }
     if (job->ranks > BOOTSTRAP_MAX_RANKS || *max_ranks > ISLAND_MAX_RANKS)
         return FAIL(error, MUSTER_INVALID,

@@ -154,7 +154,7 @@ static void set_up(void)
         .cpus.oversubscribed = true,
         .rank_infos = (struct rank_info *)&rank_info,
     };
-    rank = (struct rank){.job = &job, .rank_info = &rank_info};
+    rank = (struct rank){.job = &job, .info = &rank_info};
     muster_id id;
     cr_assert_eq(bootstrap_create_loopback_id(&id, NULL), MUSTER_OK);
     join(&rank, &id);
@@ -311,7 +311,7 @@ static double milliseconds_with(enum average average)
     cr_assert_eq(bootstrap_create_loopback_id(&id, NULL), MUSTER_OK);
     for (int i = 0; i < RANKS; i++) {
         struct rank *group_rank = &threads[i].rank;
-        *group_rank = (struct rank){.job = &job, .index = i, .rank_info = rank.rank_info};
+        *group_rank = (struct rank){.job = &job, .index = i, .info = rank.info};
         join(group_rank, &id);
     }
     for (int i = 0; i < RANKS; i++)

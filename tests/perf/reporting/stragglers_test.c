@@ -68,7 +68,7 @@ static void run_soak(void)
     cr_assert_eq(bootstrap_create_loopback_id(&id, NULL), MUSTER_OK);
     for (int i = 0; i < RANKS; i++) {
         const struct bootstrap_config config = {i, RANKS, .timeout_ns = 20 * NS_PER_S};
-        ranks[i] = (struct rank){&job, i, .rank_info = &rank_infos[i], .session = &sessions[i]};
+        ranks[i] = (struct rank){&job, i, .info = &rank_infos[i], .session = &sessions[i]};
         cr_assert_eq(bootstrap_join(&ranks[i].bootstrap, &id, &config, NULL), MUSTER_OK);
         cr_assert_eq(pthread_create(&threads[i], NULL, soak, &ranks[i]), 0);
     }
