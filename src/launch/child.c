@@ -61,8 +61,7 @@ static bool is_changed(const char *entry, const struct env_changes *lists, int l
     return false;
 }
 
-/* Returns one block from malloc, or NULL: the list of entries, and then the text of the new ones.
- */
+/* Returns NULL, or one block from malloc: the list of entries, then the text of new entries. */
 static char **build_environment(const struct env_changes *lists, int list_count, int cause_file)
 {
     enum { ENTRY_SIZE = 2 * ENV_VALUE_SIZE };

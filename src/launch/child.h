@@ -47,8 +47,7 @@ muster_status child_start(struct child *child, char *const *arguments, const cha
 /* True if the child has ended. Returns early when a signal is handled. */
 bool child_wait(struct child *child, uint64_t deadline);
 
-/* Sends SIGTERM, so that the child can stop its kernels, then SIGKILL. A driver may block both.
- */
+/* Sends SIGTERM, so that the child can stop its kernels, then SIGKILL. Both may fail. */
 void child_stop(struct child *child);
 
 /* Why the child ended. */

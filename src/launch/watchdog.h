@@ -38,8 +38,7 @@ struct watchdog {
     void (*work)(void *context);
     /* Optional. On the watchdog's thread: looks for a failure that the work cannot see. */
     muster_status (*poll_failure)(void *context, muster_error *error);
-    /* On the watchdog's thread: prints and saves the cause of a failure. Returns the exit status.
-     */
+    /* On the watchdog's thread: prints and saves the cause, and returns the exit status. */
     int (*report)(void *context, muster_status status, const char *text, const char *activity);
     /* Tells the other ranks and aborts the engine, on the watchdog's thread. */
     void (*interrupt)(void *context, muster_status status, const char *text);

@@ -20,8 +20,7 @@ struct buffer_shape {
     uint64_t total; /* the size column */
     uint64_t count; /* the count column, and the call's count */
 
-    /* Zero for a buffer that this rank does not use. It is passed all the same, and must not
-     * change. */
+    /* Zero for a buffer that this rank does not use. It is still passed, and must not change. */
     uint64_t input_count;
     uint64_t output_count;
 
@@ -51,8 +50,7 @@ struct benchmark {
      */
     muster_status (*configure)(void **state, int ranks, muster_error *error);
 
-    /* Optional. A number that processes of one group must agree on, and a name for what it digests.
-     */
+    /* Optional. A number that the processes of a group must agree on, and what it covers. */
     uint64_t (*digest)(const void *state);
     const char *digest_subject;
 

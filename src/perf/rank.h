@@ -71,8 +71,7 @@ muster_status rank_gather(struct rank *rank, const void *mine, size_t bytes, voi
 /* Replaces `value` with the largest value of any rank. */
 muster_status rank_all_max(struct rank *rank, int64_t *value);
 
-/* Returns as soon as the stream is idle. Only rank_check_health tells whether its work succeeded.
- */
+/* Returns once the stream is idle. Only rank_check_health tells whether its work succeeded. */
 muster_status rank_wait_idle(struct rank *rank);
 
 /* Fails if the run or the backend has failed. Otherwise it counts as progress. */

@@ -54,8 +54,7 @@ struct backend_library {
 struct backend {
     size_t session_size;
 
-    /* If set, begin and end get one id for the whole job; if not, each group's first rank makes
-     * one. */
+    /* If set, the whole job has one id. If not, the first rank of each group makes an id. */
     bool splits;
     bool lacks_in_place_alltoall; /* as NCCL does */
 
@@ -74,8 +73,7 @@ struct backend {
     muster_status (*end)(struct session *session, const muster_id *id);
     void (*close)(struct session *session);
 
-    /* Optional ways to end the kernels of a failed run: from any thread, and from the rank's own.
-     */
+    /* Optional ways to end a failed run's kernels: from any thread, or from the rank's own. */
     void (*interrupt)(struct session *session);
     void (*abort_own_thread)(struct session *session);
 

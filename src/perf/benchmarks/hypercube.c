@@ -1,5 +1,4 @@
-/* hypercube_perf: an all-gather in which pairs of ranks swap all they hold, doubling it each time.
- */
+/* hypercube_perf: an all-gather in which pairs of ranks swap all they hold, in log n stages. */
 #include "common/error.h"
 #include "perf/workload/p2p.h"
 #include "perf/workload/shapes.h"

@@ -33,8 +33,7 @@ static inline uint64_t buffers_guarded_bytes(uint64_t bytes)
     return bytes + 2 * (uint64_t)GUARD_BYTES;
 }
 
-/* The largest size that each of `ranks_on_device` ranks can run, given the memory that they share.
- */
+/* The largest size that each rank can run, if the ranks on a device share its memory. */
 uint64_t buffers_limit(uint64_t available, int ranks_on_device, bool on_gpu);
 
 /* All ranks call these together. `limit` receives the least of their limits. */

@@ -36,8 +36,7 @@ uint64_t sweep_rows(const struct sweep *sweep, uint64_t top);
 /* False after the last row. */
 bool sweep_next(const struct sweep *sweep, uint64_t top, struct sweep_point *point);
 
-/* Refuses a sweep in which every row of a group of `ranks` has size 0. `state` is the benchmark's.
- */
+/* Refuses a sweep whose rows all have size 0 on `ranks` ranks. `state` is the benchmark's. */
 muster_status sweep_check_moves_data(const struct sweep *sweep, const struct benchmark *benchmark,
                                      int ranks, const void *state, muster_error *error);
 

@@ -34,8 +34,7 @@ muster_status test_case_init(struct test_case *test, struct rank *rank,
         job->benchmark->unchecked_in_place ||
         (job->benchmark->operation == OPERATION_ALLTOALL && job->backend->lacks_in_place_alltoall);
 
-    /* NCCL's kernels for symmetric windows can average by adding first, which is no fault of a
-     * server. */
+    /* NCCL's kernels for symmetric windows may average by adding first, which is no fault. */
     const bool sum_fits =
         job->options.engine == ENGINE_NCCL && job->options.registration == REGISTER_SYMMETRIC;
     *test = (struct test_case){

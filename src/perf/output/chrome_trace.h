@@ -1,5 +1,4 @@
-/* A trace in Chrome's trace format, which Perfetto opens. Its file is whole JSON at all times.
- */
+/* A trace in Chrome's format, which Perfetto opens. Its file is valid JSON at all times. */
 #ifndef MUSTER_PERF_OUTPUT_CHROME_TRACE_H
 #define MUSTER_PERF_OUTPUT_CHROME_TRACE_H
 
@@ -7,8 +6,7 @@
 
 struct chrome_trace;
 
-/* Takes the first free name of PATH, PATH.0 and so on. Times count from `origin_ns` of rank 0's
- * clock. */
+/* Takes the first free name of PATH, PATH.0 and so on. `origin_ns` is by rank 0's clock. */
 muster_status chrome_trace_open(struct chrome_trace **trace, const char *path, uint64_t origin_ns,
                                 muster_error *error);
 

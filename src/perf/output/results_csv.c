@@ -138,8 +138,7 @@ static bool put_row(FILE *out, const struct run_description *run, const struct r
     return put_line(&(struct csv_line){out, .whole = true}, run, result);
 }
 
-/* It never gets shorter, since the spaces that would cover the rest would be a line of their own.
- */
+/* The status never gets shorter, since spaces that covered the rest would be a new line. */
 static bool put_status(FILE *out, const struct run_description *run)
 {
     if (run->rows > 0 && (run->error || run->finished))

@@ -70,8 +70,7 @@ static bool draft_end(const struct results_file *file, struct piece_stream *draf
     return fclose(draft->out) == 0 && draft->piece.text && complete;
 }
 
-/* Adds the ending to a piece, and writes the piece if it is `complete`. A failure is kept in the
- * file. */
+/* Adds the ending, and writes the piece if it is `complete`. The file keeps any failure. */
 static void commit(struct results_file *file, struct piece_stream *draft, bool complete)
 {
     if (draft->out && draft_end(file, draft) && complete) {

@@ -27,8 +27,7 @@ struct failover_batch {
     struct timed_failover failovers[BATCH_SIZE];
 };
 
-/* Reads the failover at a cursor, and moves on. False after the last, or at `end` if there is one.
- */
+/* Reads the failover at a cursor, and moves on. False after the last, or at any `end`. */
 static bool read_next(const struct rank *rank, struct failover_cursor *at,
                       const struct failover_cursor *end, struct timed_failover *timed)
 {

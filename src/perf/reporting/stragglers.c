@@ -14,8 +14,7 @@
 #include "perf/output/output.h"
 #include "perf/rank.h"
 
-/* Lateness hides in long operations, so a quarter of the measurements is enough, but at least two.
- */
+/* Long operations hide lateness, so a quarter of the measurements is enough, but not one. */
 enum { MIN_MEASUREMENTS = 2, MEASUREMENT_PARTS = 4 };
 
 #define MIN_WINDOW_NS (3 * NS_PER_S)

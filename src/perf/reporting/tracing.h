@@ -1,5 +1,4 @@
-/* Bringing the ranks' flight records into the trace of --trace. All ranks call these together.
- */
+/* Adding the ranks' flight records to the file of --trace. All ranks call these together. */
 #ifndef MUSTER_PERF_REPORTING_TRACING_H
 #define MUSTER_PERF_REPORTING_TRACING_H
 

@@ -20,8 +20,7 @@ struct alltoallv_traffic {
 muster_status alltoallv_traffic_create(struct alltoallv_traffic **traffic, int ranks,
                                        muster_error *error);
 
-/* `shard` is what every rank would send every rank if all amounts were even. A matrix ignores it.
- */
+/* `shard` is what each rank would send each rank with even amounts. A matrix ignores it. */
 uint64_t alltoallv_traffic_bytes(const struct alltoallv_traffic *traffic, uint64_t shard, int from,
                                  int to);
 

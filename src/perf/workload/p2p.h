@@ -4,8 +4,7 @@
 
 #include "perf/backends/backend.h"
 
-/* Both take `count` elements from element `at`, must be inside a group, and skip an empty message.
- */
+/* Call these inside a group. They take `count` elements from element `at`, and skip 0. */
 muster_status p2p_send(struct session *session, const struct op_args *args, uint64_t at,
                        uint64_t count, int peer);
 muster_status p2p_receive(struct session *session, const struct op_args *args, uint64_t at,
