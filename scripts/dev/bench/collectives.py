@@ -2,6 +2,7 @@
 import itertools
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 from dev.bench import curves, targets
@@ -10,8 +11,7 @@ from dev.bench.jobs import Launcher, Setup, Sweep, mps_if_shared, note_version, 
 from dev.bench.verdicts import Verdicts
 from dev.summary import Key, Samples, Summary
 
-NAMES = ["all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce", "alltoall",
-         "alltoallv", "gather", "scatter", "sendrecv", "hypercube"]
+NAMES = sorted(path.stem for path in Path(__file__).parents[3].glob("src/perf/benchmarks/*.c"))
 
 
 def add_rows(samples: Samples, key: Key, sweep: Sweep, result: Any) -> None:
