@@ -1,6 +1,4 @@
 /* `muster compare`: whether saved runs are slower than a baseline, or than their fleet. */
-#include <string.h>
-
 #include "common/error.h"
 #include "common/parse.h"
 #include "common/sizes.h"

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "common/error.h"
-#include "common/sizes.h"
 #include "tools/readers/collective_name.h"
 #include "tools/readers/reader.h"
 

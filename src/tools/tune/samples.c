@@ -2,7 +2,6 @@
 #include "tools/tune/samples.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "common/doubles.h"
 

@@ -9,7 +9,6 @@
 #include "launch/watchdog.h"
 #include "perf/benchmark.h"
 #include "perf/cli/options.h"
-#include "tools/tune/experiment_runner.h"
 #include "tools/tune/print.h"
 
 /* All flags but the last go to the benchmark under the same name. */

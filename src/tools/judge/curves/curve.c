@@ -7,10 +7,10 @@
 #include "common/doubles.h"
 #include "common/error.h"
 
-/* A row, at one placement. */
+/* The figures of a row: out of place, in place, and as its curve shows them. */
 struct row_sample {
     const struct saved_row *row;
-    double time_us, busbw;
+    const struct row_figures *figures[CURVE_BEST + 1];
 };
 
 static int compare_kinds(const struct saved_row *a, const struct saved_row *b)
@@ -34,51 +34,32 @@ static int compare_curves(const void *first, const void *second)
     return (a > b) - (a < b);
 }
 
-static struct row_sample sample_of(const struct saved_row *row, int ranks,
-                                   enum curve_placement placement)
+static const struct row_figures *better_of(const struct saved_row *row, int ranks)
 {
-    if (placement != CURVE_BEST)
-        return (struct row_sample){row, row->placements[placement].time_us,
-                                   row->placements[placement].busbw};
     const struct row_figures *out = &row->placements[0], *in = &row->placements[1];
     /* One rank has nothing to do in place. */
     if (ranks == 1 && out->time_us > 0)
-        return (struct row_sample){row, out->time_us, out->busbw};
+        return out;
     const bool in_is_sooner = in->time_us > 0 && (out->time_us == 0 || in->time_us < out->time_us);
-    const struct row_figures *better =
-        in->busbw > out->busbw || (in->busbw == out->busbw && in_is_sooner) ? in : out;
-    return (struct row_sample){row, better->time_us, better->busbw};
-}
-
-static struct curve_figures make_figures(const struct row_sample *samples, size_t count,
-                                         int placement, double *scratch)
-{
-    struct curve_figures figures = {0};
-    for (size_t i = 0; i < count; i++)
-        scratch[i] = samples[i].row->placements[placement].time_us;
-    figures.time_us = doubles_median(scratch, count);
-    for (size_t i = 0; i < count; i++)
-        scratch[i] = samples[i].row->placements[placement].busbw;
-    figures.busbw = doubles_median(scratch, count);
-    figures.max_busbw = scratch[count - 1];
-    return figures;
+    return in->busbw > out->busbw || (in->busbw == out->busbw && in_is_sooner) ? in : out;
 }
 
 static struct curve_point make_point(const struct row_sample *samples, size_t count,
                                      double *scratch)
 {
-    struct curve_point point = {.bytes = samples->row->bytes, .repeats = (int)count};
-    for (size_t i = 0; i < count; i++)
-        scratch[i] = samples[i].time_us;
-    point.time_us = doubles_median(scratch, count);
-    for (size_t i = 0; i < count; i++)
-        scratch[i] = samples[i].busbw;
-    point.busbw = doubles_median(scratch, count);
-    point.min_busbw = scratch[0];
-    point.max_busbw = scratch[count - 1];
-    for (int placement = CURVE_OUT_OF_PLACE; placement <= CURVE_IN_PLACE; placement++)
-        point.placements[placement] = make_figures(samples, count, placement, scratch);
-    return point;
+    struct curve_figures all[CURVE_BEST + 1];
+    for (int placement = 0; placement <= CURVE_BEST; placement++) {
+        for (size_t i = 0; i < count; i++)
+            scratch[i] = samples[i].figures[placement]->time_us;
+        all[placement].time_us = doubles_median(scratch, count);
+        for (size_t i = 0; i < count; i++)
+            scratch[i] = samples[i].figures[placement]->busbw;
+        all[placement].busbw = doubles_median(scratch, count);
+        all[placement].max_busbw = scratch[count - 1];
+    }
+    const struct curve_figures shown = all[CURVE_BEST];
+    return (struct curve_point){samples->row->bytes, shown.time_us, shown.busbw,     scratch[0],
+                                shown.max_busbw,     (int)count,    {all[0], all[1]}};
 }
 
 static bool fill_curve(struct curve *curve, const struct row_sample *samples, size_t count,
@@ -107,10 +88,13 @@ muster_status curves_make(struct curves *curves, const struct saved_run *run,
     bool has_memory = samples && scratch && curves->list;
     size_t count = 0;
     for (size_t i = 0; has_memory && i < run->row_count; i++) {
-        const struct row_sample sample = samples[count] =
-            sample_of(&run->rows[i], run->ranks, placement);
-        count += run->rows[i].bytes > 0 &&
-                 (placement == CURVE_BEST || sample.time_us > 0 || sample.busbw > 0);
+        const struct saved_row *row = &run->rows[i];
+        const struct row_figures *shown =
+            placement == CURVE_BEST ? better_of(row, run->ranks) : &row->placements[placement];
+        samples[count] =
+            (struct row_sample){row, {&row->placements[0], &row->placements[1], shown}};
+        count +=
+            row->bytes > 0 && (placement == CURVE_BEST || shown->time_us > 0 || shown->busbw > 0);
     }
     if (has_memory)
         qsort(samples, count, sizeof *samples, compare_samples);

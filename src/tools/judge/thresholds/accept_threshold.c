@@ -8,7 +8,6 @@
 #include <string.h>
 
 #include "common/format.h"
-#include "tools/judge/curves/curve_shape.h"
 #include "tools/judge/curves/regression.h"
 #include "tools/judge/curves/run_check.h"
 #include "tools/judge/three_digits.h"
