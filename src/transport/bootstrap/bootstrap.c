@@ -387,7 +387,7 @@ muster_status bootstrap_agree(struct bootstrap *bootstrap, muster_status status,
 {
     const int ranks = bootstrap_config(bootstrap)->ranks;
     const int32_t mine = status;
-    int32_t statuses[BOOTSTRAP_MAX_RANKS];
+    int32_t statuses[BOOTSTRAP_MAX_RANKS] = {0};
     TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, statuses, error));
     /* A rank that has only seen another fail knows less about the cause. */
     int first = 0;

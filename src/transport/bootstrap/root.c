@@ -620,7 +620,8 @@ void root_handle_event(struct bootstrap_root *root, const struct rank_sockets_ev
     const uint64_t now = clock_now();
     if (status == MUSTER_OK && now >= root->join_deadline)
         stop_waiting_for_joins(root);
-    if (status == MUSTER_OK && now >= root->members.gather.deadline)
+    if (status == MUSTER_OK && root->members.gather.shortest_timeout &&
+        now >= root->members.gather.deadline)
         status = report_missing(root, &error);
     if (status != MUSTER_OK)
         fail_job(root, status, &error);

@@ -67,7 +67,9 @@ static int release(struct listener *listener, struct listener_pending *pending)
 
 static void drop_oldest(struct listener *listener, enum listener_stage stage)
 {
-    socket_close(release(listener, TAILQ_FIRST(&listener->pending[stage])));
+    struct listener_pending *oldest = TAILQ_FIRST(&listener->pending[stage]);
+    if (oldest)
+        socket_close(release(listener, oldest));
 }
 
 static void enqueue(struct listener *listener, struct listener_pending *pending,
