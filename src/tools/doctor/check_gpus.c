@@ -187,10 +187,10 @@ static void compare_with_board(struct check_ctx *ctx)
 
 static int judge_each_gpu(struct check_ctx *ctx)
 {
-    int split = 0;
+    int mig_count = 0;
     for (int i = 0; i < ctx->facts->gpu_count; i++) {
         const struct gpu_facts *gpu = &ctx->facts->gpus[i];
-        split += gpu->nvml.mig;
+        mig_count += gpu->nvml.mig;
         if (gpu->nvml.failure != NVML_OK)
             check_report(
                 ctx, gpu->nvml.failure == NVML_NO_PERMISSION ? OUTCOME_UNCHECKED : OUTCOME_FAULT,
@@ -206,7 +206,7 @@ static int judge_each_gpu(struct check_ctx *ctx)
             check_report(ctx, OUTCOME_WARNING, gpu->subject, "`sudo nvidia-smi -mig 0`",
                          "MIG is on, which rules out NVLink and peer access");
     }
-    return split;
+    return mig_count;
 }
 
 void check_gpus(struct check_ctx *ctx)
@@ -225,12 +225,12 @@ void check_gpus(struct check_ctx *ctx)
                              on_bus);
         return;
     }
-    const int split = judge_each_gpu(ctx);
+    const int mig_count = judge_each_gpu(ctx);
     const bool chosen = parse_environment("CUDA_VISIBLE_DEVICES");
     if (!facts->gpu_count)
         check_report(ctx, OUTCOME_FAULT, "", "ask the container or job for GPUs; " SEE_KERNEL_LOG,
                      "the driver runs, but shows no GPU");
-    else if (facts->cuda_result == CUDA_OK && facts->cuda_gpus < facts->gpu_count && !split &&
+    else if (facts->cuda_result == CUDA_OK && facts->cuda_gpus < facts->gpu_count && !mig_count &&
              ctx->findings->totals[OUTCOME_FAULT] == faults)
         check_report(ctx, chosen ? OUTCOME_WARNING : OUTCOME_FAULT, "",
                      chosen ? "unset CUDA_VISIBLE_DEVICES to test them all" : SEE_KERNEL_LOG,

@@ -99,14 +99,14 @@ struct link_reading {
 /* All measurements of one link by one method. */
 struct link_result {
     struct link_reading
-        directions[2]; /* the best metrics of all tries, and the sums of their counts */
-    struct link_reading together[2]; /* the same, of the tries in which other links ran too */
+        directions[2]; /* the best metrics of all trials, and the sums of their counts */
+    struct link_reading together[2]; /* the same, of the trials in which other links ran too */
     bool tried;
     int repeats;          /* how often it was measured again, beside the other slow links */
     int alone;            /* and how often with nothing else running */
-    muster_status status; /* of the last try */
-    bool passes_small;    /* the last try failed only after its smallest messages had arrived */
-    char *error;          /* of the last try that failed, or NULL */
+    muster_status status; /* of the last trial */
+    bool passes_small;    /* the last trial failed only after its smallest messages had arrived */
+    char *error;          /* of the last trial that failed, or NULL */
 };
 
 struct link_finding {
@@ -175,7 +175,7 @@ muster_status link_graph_alloc_results(struct link_graph *graph, muster_error *e
 struct link_finding link_graph_setup_finding(enum link_problem problem, enum blame blame,
                                              muster_error part);
 
-/* Adds a try to a result. `text` is the error of a try that failed. */
+/* Adds a trial to a result. `text` is the error of a trial that failed. */
 void link_result_add(struct link_result *result, const struct link_reading directions[2],
                      bool alone, muster_status status, const char *text);
 

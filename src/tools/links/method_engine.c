@@ -8,12 +8,12 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "engine/api/comm_query.h"
-#include "tools/links/link_test.h"
+#include "tools/links/link_trial.h"
 
-static struct settings settings_for(const struct link_test *test)
+static struct settings settings_for(const struct link_trial *trial)
 {
-    struct settings settings = test->state->job->settings;
-    const int *ranks = test->link->ranks;
+    struct settings settings = trial->state->job->settings;
+    const int *ranks = trial->link->ranks;
     settings.nvls = settings.mnnvl = FEATURE_OFF;
     settings.no_recorder = true;
 
@@ -24,13 +24,13 @@ static struct settings settings_for(const struct link_test *test)
     return settings;
 }
 
-static void restrict_to_nic(const struct link_test *test, struct local_settings *local)
+static void restrict_to_nic(const struct link_trial *trial, struct local_settings *local)
 {
-    const struct link_graph *graph = &test->state->graph;
+    const struct link_graph *graph = &trial->state->graph;
     local->topo_dump_file[0] = '\0';
-    if (test->link->kind != LINK_RAIL)
+    if (trial->link->kind != LINK_RAIL)
         return;
-    const char *nic = link_graph_end_name(graph, test->link, test->end);
+    const char *nic = link_graph_end_name(graph, trial->link, trial->end);
     local->ib_disable = !graph->rdma;
     if (graph->rdma)
         snprintf(local->ib_hca, sizeof local->ib_hca, "=%s", nic);
@@ -61,64 +61,64 @@ static muster_status refuse_fallback(const muster_comm *comm, muster_error *erro
     return MUSTER_DEVICE;
 }
 
-static muster_status create_comm(struct link_test *test, const muster_id *id,
+static muster_status create_comm(struct link_trial *trial, const muster_id *id,
                                  const struct local_settings *local, muster_error *error)
 {
-    const struct rank_state *state = test->state;
-    const struct settings settings = settings_for(test);
-    const muster_config config = {sizeof config, test->end, 2,
+    const struct rank_state *state = trial->state;
+    const struct settings settings = settings_for(trial);
+    const muster_config config = {sizeof config, trial->end, 2,
                                   state->job->rank_infos[state->rank].device,
                                   (double)links_job_engine_timeout(state->job) / NS_PER_S};
     muster_comm *comm = NULL;
     TRY(comm_create_with_settings(&state->platform, &settings, local, &comm, id, &config, error));
-    test->method_state = comm;
+    trial->method_state = comm;
     TRY(with_comm_error(comm, muster_comm_end(comm), error));
-    TRY(test->link->kind == LINK_PAIR ? refuse_fallback(comm, error) : MUSTER_OK);
-    return link_test_use_buffer(test, &state->own, error);
+    TRY(trial->link->kind == LINK_PAIR ? refuse_fallback(comm, error) : MUSTER_OK);
+    return link_trial_use_buffer(trial, &state->own, error);
 }
 
-static muster_status open_comm(struct link_test *test, muster_error *error)
+static muster_status open_comm(struct link_trial *trial, muster_error *error)
 {
-    const struct rank_info *rank_infos = test->state->job->rank_infos;
-    const struct rank_info *a = &rank_infos[test->link->ranks[0]],
-                           *b = &rank_infos[test->link->ranks[1]];
-    struct local_settings local = test->state->job->local;
-    restrict_to_nic(test, &local);
+    const struct rank_info *rank_infos = trial->state->job->rank_infos;
+    const struct rank_info *a = &rank_infos[trial->link->ranks[0]],
+                           *b = &rank_infos[trial->link->ranks[1]];
+    struct local_settings local = trial->state->job->local;
+    restrict_to_nic(trial, &local);
     muster_id id = {0};
     muster_status status = MUSTER_OK;
-    if (test->end == 0)
+    if (trial->end == 0)
         status = bootstrap_create_id_with(
             &local, a->machine == b->machine && a->net_namespace == b->net_namespace, &id, error);
     muster_id theirs = id;
-    bootstrap_mask_id(test->state->bootstrap, &theirs);
-    TRY(control_socket_swap(test, status, &theirs, sizeof theirs, error));
-    bootstrap_mask_id(test->state->bootstrap, &theirs);
-    return control_socket_swap(test, create_comm(test, test->end ? &theirs : &id, &local, error),
+    bootstrap_mask_id(trial->state->bootstrap, &theirs);
+    TRY(control_socket_swap(trial, status, &theirs, sizeof theirs, error));
+    bootstrap_mask_id(trial->state->bootstrap, &theirs);
+    return control_socket_swap(trial, create_comm(trial, trial->end ? &theirs : &id, &local, error),
                                NULL, 0, error);
 }
 
 /* `from` or `into` may be NULL. */
-static muster_status send_recv(const struct link_test *test, const char *from, char *into,
+static muster_status send_recv(const struct link_trial *trial, const char *from, char *into,
                                size_t bytes, muster_error *error)
 {
-    muster_comm *comm = test->method_state;
-    void *stream = test->state->streams[0];
+    muster_comm *comm = trial->method_state;
+    void *stream = trial->state->streams[0];
     TRY(with_comm_error(comm, muster_group_begin(comm), error));
     if (from)
-        TRY(with_comm_error(comm, muster_send(comm, from, bytes, !test->end, stream), error));
+        TRY(with_comm_error(comm, muster_send(comm, from, bytes, !trial->end, stream), error));
     if (into)
-        TRY(with_comm_error(comm, muster_recv(comm, into, bytes, !test->end, stream), error));
+        TRY(with_comm_error(comm, muster_recv(comm, into, bytes, !trial->end, stream), error));
     return with_comm_error(comm, muster_group_end(&comm, 1), error);
 }
 
 /* The kernels' own deadline comes first, and names what they waited for. */
-static muster_status wait_for_stream(const struct link_test *test, muster_error *error)
+static muster_status wait_for_stream(const struct link_trial *trial, muster_error *error)
 {
-    const struct rank_state *state = test->state;
+    const struct rank_state *state = trial->state;
     const uint64_t deadline = clock_now() + links_job_engine_timeout(state->job) * 3 / 2;
     for (bool idle = false;; sched_yield()) {
         TRY(state->job->device->stream_query(state->streams[0], &idle, error));
-        TRY(with_comm_error(test->method_state, muster_comm_status(test->method_state), error));
+        TRY(with_comm_error(trial->method_state, muster_comm_status(trial->method_state), error));
         if (idle)
             return MUSTER_OK;
         if (clock_now() > deadline)
@@ -126,42 +126,42 @@ static muster_status wait_for_stream(const struct link_test *test, muster_error 
     }
 }
 
-static muster_status time_latency(struct link_test *test, uint64_t ns[2], muster_error *error)
+static muster_status time_latency(struct link_trial *trial, uint64_t ns[2], muster_error *error)
 {
-    char *spare = test->state->own.start + 2 * test->bytes;
+    char *spare = trial->state->own.start + 2 * trial->bytes;
     const uint64_t start = clock_now();
     for (int step = 0; step < 2 * PINGS; step++) {
-        const bool sends = step % 2 == test->end;
-        TRY(send_recv(test, sends ? spare : NULL, sends ? NULL : spare, PING_BYTES, error));
+        const bool sends = step % 2 == trial->end;
+        TRY(send_recv(trial, sends ? spare : NULL, sends ? NULL : spare, PING_BYTES, error));
     }
-    TRY(wait_for_stream(test, error));
-    if (test->end == 0)
+    TRY(wait_for_stream(trial, error));
+    if (trial->end == 0)
         ns[0] = ns[1] = (clock_now() - start) / 2 / PINGS;
     return MUSTER_OK;
 }
 
 /* A send is over once the link has taken it, so a receipt comes back. */
-static muster_status time_batch(struct link_test *test, const struct message_batch *batch,
+static muster_status time_batch(struct link_trial *trial, const struct message_batch *batch,
                                 uint64_t ns[2], muster_error *error)
 {
-    const char *from = batch->directions[test->end] ? test->sources[test->end] : NULL;
-    char *into = batch->directions[!test->end] ? test->destinations[!test->end] : NULL;
-    char *spare = test->state->own.start + 2 * test->bytes;
+    const char *from = batch->directions[trial->end] ? trial->sources[trial->end] : NULL;
+    char *into = batch->directions[!trial->end] ? trial->destinations[!trial->end] : NULL;
+    char *spare = trial->state->own.start + 2 * trial->bytes;
     const uint64_t start = clock_now();
     for (uint64_t i = 0; i < batch->count; i++)
-        TRY(send_recv(test, from, into, batch->bytes, error));
-    TRY(send_recv(test, into ? spare : NULL, from ? spare + TEST_BUFFER_SPARE_BYTES / 2 : NULL,
+        TRY(send_recv(trial, from, into, batch->bytes, error));
+    TRY(send_recv(trial, into ? spare : NULL, from ? spare + TRIAL_SPARE_BYTES / 2 : NULL,
                   PING_BYTES, error));
-    TRY(wait_for_stream(test, error));
-    ns[test->end] = from ? clock_now() - start : 0;
+    TRY(wait_for_stream(trial, error));
+    ns[trial->end] = from ? clock_now() - start : 0;
     return MUSTER_OK;
 }
 
-static void close_comm(struct link_test *test)
+static void close_comm(struct link_trial *trial)
 {
-    if (test->status != MUSTER_OK)
-        muster_comm_abort(test->method_state);
-    muster_comm_destroy(test->method_state);
+    if (trial->status != MUSTER_OK)
+        muster_comm_abort(trial->method_state);
+    muster_comm_destroy(trial->method_state);
 }
 
-const struct link_test_ops method_engine = {open_comm, time_latency, time_batch, close_comm};
+const struct link_trial_ops method_engine = {open_comm, time_latency, time_batch, close_comm};

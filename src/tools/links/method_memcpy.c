@@ -4,24 +4,24 @@
  */
 #include "common/clock.h"
 #include "common/error.h"
-#include "tools/links/link_test.h"
+#include "tools/links/link_trial.h"
 
 /* Enough that the wait for the last copy hardly counts. */
 enum { PING_COPIES = 8 * PINGS };
 
-static char *target_of(const struct link_test *test, int direction)
+static char *target_of(const struct link_trial *trial, int direction)
 {
-    return test->destinations[direction]
-               ? test->destinations[direction]
-               : test->state->exchange.views[link_test_peer(test)] + test->bytes;
+    return trial->destinations[direction]
+               ? trial->destinations[direction]
+               : trial->state->exchange.views[link_trial_peer(trial)] + trial->bytes;
 }
 
-static muster_status find_memory(struct link_test *test, muster_error *error)
+static muster_status find_memory(struct link_trial *trial, muster_error *error)
 {
-    const struct rank_state *state = test->state;
-    TRY(link_test_use_buffer(test, &state->own, error));
-    if (test->link->kind == LINK_PAIR)
-        return state->exchange.views[link_test_peer(test)]
+    const struct rank_state *state = trial->state;
+    TRY(link_trial_use_buffer(trial, &state->own, error));
+    if (trial->link->kind == LINK_PAIR)
+        return state->exchange.views[link_trial_peer(trial)]
                    ? MUSTER_OK
                    : FAIL(error, MUSTER_UNSUPPORTED,
                           "the ranks cannot map each other's memory; let each process see all of "
@@ -29,22 +29,22 @@ static muster_status find_memory(struct link_test *test, muster_error *error)
                           state->ipc_error.text);
     if (!state->host.start)
         return FAIL(error, MUSTER_NO_MEMORY, "%s", state->host.alloc_error.text);
-    test->bytes = state->host.bytes;
-    test->sources[1] = state->host.start;
-    test->destinations[0] = state->host.start + test->bytes;
+    trial->bytes = state->host.bytes;
+    trial->sources[1] = state->host.start;
+    trial->destinations[0] = state->host.start + trial->bytes;
     return MUSTER_OK;
 }
 
-static muster_status open_copies(struct link_test *test, muster_error *error)
+static muster_status open_copies(struct link_trial *trial, muster_error *error)
 {
-    return control_socket_swap(test, find_memory(test, error), NULL, 0, error);
+    return control_socket_swap(trial, find_memory(trial, error), NULL, 0, error);
 }
 
 /* It spins, since a sleep would count against the link. */
-static muster_status await_copies(const struct link_test *test, const bool directions[2],
+static muster_status await_copies(const struct link_trial *trial, const bool directions[2],
                                   uint64_t start, uint64_t ns[2], muster_error *error)
 {
-    const struct rank_state *state = test->state;
+    const struct rank_state *state = trial->state;
     const uint64_t timeout_ns = links_job_link_timeout(state->job);
     for (bool idle[2] = {!directions[0], !directions[1]}; !idle[0] || !idle[1];) {
         const bool late = clock_now() - start > timeout_ns;
@@ -62,26 +62,26 @@ static muster_status await_copies(const struct link_test *test, const bool direc
     return MUSTER_OK;
 }
 
-static muster_status time_batch(struct link_test *test, const struct message_batch *batch,
+static muster_status time_batch(struct link_trial *trial, const struct message_batch *batch,
                                 uint64_t ns[2], muster_error *error)
 {
-    const struct rank_state *state = test->state;
-    const bool directions[2] = {batch->directions[0] && test->sources[0],
-                                batch->directions[1] && test->sources[1]};
+    const struct rank_state *state = trial->state;
+    const bool directions[2] = {batch->directions[0] && trial->sources[0],
+                                batch->directions[1] && trial->sources[1]};
     const uint64_t start = clock_now();
     for (uint64_t i = 0; i < batch->count; i++)
         for (int direction = 0; direction < 2; direction++)
             if (directions[direction])
-                TRY(state->job->device->copy(target_of(test, direction), test->sources[direction],
+                TRY(state->job->device->copy(target_of(trial, direction), trial->sources[direction],
                                              batch->bytes, state->streams[direction], error));
-    return await_copies(test, directions, start, ns, error);
+    return await_copies(trial, directions, start, ns, error);
 }
 
-static muster_status time_latency(struct link_test *test, uint64_t ns[2], muster_error *error)
+static muster_status time_latency(struct link_trial *trial, uint64_t ns[2], muster_error *error)
 {
     for (int direction = 0; direction < 2; direction++) {
         TRY(time_batch(
-            test,
+            trial,
             &(struct message_batch){{direction == 0, direction == 1}, PING_BYTES, PING_COPIES}, ns,
             error));
         ns[direction] /= PING_COPIES;
@@ -89,9 +89,9 @@ static muster_status time_latency(struct link_test *test, uint64_t ns[2], muster
     return MUSTER_OK;
 }
 
-static void close_copies(struct link_test *test)
+static void close_copies(struct link_trial *trial)
 {
-    (void)test;
+    (void)trial;
 }
 
-const struct link_test_ops method_memcpy = {open_copies, time_latency, time_batch, close_copies};
+const struct link_trial_ops method_memcpy = {open_copies, time_latency, time_batch, close_copies};

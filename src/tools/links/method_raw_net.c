@@ -7,7 +7,7 @@
 
 #include "common/clock.h"
 #include "common/error.h"
-#include "tools/links/link_test.h"
+#include "tools/links/link_trial.h"
 
 #define SPIN_NS (100 * NS_PER_US)
 
@@ -92,15 +92,15 @@ static muster_status flush(struct rail_conn *end, muster_error *error)
     return MUSTER_OK;
 }
 
-static muster_status time_latency(struct link_test *test, uint64_t ns[2], muster_error *error)
+static muster_status time_latency(struct link_trial *trial, uint64_t ns[2], muster_error *error)
 {
-    struct rail_conn *end = test->method_state;
+    struct rail_conn *end = trial->method_state;
     const uint64_t start = end->moved_at = clock_now();
     for (int step = 0; step < 2 * PINGS; step++)
-        while (!(step % 2 == test->end ? try_send(end, RAW_FRAME_PING, 0, PING_BYTES)
-                                       : take_frame(end, RAW_FRAME_PING)))
+        while (!(step % 2 == trial->end ? try_send(end, RAW_FRAME_PING, 0, PING_BYTES)
+                                        : take_frame(end, RAW_FRAME_PING)))
             TRY(progress(end, error));
-    if (test->end == 0)
+    if (trial->end == 0)
         ns[0] = ns[1] = (clock_now() - start) / 2 / PINGS;
     return flush(end, error);
 }
@@ -122,30 +122,30 @@ static void send_more(struct rail_conn *end, uint64_t bytes, uint64_t *left)
 }
 
 /* A segment that the peer reported as a duplicate was late, and not lost. */
-static muster_status count_segments(struct link_test *test, muster_error *error)
+static muster_status count_segments(struct link_trial *trial, muster_error *error)
 {
     struct tcp_info info = {0};
-    if (getsockopt(((struct rail_conn *)test->method_state)->socket, IPPROTO_TCP, TCP_INFO, &info,
+    if (getsockopt(((struct rail_conn *)trial->method_state)->socket, IPPROTO_TCP, TCP_INFO, &info,
                    &(socklen_t){sizeof info}) != 0)
         return FAIL_ERRNO(error, "cannot read TCP's counters");
-    test->directions[test->end].segments = info.tcpi_data_segs_out;
-    test->directions[test->end].resent =
+    trial->directions[trial->end].segments = info.tcpi_data_segs_out;
+    trial->directions[trial->end].resent =
         info.tcpi_total_retrans - size_min(info.tcpi_dsack_dups, info.tcpi_total_retrans);
     return MUSTER_OK;
 }
 
-static muster_status time_batch(struct link_test *test, const struct message_batch *batch,
+static muster_status time_batch(struct link_trial *trial, const struct message_batch *batch,
                                 uint64_t ns[2], muster_error *error)
 {
-    struct rail_conn *end = test->method_state;
-    bool sending = batch->directions[test->end], receiving = batch->directions[!test->end];
+    struct rail_conn *end = trial->method_state;
+    bool sending = batch->directions[trial->end], receiving = batch->directions[!trial->end];
     uint64_t left = sending ? batch->bytes * batch->count : 0;
     const uint64_t start = end->moved_at = clock_now();
     for (;;) {
         if (receiving && end->unread[RAW_FRAME_LAST] && try_send(end, RAW_FRAME_RECEIPT, 0, 0))
             receiving = !take_frame(end, RAW_FRAME_LAST);
         if (sending && take_frame(end, RAW_FRAME_RECEIPT)) {
-            ns[test->end] = clock_now() - start;
+            ns[trial->end] = clock_now() - start;
             sending = false;
         }
         if (!sending && !receiving)
@@ -154,45 +154,45 @@ static muster_status time_batch(struct link_test *test, const struct message_bat
         TRY(progress(end, error));
     }
     TRY(flush(end, error));
-    return test->counts_segments ? count_segments(test, error) : MUSTER_OK;
+    return trial->counts_segments ? count_segments(trial, error) : MUSTER_OK;
 }
 
-static muster_status open_end(struct link_test *test, uint64_t destination,
-                              struct net_conn_info *card, muster_error *error)
+static muster_status open_end(struct link_trial *trial, uint64_t destination,
+                              struct net_conn_info *conn_info, muster_error *error)
 {
-    const struct rank_state *state = test->state;
-    TRY(link_test_use_buffer(test, &state->nic_buffer, error));
-    struct rail_conn *end = test->method_state = malloc(sizeof *end);
+    const struct rank_state *state = trial->state;
+    TRY(link_trial_use_buffer(trial, &state->nic_buffer, error));
+    struct rail_conn *end = trial->method_state = malloc(sizeof *end);
     if (!end)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
     *end = (struct rail_conn){.peer_table = &state->peer_table,
                               .source = state->nic_memory.regions[REGION_DATA].start,
-                              .range = {.start[REGION_DATA] = destination * test->bytes,
-                                        .bytes[REGION_DATA] = test->bytes},
+                              .range = {.start[REGION_DATA] = destination * trial->bytes,
+                                        .bytes[REGION_DATA] = trial->bytes},
                               .timeout_ns = links_job_link_timeout(state->job)};
     return end->peer_table->ops->conn_open(end->peer_table->provider,
-                                           state->graph.nics[test->link->nics[test->end]].index,
-                                           &end->range, &end->conn, card, error);
+                                           state->graph.nics[trial->link->nics[trial->end]].index,
+                                           &end->range, &end->conn, conn_info, error);
 }
 
 /* `destination` is the part of the buffer that it receives into. */
-static muster_status open_conn(struct link_test *test, uint64_t destination, muster_error *error)
+static muster_status open_conn(struct link_trial *trial, uint64_t destination, muster_error *error)
 {
-    const struct peer_table *peer_table = &test->state->peer_table;
-    struct net_conn_info card = {0};
-    TRY(control_socket_swap(test, open_end(test, destination, &card, error), &card, sizeof card,
-                            error));
-    struct net_conn *conn = ((struct rail_conn *)test->method_state)->conn;
+    const struct peer_table *peer_table = &trial->state->peer_table;
+    struct net_conn_info conn_info = {0};
+    TRY(control_socket_swap(trial, open_end(trial, destination, &conn_info, error), &conn_info,
+                            sizeof conn_info, error));
+    struct net_conn *conn = ((struct rail_conn *)trial->method_state)->conn;
     int socket = -1;
-    muster_status status = peer_table->ops->conn_connect(conn, &card, error);
+    muster_status status = peer_table->ops->conn_connect(conn, &conn_info, error);
     if (status == MUSTER_OK && !peer_table->rdma)
-        status = control_socket_connect(test, true, &socket, error);
-    ((struct rail_conn *)test->method_state)->socket = socket;
-    test->counts_segments = !peer_table->rdma;
+        status = control_socket_connect(trial, true, &socket, error);
+    ((struct rail_conn *)trial->method_state)->socket = socket;
+    trial->counts_segments = !peer_table->rdma;
     conn->use_io_thread = false;
     if (status == MUSTER_OK)
         peer_table->ops->conn_start(conn, socket);
-    return control_socket_swap(test, status, NULL, 0, error);
+    return control_socket_swap(trial, status, NULL, 0, error);
 }
 
 static void close_ends(struct rail_conn *end)
@@ -205,14 +205,14 @@ static void close_ends(struct rail_conn *end)
     }
 }
 
-static muster_status open_rail(struct link_test *test, muster_error *error)
+static muster_status open_rail(struct link_trial *trial, muster_error *error)
 {
-    const struct link_graph *graph = &test->state->graph;
-    TRY(open_conn(test, 1, error));
-    struct rail_conn *last = test->method_state;
-    struct link_test other = *test;
+    const struct link_graph *graph = &trial->state->graph;
+    TRY(open_conn(trial, 1, error));
+    struct rail_conn *last = trial->method_state;
+    struct link_trial other = *trial;
     for (other.link = NULL;
-         !test->alone && (other.link = link_graph_next_sibling(graph, test->link, other.link));) {
+         !trial->alone && (other.link = link_graph_next_sibling(graph, trial->link, other.link));) {
         muster_error reported_elsewhere;
         other.method_state = NULL;
         if (open_conn(&other, 2, &reported_elsewhere) == MUSTER_OK) {
@@ -225,9 +225,9 @@ static muster_status open_rail(struct link_test *test, muster_error *error)
     return MUSTER_OK;
 }
 
-static void close_rail(struct link_test *test)
+static void close_rail(struct link_trial *trial)
 {
-    close_ends(test->method_state);
+    close_ends(trial->method_state);
 }
 
-const struct link_test_ops method_raw_net = {open_rail, time_latency, time_batch, close_rail};
+const struct link_trial_ops method_raw_net = {open_rail, time_latency, time_batch, close_rail};

@@ -58,7 +58,7 @@ static muster_status open_device(struct rank_state *state, muster_error *error)
     state->verifier = on_gpu(state) ? &verifiable_cuda : &verifiable_host;
     TRY(state->verifier->open(&state->scratch, error));
     state->own.bytes = on_gpu(state) ? GPU_BYTES : CPU_BYTES;
-    return muster_alloc((void **)&state->own.start, 2 * state->own.bytes + TEST_BUFFER_SPARE_BYTES,
+    return muster_alloc((void **)&state->own.start, 2 * state->own.bytes + TRIAL_SPARE_BYTES,
                         number, error);
 }
 
@@ -70,7 +70,7 @@ static muster_status reg_mr(void *context, enum net_region_kind kind,
                       : MUSTER_OK;
 }
 
-static void alloc_buffer(struct test_buffer *buffer, struct staging *staging, uint64_t bytes,
+static void alloc_buffer(struct trial_buffer *buffer, struct staging *staging, uint64_t bytes,
                          int parts, bool direct)
 {
     const uint64_t sizes[REGION_COUNT] = {[REGION_CONTROL] = 1, [REGION_DATA] = parts * bytes};

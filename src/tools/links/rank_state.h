@@ -14,14 +14,14 @@
 
 /* Memory whose first `bytes` are sent, and whose next `bytes` are received into. The NICs' buffer
  * has a third part, for what a rail's siblings receive. */
-struct test_buffer {
+struct trial_buffer {
     char *start; /* as the rank's device sees it; NULL for the reason in `alloc_error` */
     uint64_t bytes;
     muster_error alloc_error;
 };
 
 /* The rank's own buffer has this many extra bytes, for messages that are not checked. */
-enum { TEST_BUFFER_SPARE_BYTES = 256 };
+enum { TRIAL_SPARE_BYTES = 256 };
 
 /* Start from zeros, with the first two fields set. */
 struct rank_state {
@@ -39,7 +39,7 @@ struct rank_state {
     void *scratch;
     void *streams[2];
 
-    struct test_buffer own, host,
+    struct trial_buffer own, host,
         nic_buffer;               /* on its device; in host memory; where its NICs reach */
     struct ipc_exchange exchange; /* the `own` buffers of the ranks that it can copy to */
     muster_error ipc_error;       /* why such a buffer is missing */

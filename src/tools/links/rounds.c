@@ -1,6 +1,6 @@
 /*
- * Rounds of link tests. All ranks open, measure and close together: allocating or freeing GPU
- * memory would disturb the tests of other threads, and could wait for a kernel that waits for this
+ * Rounds of link trials. All ranks open, measure and close together: allocating or freeing GPU
+ * memory would disturb the trials of other threads, and could wait for a kernel that waits for this
  * one.
  */
 #include "tools/links/rounds.h"
@@ -11,7 +11,7 @@
 #include "common/error.h"
 #include "tools/judge/links/link_judgement.h"
 #include "tools/judge/thresholds/link_thresholds.h"
-#include "tools/links/link_test.h"
+#include "tools/links/link_trial.h"
 
 /* Retests may take these seconds, plus RETEST_FACTOR times as long as the rounds took. */
 enum { QUICK_RETEST_SECONDS = 60, RETEST_SECONDS = 120, RETEST_FACTOR = 8 };
@@ -24,7 +24,7 @@ static const uint64_t batch_ms[][2] = {[MEDIUM_SHARED] = {10, 4},
                                        [MEDIUM_NVLINK] = {60, 10}};
 
 /* From end 0 of a link to rank 0. */
-struct test_report {
+struct trial_report {
     bool sent;
     int link;
     muster_status status;
@@ -45,7 +45,7 @@ struct rounds_ctx {
     uint32_t serial;
 
     /* Only at rank 0. */
-    struct test_report *reports;
+    struct trial_report *reports;
     struct link_judgement judgement;
     int retests_done;
 };
@@ -54,7 +54,7 @@ static void record_reports(struct rounds_ctx *ctx, enum link_method method, bool
 {
     struct link_graph *graph = &ctx->state->graph;
     pthread_mutex_lock(&ctx->shared->lock);
-    for (struct test_report *report = ctx->reports; report < ctx->reports + graph->rank_count;
+    for (struct trial_report *report = ctx->reports; report < ctx->reports + graph->rank_count;
          report++) {
         if (!report->sent)
             continue;
@@ -64,18 +64,19 @@ static void record_reports(struct rounds_ctx *ctx, enum link_method method, bool
     pthread_mutex_unlock(&ctx->shared->lock);
 }
 
-static muster_status run_test(struct rounds_ctx *ctx, struct round_task *task,
-                              enum link_method method, muster_error *error)
+static muster_status run_trial(struct rounds_ctx *ctx, struct round_task *task,
+                               enum link_method method, muster_error *error)
 {
     struct rank_state *state = ctx->state;
     const struct graph_link *link = task->link < 0 ? NULL : &state->graph.links[task->link];
     const bool takes_part = link && link->uses[method] && task->methods >> method & 1;
-    struct link_test test = {.state = state, .link = link, .method = method, .alone = task->alone};
-    test.serial = ++ctx->serial;
+    struct link_trial trial = {
+        .state = state, .link = link, .method = method, .alone = task->alone};
+    trial.serial = ++ctx->serial;
     const int turns = method == METHOD_ENGINE ? state->graph.open_turns : 1;
     for (int turn = 0; turn < turns; turn++) {
         if (takes_part && turn == link->open_turn % turns)
-            link_test_open(&test);
+            link_trial_open(&trial);
         TRY(bootstrap_barrier(state->bootstrap, error));
     }
     /* Links load what they share only if they send at the same time, so they start in step. */
@@ -83,25 +84,25 @@ static muster_status run_test(struct rounds_ctx *ctx, struct round_task *task,
         if (metric > 0 && method == METHOD_RAW && !task->alone)
             TRY(bootstrap_barrier(state->bootstrap, error));
         if (takes_part)
-            link_test_measure(&test,
-                              task->metrics & (metric_bit(metric, 0) | metric_bit(metric, 1)),
-                              batch_ms[link->medium][state->job->quick] * NS_PER_MS << task->alone);
+            link_trial_measure(
+                &trial, task->metrics & (metric_bit(metric, 0) | metric_bit(metric, 1)),
+                batch_ms[link->medium][state->job->quick] * NS_PER_MS << task->alone);
     }
 
     /* Report before closing, because closing may never finish on a GPU that has hung. */
-    const struct test_report report = {takes_part && test.end == 0,
-                                       task->link,
-                                       test.status,
-                                       {test.directions[0], test.directions[1]},
-                                       test.error};
+    const struct trial_report report = {takes_part && trial.end == 0,
+                                        task->link,
+                                        trial.status,
+                                        {trial.directions[0], trial.directions[1]},
+                                        trial.error};
     TRY(bootstrap_all_gather(state->bootstrap, &report, sizeof report, ctx->reports, error));
     if (ctx->reports)
         record_reports(ctx, method, task->alone);
     if (takes_part)
-        link_test_close(&test);
+        link_trial_close(&trial);
 
     /* The engine would only wait out the same dead link, for longer. */
-    if (link_status_is_dead(test.status))
+    if (link_status_is_dead(trial.status))
         task->methods = 0;
     watchdog_progress(state->job->watchdog);
     return bootstrap_barrier(state->bootstrap, error);
@@ -110,8 +111,8 @@ static muster_status run_test(struct rounds_ctx *ctx, struct round_task *task,
 static muster_status run_both_methods(struct rounds_ctx *ctx, struct round_task task,
                                       muster_error *error)
 {
-    TRY(run_test(ctx, &task, METHOD_RAW, error));
-    return run_test(ctx, &task, METHOD_ENGINE, error);
+    TRY(run_trial(ctx, &task, METHOD_RAW, error));
+    return run_trial(ctx, &task, METHOD_ENGINE, error);
 }
 
 /* This rank's link in a round; or -1. */

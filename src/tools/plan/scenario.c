@@ -61,8 +61,8 @@ static muster_status fill_defaults(struct scenario_request *request, muster_erro
 }
 
 /* What CUDA would offer a pair of GPUs. */
-static enum p2p_type offered_reach(const struct topology *topology, int gpu, int peer,
-                                   struct gpu_path gpu_path)
+static enum p2p_type offered_p2p_type(const struct topology *topology, int gpu, int peer,
+                                      struct gpu_path gpu_path)
 {
     return gpu_path.nvlink_gbps > 0 || (topology_has_peer_access(topology, gpu) &&
                                         topology_has_peer_access(topology, peer))
@@ -85,9 +85,9 @@ static void connect_rank(struct link_map *link_map, const struct scenario_reques
         link_map->gpu_paths[rank][local_rank] = gpu_path;
         link_map->p2p_type[rank][local_rank] = gpu_path_p2p_type(
             &from, gpu_path,
-            local_rank == own
-                ? P2P_TYPE_SAME_GPU
-                : offered_reach(request->topology, from.gpu, local_rank % request->gpus, gpu_path));
+            local_rank == own ? P2P_TYPE_SAME_GPU
+                              : offered_p2p_type(request->topology, from.gpu,
+                                                 local_rank % request->gpus, gpu_path));
     }
 }
 

@@ -4,7 +4,7 @@
 
 #include "common/clock.h"
 #include "tests/support/check.h"
-#include "tools/links/link_test.h"
+#include "tools/links/link_trial.h"
 
 TestSuite(links_siblings, .timeout = 120);
 
@@ -16,15 +16,16 @@ static bool sibling_carried(struct rank_state *state, int link, uint32_t serial,
 {
     muster_error error;
     char *const destination = state->nic_buffer.start + 2 * state->nic_buffer.bytes;
-    struct link_test test = {state, &state->graph.links[link], METHOD_RAW, serial, .alone = alone};
+    struct link_trial trial = {state, &state->graph.links[link], METHOD_RAW, serial,
+                               .alone = alone};
     memset(destination, 0, state->nic_buffer.bytes);
-    link_test_open(&test);
-    link_test_measure(&test, ALL_METRICS, 5 * NS_PER_MS);
-    CHECK(test.status == MUSTER_OK && test.directions[0].wrong + test.directions[1].wrong == 0);
-    CHECK(test.directions[0].metrics[METRIC_ONE_WAY] > 0 &&
-          test.directions[1].metrics[METRIC_BOTH_WAYS] > 0);
+    link_trial_open(&trial);
+    link_trial_measure(&trial, ALL_METRICS, 5 * NS_PER_MS);
+    CHECK(trial.status == MUSTER_OK && trial.directions[0].wrong + trial.directions[1].wrong == 0);
+    CHECK(trial.directions[0].metrics[METRIC_ONE_WAY] > 0 &&
+          trial.directions[1].metrics[METRIC_BOTH_WAYS] > 0);
     CHECK(bootstrap_barrier(state->bootstrap, &error) == MUSTER_OK);
-    link_test_close(&test);
+    link_trial_close(&trial);
     return memcmp(destination, (char[64]){0}, 64) != 0;
 }
 

@@ -1,10 +1,10 @@
 /*
- * A link test measures one link by one method. Its two ranks run the same steps, and after each
+ * A link trial measures one link by one method. Its two ranks run the same steps, and after each
  * step they swap their statuses over a control socket. So both always decide alike, and a failure
- * of either ends the test for both, and for nobody else.
+ * of either ends the trial for both, and for nobody else.
  */
-#ifndef MUSTER_TOOLS_LINKS_LINK_TEST_H
-#define MUSTER_TOOLS_LINKS_LINK_TEST_H
+#ifndef MUSTER_TOOLS_LINKS_LINK_TRIAL_H
+#define MUSTER_TOOLS_LINKS_LINK_TRIAL_H
 
 #include "tools/links/rank_state.h"
 
@@ -14,32 +14,32 @@ struct message_batch {
     uint64_t bytes, count;
 };
 
-struct link_test;
+struct link_trial;
 
 /* How bytes cross a link. Times are by direction, and stay 0 for a direction that this rank does
  * not time.
  */
-struct link_test_ops {
-    /* Sets the test's memory, and ends with a swap, so that it fails at both ends or neither. */
-    muster_status (*open)(struct link_test *test, muster_error *error);
+struct link_trial_ops {
+    /* Sets the trial's memory, and ends with a swap, so that it fails at both ends or neither. */
+    muster_status (*open)(struct link_trial *test, muster_error *error);
 
     /* The mean time of a few tiny messages, one after another. */
-    muster_status (*time_latency)(struct link_test *test, uint64_t ns[2], muster_error *error);
+    muster_status (*time_latency)(struct link_trial *test, uint64_t ns[2], muster_error *error);
 
     /* The sender times it, until it knows that all data has arrived. */
-    muster_status (*time_batch)(struct link_test *test, const struct message_batch *batch,
+    muster_status (*time_batch)(struct link_trial *test, const struct message_batch *batch,
                                 uint64_t ns[2], muster_error *error);
 
     /* Also after a failed open. */
-    void (*close)(struct link_test *test);
+    void (*close)(struct link_trial *test);
 };
 
-extern const struct link_test_ops method_memcpy, method_raw_net, method_engine;
+extern const struct link_trial_ops method_memcpy, method_raw_net, method_engine;
 
 enum { PING_BYTES = 8, PINGS = 4 };
 
 /* Start from zeros, with the first group set. */
-struct link_test {
+struct link_trial {
     struct rank_state *state;
     const struct graph_link *link;
     enum link_method method;
@@ -48,7 +48,7 @@ struct link_test {
 
     int end;            /* that this rank is at, which is also the direction in which it sends */
     int control_socket; /* -1 for a link with one rank */
-    const struct link_test_ops *ops;
+    const struct link_trial_ops *ops;
     void *method_state;
 
     /* By direction; NULL where the memory is the peer's. */
@@ -62,34 +62,34 @@ struct link_test {
     muster_error error;
 };
 
-void link_test_open(struct link_test *test);
+void link_trial_open(struct link_trial *trial);
 
 /* Takes the metrics that have a bit (see metric_bit), each over `min_ns` or more. */
-void link_test_measure(struct link_test *test, unsigned metrics, uint64_t min_ns);
-void link_test_close(struct link_test *test);
+void link_trial_measure(struct link_trial *trial, unsigned metrics, uint64_t min_ns);
+void link_trial_close(struct link_trial *trial);
 
 /* ---- For methods */
 
-static inline int link_test_peer(const struct link_test *test)
+static inline int link_trial_peer(const struct link_trial *trial)
 {
-    return test->link->ranks[!test->end];
+    return trial->link->ranks[!trial->end];
 }
 
 /* Sends from a buffer and receives into it. Fails if the buffer could not be allocated. */
-muster_status link_test_use_buffer(struct link_test *test, const struct test_buffer *buffer,
-                                   muster_error *error);
+muster_status link_trial_use_buffer(struct link_trial *trial, const struct trial_buffer *buffer,
+                                    muster_error *error);
 
 /* ---- control_socket.c */
 
 /* A socket to the peer: between the link's NICs if `pinned`, and else by any way. */
-muster_status control_socket_connect(const struct link_test *test, bool pinned, int *socket,
+muster_status control_socket_connect(const struct link_trial *trial, bool pinned, int *socket,
                                      muster_error *error);
 
 /*
  * Tells the peer `status`, and replaces `data` with the peer's; with zeros if there is no peer.
  * Both get the same failure if either has one. `error` holds the text of `status`.
  */
-muster_status control_socket_swap(struct link_test *test, muster_status status, void *data,
+muster_status control_socket_swap(struct link_trial *trial, muster_status status, void *data,
                                   size_t bytes, muster_error *error);
 
 #endif
