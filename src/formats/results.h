@@ -7,6 +7,11 @@
 
 enum exit_status { EXIT_PASSED, EXIT_TEST_FAILED, EXIT_BAD_USAGE, EXIT_UNFINISHED };
 
+static inline enum exit_status exit_status_of_failure(muster_status status)
+{
+    return status == MUSTER_INVALID ? EXIT_BAD_USAGE : EXIT_UNFINISHED;
+}
+
 /* The `muster` command sets it to a descriptor, to which a benchmark writes why it has failed. */
 #define CAUSE_VARIABLE "MUSTER_CAUSE_FD"
 

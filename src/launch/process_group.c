@@ -201,7 +201,7 @@ static muster_status connect_through_mpi(struct process_group *group,
     return status == MUSTER_OK ? bootstrap_join(bootstrap, &id, config, error) : status;
 }
 
-static void print_waiting(void *context, const char *text)
+static void print_message(void *context, const char *text)
 {
     const struct process_group *group = context;
     progress_line_pause(STDERR_FILENO);
@@ -227,7 +227,7 @@ static muster_status connect_by_address(struct process_group *group,
     /* Several processes print, because process 0 may be the one that is missing. */
     enum { MAX_PRINTING_PROCESSES = 16 };
     if (!launch->merges_output || launch->process < MAX_PRINTING_PROCESSES)
-        rendezvous.address.notice = print_waiting;
+        rendezvous.address.notice = print_message;
     rendezvous.address.join_ns = join_ns;
     rendezvous.address.context = group;
     group->has_no_secret = !rendezvous.address.secret;
@@ -331,6 +331,14 @@ muster_status process_group_join(struct process_group *group, muster_status stat
         return process_group_agree(group, status, error);
     *error = join_error;
     return joined;
+}
+
+enum exit_status process_group_report(struct process_group *group, muster_status status,
+                                      const muster_error *error)
+{
+    if (group->prints_errors)
+        print_message(group, error->text);
+    return exit_status_of_failure(status);
 }
 
 void process_group_fail(struct process_group *group, muster_status status, const char *text)

@@ -6,6 +6,7 @@
 #ifndef MUSTER_LAUNCH_PROCESS_GROUP_H
 #define MUSTER_LAUNCH_PROCESS_GROUP_H
 
+#include "formats/results.h"
 #include "launch/launcher.h"
 #include "launch/watchdog.h"
 #include "transport/bootstrap/bootstrap.h"
@@ -70,6 +71,10 @@ muster_status process_group_create_id(struct process_group *group, muster_id *id
 
 /* For a job across hosts: fails if NCCL_SOCKET_IFNAME leaves this host no interface. */
 muster_status process_group_check_interfaces(muster_error *error);
+
+/* Prints a failure, unless process 0 does that for all. Returns its exit status. */
+enum exit_status process_group_report(struct process_group *group, muster_status status,
+                                      const muster_error *error);
 
 /* Fails the group in all processes, from any thread. The first failure stands. */
 void process_group_fail(struct process_group *group, muster_status status, const char *text);

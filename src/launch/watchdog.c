@@ -31,11 +31,6 @@ enum { LAST_RESORT_SECONDS = 3 };
 /* Other threads send it to the watchdog. It is ignored by default, so a stray one is harmless. */
 enum { WAKE_SIGNAL = SIGURG };
 
-int watchdog_exit_status(muster_status status)
-{
-    return status == MUSTER_INVALID ? EXIT_BAD_USAGE : EXIT_UNFINISHED;
-}
-
 void watchdog_fail(void *watchdog, muster_status status, const char *text)
 {
     struct watchdog *self = watchdog;

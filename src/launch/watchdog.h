@@ -73,7 +73,4 @@ static inline bool watchdog_failed(const struct watchdog *watchdog)
     return atomic_load_explicit(&watchdog->failed, memory_order_relaxed);
 }
 
-/* The exit status for a failure. */
-int watchdog_exit_status(muster_status status);
-
 #endif

@@ -1,7 +1,7 @@
 /* The entry point of every NAME_perf program. The Makefile compiles it once for each NAME. */
 #include <stdio.h>
 
-#include "launch/watchdog.h"
+#include "formats/results.h"
 #include "perf/run/harness.h"
 
 #ifndef BENCHMARK_NAME
@@ -13,7 +13,7 @@ int main(int argc, char **argv)
     const struct benchmark *benchmark = benchmark_find(BENCHMARK_NAME);
     if (!benchmark) {
         fputs("'" BENCHMARK_NAME "' is missing from the table in src/perf/benchmark.c\n", stderr);
-        return watchdog_exit_status(MUSTER_INVALID);
+        return EXIT_BAD_USAGE;
     }
     return harness_main(&(struct invocation){benchmark, argc, argv, NULL});
 }

@@ -134,7 +134,7 @@ enum exit_status command_fail(const struct command_line *line, muster_status sta
                               const muster_error *error)
 {
     fprintf(stderr, "muster %s: %s\n", line->command->name, error->text);
-    return status == MUSTER_INVALID ? EXIT_BAD_USAGE : EXIT_UNFINISHED;
+    return exit_status_of_failure(status);
 }
 
 json_t *command_json(const struct command_line *line, int version)

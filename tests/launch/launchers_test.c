@@ -2,6 +2,7 @@
 #include <poll.h>
 #include <string.h>
 
+#include "common/sizes.h"
 #include "tests/support/ports.h"
 #include "tests/support/saved_results.h"
 #include "tests/support/temp_folder.h"
@@ -11,6 +12,7 @@
 TestSuite(perf_launchers, .timeout = 240, .fini = command_clean_up);
 
 #define SMALL ALL_REDUCE_CPU " -b 8 -e 8 -n 2"
+#define LINKS "muster links --device cpu"
 
 /* Three processes, of which the first starts last. Each has its number in $r. */
 #define THREE(line)                                          \
@@ -102,6 +104,22 @@ Test(perf_launchers, by_hand_every_process_says_how_they_differ)
     command_refused(2, "NCCL_COMM_ID must be HOST:PORT",
                     "RANK=1 WORLD_SIZE=2 NCCL_COMM_ID=a " SMALL);
     command_refused(2, "To run across hosts, use mpirun", SMALL " -p 12345");
+}
+
+Test(perf_launchers, tasks_that_differ_from_muster_links_say_so_once)
+{
+    static const char *const cases[][3] = {
+        {SMALL, LINKS, "but process 1 runs muster links"},
+        {LINKS, SMALL, "but process 1 runs all_reduce_perf"},
+        {LINKS, LINKS " --raw", "processes 0 and 1 differ in their device or their options"},
+    };
+    const int first = ports_reserve(16);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        command_run(0, STEP THREE("export SLURM_PROCID=$r; case $r in 0) %s;; *) %s;; esac"), first,
+                    first + 15, cases[i][0], cases[i][1]);
+        REQUIRE(occurrences(command.err, "exit 2\n") == 3 && occurrences(command.err, "\n") == 4);
+        REQUIRE(strstr(command.err, cases[i][2]));
+    }
 }
 
 Test(perf_launchers, settings_of_other_clusters_do_not_stop_one_host)

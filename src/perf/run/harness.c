@@ -88,7 +88,7 @@ static int take_cause_descriptor(void)
 static int print_error(const struct job *job, muster_status status)
 {
     text_output_error(job->program, "%s", job->error.text);
-    return watchdog_exit_status(status);
+    return exit_status_of_failure(status);
 }
 
 static int run_job(struct job *job)

@@ -311,7 +311,7 @@ bool startup_run(struct job *job)
         if (job->processes.prints_errors)
             text_output_error(job->program, "%s", job->error.text);
         results_file_error(job->output.results, job->error.text);
-        job->watchdog.exit_status = watchdog_exit_status(status);
+        job->watchdog.exit_status = exit_status_of_failure(status);
     }
     /* This waits until all ranks have joined, so one bootstrap or the other notices any death. */
     process_group_leave(&job->processes);

@@ -3,7 +3,6 @@
 
 #include "common/clock.h"
 #include "common/error.h"
-#include "launch/watchdog.h"
 #include "perf/backends/backend.h"
 #include "tools/accept/out_folder.h"
 #include "tools/accept/print.h"
@@ -90,12 +89,8 @@ static enum exit_status run_process(struct accept_command_state *state,
                                             "their options", &error);
     const bool is_process_0 = group->launch.process == 0;
     /* A rendezvous that fails is a finding, and gets its files like any other finding. */
-    if (status != MUSTER_OK &&
-        (!is_process_0 || refusal != MUSTER_OK || status == MUSTER_INVALID)) {
-        if (group->prints_errors)
-            command_fail(line, status, &error);
-        return watchdog_exit_status(status);
-    }
+    if (status != MUSTER_OK && (!is_process_0 || refusal != MUSTER_OK || status == MUSTER_INVALID))
+        return process_group_report(group, status, &error);
     child_job_catch_signals();
     acceptance->started = time(NULL);
     acceptance->absent = group->absent;
@@ -103,7 +98,7 @@ static enum exit_status run_process(struct accept_command_state *state,
     if (status == MUSTER_OK)
         status = steps_run(acceptance, group, &state->programs, &error);
     if (status == MUSTER_INVALID)
-        return group->prints_errors ? command_fail(line, status, &error) : EXIT_BAD_USAGE;
+        return process_group_report(group, status, &error);
     if (status != MUSTER_OK) {
         process_group_abort(group, &error);
         acceptance->stop_reason = error;
@@ -112,8 +107,8 @@ static enum exit_status run_process(struct accept_command_state *state,
     enum exit_status verdict = is_process_0 ? give_verdict(state, line) : EXIT_UNFINISHED;
     if (status == MUSTER_OK)
         (void)process_group_broadcast(group, &verdict, sizeof verdict, NULL);
-    else if (!is_process_0 && group->prints_errors)
-        command_fail(line, status, &error);
+    else if (!is_process_0)
+        process_group_report(group, status, &error);
     return verdict;
 }
 

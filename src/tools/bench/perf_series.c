@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "launch/watchdog.h"
+#include "formats/results.h"
 #include "perf/run/harness.h"
 
 /* Each benchmark's name takes the place of the program's in its command line. */
@@ -29,10 +29,9 @@ int main(int argc, char **argv)
     struct invocation *series = calloc((size_t)argc, sizeof *series);
     if (!series) {
         fputs("perf_series: out of memory\n", stderr);
-        return watchdog_exit_status(MUSTER_NO_MEMORY);
+        return EXIT_UNFINISHED;
     }
-    const int status =
-        read_series(series, argv + 1) ? harness_main(series) : watchdog_exit_status(MUSTER_INVALID);
+    const int status = read_series(series, argv + 1) ? harness_main(series) : EXIT_BAD_USAGE;
     free(series);
     return status;
 }

@@ -93,7 +93,7 @@ static muster_status count_ranks(struct links_job *job, struct process_info *inf
         return FAIL(error, MUSTER_INVALID,
                     "a job has at most %d ranks, and a process at most %d; lower -g",
                     BOOTSTRAP_MAX_RANKS, ISLAND_MAX_RANKS);
-    return MUSTER_OK;
+    return settings_read(&job->settings, job->ranks, error);
 }
 
 /* `rank_infos` has `max_ranks` entries for each process, and as many again for this one. */
@@ -117,21 +117,21 @@ static muster_status exchange_rank_infos(struct links_job *job, const struct pro
     }
     struct options even = job->options;
     even.gpus = (size_t)job->ranks == max_ranks * processes ? (int64_t)max_ranks : 1;
-    return gpu_assignment_check(&even, rank_infos, job->ranks / (int)even.gpus, error);
+    return process_group_agree(
+        &job->group, gpu_assignment_check(&even, rank_infos, job->ranks / (int)even.gpus, error),
+        error);
 }
 
-static muster_status assign_gpus(struct links_job *job, struct process_info *infos,
-                                 muster_error *error)
+static muster_status assign_gpus(struct links_job *job, muster_error *error)
 {
-    struct process_info mine = {0};
+    struct process_info mine = {0}, infos[BOOTSTRAP_MAX_RANKS];
     int max_ranks = 1;
     TRY(process_group_agree(&job->group, describe_process(job, &mine, error), error));
     const uint64_t options = (job->device != &device_host) | job->quick << 1 |
                              job->skips_rails << 2 | job->limits.raw_only << 3;
     TRY(process_group_require_same(&job->group, options, "their device or their options", error));
     TRY(process_group_all_gather(&job->group, &mine, sizeof mine, infos, error));
-    TRY(count_ranks(job, infos, &max_ranks, error));
-    TRY(process_group_agree(&job->group, settings_read(&job->settings, job->ranks, error), error));
+    TRY(process_group_agree(&job->group, count_ranks(job, infos, &max_ranks, error), error));
     job->rank_infos =
         calloc((size_t)max_ranks * (job->group.launch.processes + 1), sizeof *job->rank_infos);
     job->hosts = calloc((size_t)job->ranks + 1, sizeof *job->hosts);
@@ -147,17 +147,12 @@ muster_status links_job_join(struct links_job *job, muster_error *error)
     group->watchdog = job->watchdog;
     group->timeout_ns = (uint64_t)(job->options.timeout_seconds * NS_PER_S);
     TRY(process_group_join(group, MUSTER_OK, error));
-    struct process_info *infos = calloc((size_t)job->group.launch.processes, sizeof *infos);
-    const muster_status status = infos ? assign_gpus(job, infos, error)
-                                       : FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    free(infos);
-    TRY(status);
+    TRY(assign_gpus(job, error));
     return process_group_create_id(group, &job->id, error);
 }
 
-void links_job_leave(struct links_job *job)
+void links_job_free(struct links_job *job)
 {
-    process_group_leave(&job->group);
     free(job->hosts);
     free(job->rank_infos);
     free(job->topology);

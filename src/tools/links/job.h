@@ -26,9 +26,9 @@ struct links_job {
     muster_id id;                 /* of the ranks' bootstrap */
 };
 
-/* Collective. Leave the job whether or not this succeeds. */
+/* Collective. Leave the group and free the job whether or not this succeeds. */
 muster_status links_job_join(struct links_job *job, muster_error *error);
-void links_job_leave(struct links_job *job);
+void links_job_free(struct links_job *job);
 
 /* The longest that a link may be silent, that the engine may wait, and that ranks wait for all. */
 uint64_t links_job_link_timeout(const struct links_job *job);

@@ -97,7 +97,7 @@ static int report(void *context, muster_status status, const char *text, const c
     fprintf(stderr, "muster links: %s\n", graph || launch->process ? finding.text.text : text);
     if (graph && link_findings_append(&graph->setup_findings, &finding, NULL) == MUSTER_OK)
         (void)print_results(ctx);
-    return watchdog_exit_status(status);
+    return exit_status_of_failure(status);
 }
 
 static void interrupt(void *context, muster_status status, const char *text)
@@ -160,10 +160,16 @@ static muster_status measure_and_print(struct links_command_ctx *ctx, muster_err
 static void work(void *context)
 {
     struct links_command_ctx *ctx = context;
+    struct process_group *group = &ctx->job.group;
     muster_error error;
     const muster_status status = measure_and_print(ctx, &error);
-    if (status != MUSTER_OK)
+    if (status != MUSTER_OK && !group->failure_is_agreed) {
         watchdog_fail(&ctx->watchdog, status, error.text);
+        return;
+    }
+    if (status != MUSTER_OK)
+        ctx->watchdog.exit_status = process_group_report(group, status, &error);
+    process_group_leave(group);
 }
 
 /* The benchmarks' parser knows these options, their variables and their limits. */
@@ -216,10 +222,10 @@ static enum exit_status run(const struct command_line *line)
     ctx.watchdog.has_launcher = ctx.job.group.launch.merges_output;
 
     const enum exit_status verdict = watchdog_run(&ctx.watchdog);
-    for (int i = 0; i < ctx.job.options.gpus; i++)
+    for (int i = 0; ctx.threads && i < ctx.job.options.gpus; i++)
         link_graph_free(&ctx.threads[i].state.graph);
     free(ctx.threads);
-    links_job_leave(&ctx.job);
+    links_job_free(&ctx.job);
     close(ctx.output);
     return verdict;
 }

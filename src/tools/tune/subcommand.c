@@ -225,11 +225,7 @@ static enum exit_status run_process(struct tuner *tuner, const struct command_li
     } else if (status == MUSTER_OK) {
         status = experiment_runner_follow(&tuner->runner, &verdict, &error);
     }
-    if (status == MUSTER_OK)
-        return verdict;
-    if (group->prints_errors)
-        command_fail(line, status, &error);
-    return watchdog_exit_status(status);
+    return status == MUSTER_OK ? verdict : process_group_report(group, status, &error);
 }
 
 static enum exit_status run_tune(const struct command_line *line)

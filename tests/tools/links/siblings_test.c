@@ -62,5 +62,6 @@ Test(links_siblings, carry_traffic_beside_a_rail_unless_it_is_measured_alone)
     cr_assert_eq(pthread_create(&other, NULL, run_rank, &states[1]), 0);
     run_rank(&states[0]);
     pthread_join(other, NULL);
-    links_job_leave(&job);
+    process_group_leave(&job.group);
+    links_job_free(&job);
 }
