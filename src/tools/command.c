@@ -8,7 +8,7 @@
 #include "common/error.h"
 #include "common/settings/conf_file.h"
 
-enum { HELP_COLUMN = 28 };
+enum { HELP_COLUMN = 28, JSON_FORMAT_VERSION = 1 };
 
 static const struct command_flag json_flag = {"json", NULL,
                                               "print one JSON object in place of text", 0};
@@ -137,15 +137,17 @@ enum exit_status command_fail(const struct command_line *line, muster_status sta
     return exit_status_of_failure(status);
 }
 
-json_t *command_json(const struct command_line *line, int version)
+json_t *command_json(const struct command_line *line, json_t *members)
 {
-    return json_pack("{s:s+, s:i, s:s}", "format", "muster-", line->command->name, "version",
-                     version, "muster_version", MUSTER_VERSION);
+    return json_merged(json_pack("{s:s+, s:i, s:s}", "format", "muster-", line->command->name,
+                                 "version", JSON_FORMAT_VERSION, "muster_version", MUSTER_VERSION),
+                       members);
 }
 
-enum exit_status command_print_json(const struct command_line *line, json_t *document,
+enum exit_status command_print_json(const struct command_line *line, json_t *members,
                                     enum exit_status verdict)
 {
+    json_t *document = command_json(line, members);
     char *text = json_dumps(document, JSON_INDENT(2) | JSON_REAL_PRECISION(8));
     json_decref(document);
     if (!text)

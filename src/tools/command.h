@@ -47,11 +47,11 @@ enum exit_status command_main(const struct subcommand *entry, char **words);
 enum exit_status command_fail(const struct command_line *line, muster_status status,
                               const muster_error *error);
 
-/* Starts a command's JSON, with the format's name and version. */
-json_t *command_json(const struct command_line *line, int version);
+/* Makes a command's JSON: the format's name and version, then `members`, which it frees. */
+json_t *command_json(const struct command_line *line, json_t *members);
 
-/* Prints and frees it, and returns `verdict` unless that fails. Accepts NULL, as a failure. */
-enum exit_status command_print_json(const struct command_line *line, json_t *document,
+/* Prints that JSON, and returns `verdict` unless that fails. NULL `members` are a failure. */
+enum exit_status command_print_json(const struct command_line *line, json_t *members,
                                     enum exit_status verdict);
 
 #endif

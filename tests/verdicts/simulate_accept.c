@@ -162,7 +162,7 @@ json_t *simulate_accept(struct cluster *cluster, bool prints)
         take_references(cluster, &acceptance.options);
     if (take_steps(cluster, &acceptance, prints, &error) == MUSTER_OK) {
         MUST(accept_checks_judge(&checks, &acceptance, NULL));
-        document = acceptance_json(json_object(), &acceptance, &checks);
+        document = acceptance_json(&acceptance, &checks);
     } else {
         document = json_pack("{s:s, s:s}", "verdict", "REFUSED", "summary", error.text);
     }

@@ -310,8 +310,7 @@ static json_t *job_json(const struct acceptance *acceptance)
         "hosts", hosts, "absent_processes", absent, "ranks", acceptance->ranks);
 }
 
-json_t *acceptance_json(json_t *start, const struct acceptance *acceptance,
-                        const struct accept_checks *checks)
+json_t *acceptance_json(const struct acceptance *acceptance, const struct accept_checks *checks)
 {
     json_t *measurements = json_pack(
         "{s:o, s:O?, s:O?, s:o, s:o, s:o, s:o}", "doctor",
@@ -320,7 +319,6 @@ json_t *acceptance_json(json_t *start, const struct acceptance *acceptance,
         runs_json(acceptance), "soaks",
         acceptance->soaks ? json_incref(acceptance->soaks) : json_array(), "soak_series",
         soak_series_json(acceptance), "baseline_runs", baseline_json(&acceptance->options));
-    return json_merged(
-        json_merged(json_merged(start, judgement_json(acceptance, checks)), job_json(acceptance)),
-        measurements);
+    return json_merged(json_merged(judgement_json(acceptance, checks), job_json(acceptance)),
+                       measurements);
 }

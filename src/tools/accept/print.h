@@ -6,9 +6,8 @@
 
 void acceptance_print(const struct acceptance *acceptance, const struct accept_checks *checks);
 
-/* Adds to `start`, which it takes over. Returns NULL if memory runs out. */
-json_t *acceptance_json(json_t *start, const struct acceptance *acceptance,
-                        const struct accept_checks *checks);
+/* Returns NULL if memory runs out. */
+json_t *acceptance_json(const struct acceptance *acceptance, const struct accept_checks *checks);
 
 /* The text that follows the verdict in the last line, without the advice. */
 muster_error acceptance_summary_text(const struct acceptance *acceptance,

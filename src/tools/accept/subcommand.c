@@ -8,8 +8,6 @@
 #include "tools/accept/print.h"
 #include "tools/accept/steps.h"
 
-enum { FORMAT_VERSION = 1 };
-
 struct accept_command_state {
     struct process_group group;
     struct step_programs programs;
@@ -41,7 +39,7 @@ static muster_status judge_and_save(struct accept_command_state *state,
     json_decref(*document);
     *document = NULL;
     TRY(accept_checks_judge(&state->checks, acceptance, error));
-    *document = acceptance_json(command_json(line, FORMAT_VERSION), acceptance, &state->checks);
+    *document = command_json(line, acceptance_json(acceptance, &state->checks));
     if (!*document)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
     return acceptance->options.out ? out_folder_fill(acceptance->options.out, *document, error)

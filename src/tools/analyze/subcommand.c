@@ -141,7 +141,7 @@ static json_t *analyze_json(const struct comm_analysis *analysis)
 
 /* ---- The command */
 
-enum { FORMAT_VERSION = 1, MAX_LISTED = 8 };
+enum { MAX_LISTED = 8 };
 enum { FLAG_JOB, FLAG_TRACE };
 
 struct analyze_state {
@@ -254,11 +254,9 @@ static json_t *as_json(const struct analyze_state *state)
         if (!index->comms[i].chosen)
             others =
                 json_appended(others, json_string(record_index_comm_id(&index->comms[i]).text));
-    return json_merged(
-        command_json(state->line, FORMAT_VERSION),
-        json_pack("{s:O, s:o, s:O, s:o}", "communicators", state->communicators, "other_jobs",
-                  others, "passed_over", state->skipped, "trace",
-                  json_text(state->timeline ? chrome_trace_path(state->timeline) : NULL)));
+    return json_pack("{s:O, s:o, s:O, s:o}", "communicators", state->communicators, "other_jobs",
+                     others, "passed_over", state->skipped, "trace",
+                     json_text(state->timeline ? chrome_trace_path(state->timeline) : NULL));
 }
 
 static enum exit_status run(const struct command_line *line)

@@ -10,7 +10,7 @@
 #include "tools/readers/collective_name.h"
 #include "topology/gpu_model.h"
 
-enum { FORMAT_VERSION = 1, MAX_COUNT = 32768, MAX_NIC_GBPS = 6400 };
+enum { MAX_COUNT = 32768, MAX_NIC_GBPS = 6400 };
 enum {
     FLAG_NICS,
     FLAG_GPU,
@@ -88,10 +88,9 @@ static enum exit_status list_references(const struct command_line *line,
         if (!line->json)
             references_file_print_line(stdout, row);
     }
-    json_t *document = json_with(command_json(line, FORMAT_VERSION), "references", list);
     if (line->json)
-        return command_print_json(line, document, EXIT_PASSED);
-    json_decref(document);
+        return command_print_json(line, json_pack("{s:o}", "references", list), EXIT_PASSED);
+    json_decref(list);
     return EXIT_PASSED;
 }
 
@@ -159,12 +158,11 @@ static enum exit_status check_files(const struct command_line *line,
     if (status != MUSTER_OK)
         exit_status = command_fail(line, status, &error);
     else if (line->json)
-        exit_status = command_print_json(
-            line,
-            json_merged(command_json(line, FORMAT_VERSION),
-                        json_pack("{s:s, s:O, s:O}", "verdict", verdict_names[results.verdict],
-                                  "runs", results.runs, "unreadable", results.unreadable)),
-            exit_status);
+        exit_status = command_print_json(line,
+                                         json_pack("{s:s, s:O, s:O}", "verdict",
+                                                   verdict_names[results.verdict], "runs",
+                                                   results.runs, "unreadable", results.unreadable),
+                                         exit_status);
     else
         print_results(&results);
     json_decref(results.runs);

@@ -7,7 +7,6 @@
 #include "tools/compare/run_files.h"
 #include "tools/readers/collective_name.h"
 
-enum { FORMAT_VERSION = 1 };
 enum { FLAG_TOLERANCE, FLAG_FLEET, FLAG_SIZES, FLAG_COLLECTIVE, FLAG_ALLOW_MISSING };
 
 static muster_status read_files(struct run_files *files, char *const *paths, bool is_fleet,
@@ -64,9 +63,7 @@ static enum exit_status run(const struct command_line *line)
     if (status != MUSTER_OK)
         verdict = command_fail(line, status, &error);
     else if (line->json)
-        verdict = command_print_json(
-            line, json_merged(command_json(line, FORMAT_VERSION), comparison_json(&comparison)),
-            verdict);
+        verdict = command_print_json(line, comparison_json(&comparison), verdict);
     comparison_free(&comparison);
     run_files_free(&files);
     return verdict;

@@ -11,7 +11,7 @@
 #include "common/sizes.h"
 #include "tools/command.h"
 
-enum { FORMAT_VERSION = 1, FLAG_TIMEOUT = 0 };
+enum { FLAG_TIMEOUT = 0 };
 
 static const struct {
     const char *text, *json;
@@ -58,7 +58,7 @@ static void print_text(const struct doctor_findings *findings)
 }
 
 /* NULL if memory runs out. */
-static json_t *as_json(const struct command_line *line, const struct doctor_findings *findings)
+static json_t *as_json(const struct doctor_findings *findings)
 {
     char name[HOST_NAME_SIZE];
     json_t *list = json_array();
@@ -73,11 +73,9 @@ static json_t *as_json(const struct command_line *line, const struct doctor_find
                       json_text_or_null(finding->gpu), "nic", json_text_or_null(finding->nic)));
     }
     const int *totals = findings->totals;
-    return json_merged(command_json(line, FORMAT_VERSION),
-                       json_pack("{s:o, s:i, s:i, s:i, s:o}", "host", json_text(host_name(name)),
-                                 "faults", totals[OUTCOME_FAULT], "warnings",
-                                 totals[OUTCOME_WARNING], "unchecked", totals[OUTCOME_UNCHECKED],
-                                 "findings", list));
+    return json_pack("{s:o, s:i, s:i, s:i, s:o}", "host", json_text(host_name(name)), "faults",
+                     totals[OUTCOME_FAULT], "warnings", totals[OUTCOME_WARNING], "unchecked",
+                     totals[OUTCOME_UNCHECKED], "findings", list);
 }
 
 static void print_slow_step(const char *question)
@@ -103,7 +101,7 @@ static enum exit_status run(const struct command_line *line)
 
     enum exit_status verdict = findings.totals[OUTCOME_FAULT] ? EXIT_TEST_FAILED : EXIT_PASSED;
     if (line->json)
-        verdict = command_print_json(line, as_json(line, &findings), verdict);
+        verdict = command_print_json(line, as_json(&findings), verdict);
     else
         print_text(&findings);
     free(findings.list);

@@ -12,7 +12,6 @@
 #include "tools/links/print.h"
 #include "tools/links/rounds.h"
 
-enum { FORMAT_VERSION = 1 };
 enum {
     FLAG_GPUS,
     FLAG_DEVICE,
@@ -73,11 +72,8 @@ static enum exit_status print_results(struct links_command_ctx *ctx)
         status = link_judgement_make(&judgement, graph, &error);
     enum exit_status verdict = verdict_exit_status(judgement.verdict);
     if (status == MUSTER_OK && line->json)
-        verdict =
-            command_print_json(line,
-                               json_merged(command_json(line, FORMAT_VERSION),
-                                           print_links_json(graph, &judgement.findings, seconds)),
-                               verdict);
+        verdict = command_print_json(line, print_links_json(graph, &judgement.findings, seconds),
+                                     verdict);
     else if (status == MUSTER_OK)
         status = print_links_text(graph, &judgement.findings, seconds, &error);
     link_judgement_free(&judgement);

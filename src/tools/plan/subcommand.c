@@ -190,7 +190,7 @@ static json_t *shapes_json(const struct scenario *scenario)
 }
 
 /* Adds to a command's JSON. Returns NULL, and frees `document`, if memory runs out. */
-static json_t *report_json(const struct plan_report *report, json_t *document)
+static json_t *report_json(const struct plan_report *report)
 {
     const struct scenario *scenario = report->scenario;
     const struct topology *topology = scenario->request.topology;
@@ -203,13 +203,12 @@ static json_t *report_json(const struct plan_report *report, json_t *document)
         notes = json_appended(notes, json_text(scenario->notes.lines[i]));
     for (int i = 0; i < topology->caveat_count; i++)
         notes = json_appended(notes, json_text(topology->caveats[i]));
-    document = json_merged(
-        document,
+    json_t *document =
         json_pack("{s:s, s:I, s:b, s:i, s:i, s:o, s:s, s:i}", "collective", report->collective,
                   "size", (json_int_t)report->query.bytes, "registered", report->query.registered,
                   "hosts", scenario->request.hosts, "gpus", scenario->request.gpus, "server",
                   json_text(topology_describe(topology).text), "method", forecast->method,
-                  "channels", (int)forecast->channels));
+                  "channels", (int)forecast->channels);
     document = json_merged(document, shapes_json(scenario));
     muster_error source;
     const double busbw = find_reference(report, &source);
@@ -327,7 +326,7 @@ static enum exit_status run(const struct command_line *line)
     if (status != MUSTER_OK)
         verdict = command_fail(line, status, &error);
     else if (line->json)
-        verdict = command_print_json(line, report_json(&report, command_json(line, 1)), verdict);
+        verdict = command_print_json(line, report_json(&report), verdict);
     else
         print_text(&report);
     free(scenario);

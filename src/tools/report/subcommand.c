@@ -138,7 +138,6 @@ static void report_inputs_free(struct report_inputs *inputs)
 
 /* ---- Writing the page */
 
-enum { FORMAT_VERSION = 1 };
 enum { FLAG_OUTPUT };
 
 static bool is_page(const char *path)
@@ -212,10 +211,7 @@ static enum exit_status print_result(const struct command_line *line, const char
     const enum exit_status status = verdict_exit_status(page.verdict);
     if (line->json)
         return command_print_json(
-            line,
-            json_merged(command_json(line, FORMAT_VERSION),
-                        json_pack("{s:s, s:o}", "verdict", name, "output", json_text(path))),
-            status);
+            line, json_pack("{s:s, s:o}", "verdict", name, "output", json_text(path)), status);
     muster_error error;
     for (enum verdict verdict = VERDICT_INCONCLUSIVE; verdict <= VERDICT_FAIL; verdict++)
         if (comparison_print_findings(content->comparison, verdict, &error) != MUSTER_OK)

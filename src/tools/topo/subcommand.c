@@ -215,8 +215,6 @@ static void topo_print_text(const struct topo_matrix *view)
 
 /* ---- JSON, where what is not known is null */
 
-enum { FORMAT_VERSION = 1 };
-
 static json_t *number_if(bool known, json_int_t number)
 {
     return known ? json_integer(number) : json_null();
@@ -265,7 +263,7 @@ static json_t *describe_port(const struct topo_matrix *view, int index)
                   port->down));
 }
 
-static json_t *topo_json(const struct topo_matrix *view, const struct command_line *line)
+static json_t *topo_json(const struct topo_matrix *view)
 {
     const struct topology *topology = view->topology;
     json_t *gpus = json_array(), *nics = json_array(), *caveats = json_array();
@@ -275,10 +273,8 @@ static json_t *topo_json(const struct topo_matrix *view, const struct command_li
         nics = json_appended(nics, describe_port(view, i));
     for (int i = 0; i < topology->caveat_count; i++)
         caveats = json_appended(caveats, json_text(topology->caveats[i]));
-    return json_merged(command_json(line, FORMAT_VERSION),
-                       json_pack("{s:s, s:o, s:o, s:o}", "summary",
-                                 topology_describe(topology).text, "caveats", caveats, "gpus", gpus,
-                                 "nics", nics));
+    return json_pack("{s:s, s:o, s:o, s:o}", "summary", topology_describe(topology).text, "caveats",
+                     caveats, "gpus", gpus, "nics", nics);
 }
 
 /* ---- The command */
@@ -325,7 +321,7 @@ static enum exit_status run(const struct command_line *line)
     nic_forecast_ports(topology, &settings, view.nics);
     enum exit_status verdict = EXIT_PASSED;
     if (line->json)
-        verdict = command_print_json(line, topo_json(&view, line), verdict);
+        verdict = command_print_json(line, topo_json(&view), verdict);
     else
         topo_print_text(&view);
     free(topology);

@@ -5,8 +5,6 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { FORMAT_VERSION = 1 };
-
 static const char *const purposes[PURPOSES] = {"noise", "search", "recheck", "confirm"};
 static const char *const outcomes[] = {"measured", "faulty", "refused", "failed", "abandoned"};
 static const char *const verdicts[] = {"no_gain", "unconfirmed", "gain"};
@@ -154,7 +152,7 @@ static json_t *experiment_json(const struct tune_result *tuning,
                      "reason", measured ? json_null() : json_text(experiment->reason.text));
 }
 
-json_t *tune_json(const struct command_line *line, const struct tune_result *tuning)
+json_t *tune_json(const struct tune_result *tuning)
 {
     const struct search_result *result = &tuning->result;
     const bool gains = result->verdict == SEARCH_GAIN;
@@ -167,7 +165,7 @@ json_t *tune_json(const struct command_line *line, const struct tune_result *tun
             not_tuned = json_with(not_tuned, knob_names[knob],
                                   json_string(tuning->space.knobs[knob].not_tuned_reason));
 
-    json_t *out = command_json(line, FORMAT_VERSION);
+    json_t *out = json_object();
     out = json_with(out, "collective", json_string(tuning->collective));
     out = json_with(out, "engine", json_string(tuning->engine));
     out = json_with(out, "engine_version", json_text(tuning->first.engine_version));

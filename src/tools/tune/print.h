@@ -2,7 +2,7 @@
 #ifndef MUSTER_TOOLS_TUNE_PRINT_H
 #define MUSTER_TOOLS_TUNE_PRINT_H
 
-#include "tools/command.h"
+#include "formats/json_build.h"
 #include "tools/tune/experiment_runner.h"
 
 struct tune_result {
@@ -21,6 +21,6 @@ void tune_print_progress(const struct tune_result *tuning, const struct experime
 void tune_print_text(const struct tune_result *tuning);
 
 /* Returns NULL if memory runs out. */
-json_t *tune_json(const struct command_line *line, const struct tune_result *tuning);
+json_t *tune_json(const struct tune_result *tuning);
 
 #endif

@@ -9,6 +9,7 @@
 #include "launch/watchdog.h"
 #include "perf/benchmark.h"
 #include "perf/cli/options.h"
+#include "tools/command.h"
 #include "tools/tune/print.h"
 
 /* All flags but the last go to the benchmark under the same name. */
@@ -187,7 +188,7 @@ static enum exit_status run_search(struct tuner *tuner, const struct command_lin
         return verdict == EXIT_PASSED ? ending : verdict;
     }
     if (line->json)
-        return command_print_json(line, tune_json(line, tuning), verdict);
+        return command_print_json(line, tune_json(tuning), verdict);
     tune_print_text(tuning);
     return verdict;
 }
