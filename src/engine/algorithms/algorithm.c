@@ -103,11 +103,11 @@ muster_status algorithm_plan(const struct algorithm *algorithm, const struct lay
         return FAIL(error, MUSTER_UNSUPPORTED,
                     "this form of %s does not apply to %d ranks in %d islands",
                     operation_names[algorithm->operation], ranks, layout->islands);
-    struct plan_builder builder = {
-        .rank = rank, .ranks = ranks, .chunks = algorithm->cost(layout).chunks};
+    struct plan_builder builder = {rank, ranks, algorithm->cost(layout).chunks, layout,
+                                   .root = root};
     if (algorithm->zero_copy)
         plan_add_barriers(&builder);
-    algorithm->describe(&builder, layout, rank, root);
+    algorithm->describe(&builder);
     TRY(plan_finish(&builder, plan, error));
     plan->one_shot = one_shot_shape_of(plan, rank, ranks);
     return MUSTER_OK;

@@ -29,7 +29,7 @@ struct algorithm {
     enum algorithm_family family;
     bool zero_copy;
     bool (*applies)(const struct layout *layout);
-    void (*describe)(struct plan_builder *plan, const struct layout *layout, int rank, int root);
+    void (*describe)(struct plan_builder *plan);
     struct algo_cost (*cost)(const struct layout *layout);
 
     /* Optional. It is used instead under Simple when a channel would have several slices. */

@@ -1,10 +1,9 @@
 /* All-gather: every rank ends with every rank's shard. Each algorithm moves the fewest bytes. */
 #include "engine/algorithms/algorithm.h"
 
-static void one_shot(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void one_shot(struct plan_builder *plan)
 {
-    (void)root;
-    const int ranks = layout->ranks;
+    const int rank = plan->rank, ranks = plan->ranks;
     plan_reduce(plan, false);
     plan_from(plan, plan_input(rank, rank));
     for (int distance = 1; distance < ranks; distance++)
@@ -18,27 +17,25 @@ static void one_shot(struct plan_builder *plan, const struct layout *layout, int
     }
 }
 
-static void zero_copy(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void zero_copy(struct plan_builder *plan)
 {
-    (void)root;
-    const int ranks = layout->ranks;
+    const int rank = plan->rank, ranks = plan->ranks;
     plan_reduce(plan, false);
     plan_from(plan, plan_input(rank, rank));
     for (int distance = 1; distance <= ranks; distance++)
         plan_to(plan, plan_output(rank_after(rank, distance, ranks), rank));
 }
 
-static void ring(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void ring(struct plan_builder *plan)
 {
-    (void)root;
-    const int ranks = layout->ranks;
+    const int rank = plan->rank, ranks = plan->ranks;
     for (int hop = 0; hop < ranks; hop++) {
-        const int chunk = ring_after(layout, rank, -hop);
+        const int chunk = ring_after(plan->layout, rank, -hop);
         plan_reduce(plan, false);
         plan_from(plan, hop == 0 ? plan_input(rank, chunk)
-                                 : plan_link(ring_after(layout, rank, -1), chunk));
+                                 : plan_link(ring_after(plan->layout, rank, -1), chunk));
         if (hop < ranks - 1)
-            plan_to(plan, plan_link(ring_after(layout, rank, 1), chunk));
+            plan_to(plan, plan_link(ring_after(plan->layout, rank, 1), chunk));
         plan_to(plan, plan_output(rank, chunk));
     }
 }

@@ -7,29 +7,27 @@
 
 struct tree_half {
     struct plan_builder *plan;
-    const struct layout *layout;
-    int rank;
     int chunk; /* and the number of its tree */
     struct tree_node node;
 };
 
 static struct operand_ref link_at(const struct tree_half *half, int ring_index)
 {
-    return plan_link(half->layout->ring[ring_index], half->chunk);
+    return plan_link(half->plan->layout->ring[ring_index], half->chunk);
 }
 
 static void to_children(const struct tree_half *half)
 {
     for (int i = 0; i < half->node.child_count; i++)
         plan_to(half->plan, link_at(half, half->node.children[i]));
-    plan_to(half->plan, plan_output(half->rank, half->chunk));
+    plan_to(half->plan, plan_output(half->plan->rank, half->chunk));
 }
 
 static void reduce_up(const struct tree_half *half)
 {
     const bool tree_root = half->node.parent == NO_NODE;
     plan_reduce(half->plan, tree_root);
-    plan_from(half->plan, plan_input(half->rank, half->chunk));
+    plan_from(half->plan, plan_input(half->plan->rank, half->chunk));
     for (int i = 0; i < half->node.child_count; i++)
         plan_from_partial(half->plan, link_at(half, half->node.children[i]),
                           half->node.subtrees[i].count);
@@ -49,15 +47,15 @@ static void broadcast_down(const struct tree_half *half)
 }
 
 /* A leaf is the first to send and the last to receive. */
-static void describe(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void describe(struct plan_builder *plan)
 {
-    (void)root;
-    const int ring_index = layout->ring_index_of[rank];
-    const int leaf_tree = rail_tree_with_leaf(layout->ranks, ring_index);
+    const int rank = plan->rank, ranks = plan->ranks;
+    const int ring_index = plan->layout->ring_index_of[rank];
+    const int leaf_tree = rail_tree_with_leaf(ranks, ring_index);
     struct tree_half halves[TREES];
     for (int i = 0; i < TREES; i++) {
-        halves[i] = (struct tree_half){plan, layout, rank, leaf_tree ^ i,
-                                       rail_tree_node(layout->ranks, leaf_tree ^ i, ring_index)};
+        halves[i] = (struct tree_half){plan, leaf_tree ^ i,
+                                       rail_tree_node(ranks, leaf_tree ^ i, ring_index)};
         reduce_up(&halves[i]);
     }
     for (int i = TREES; i-- > 0;)

@@ -1,10 +1,9 @@
 /* One-shot all-reduce: every rank sends its whole input to every other. One hop, most bytes. */
 #include "engine/algorithms/algorithm.h"
 
-static void describe(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void describe(struct plan_builder *plan)
 {
-    (void)root;
-    const int ranks = layout->ranks;
+    const int rank = plan->rank, ranks = plan->ranks;
     if (ranks > 1) {
         plan_reduce(plan, false);
         plan_from(plan, plan_input(rank, 0));

@@ -4,16 +4,15 @@
  */
 #include "engine/algorithms/algorithm.h"
 
-static void describe(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void describe(struct plan_builder *plan)
 {
-    (void)root;
-    const int ranks = layout->ranks;
-    const int next = ring_after(layout, rank, 1);
-    const int previous = ring_after(layout, rank, -1);
+    const int rank = plan->rank, ranks = plan->ranks;
+    const int next = ring_after(plan->layout, rank, 1);
+    const int previous = ring_after(plan->layout, rank, -1);
     const int last_hop = 2 * (ranks - 1);
 
     for (int hop = 0; hop <= last_hop; hop++) {
-        const int chunk = ring_after(layout, rank, -1 - hop % ranks);
+        const int chunk = ring_after(plan->layout, rank, -1 - hop % ranks);
         plan_reduce(plan, hop == ranks - 1);
         if (hop < ranks)
             plan_from(plan, plan_input(rank, chunk));

@@ -73,14 +73,13 @@ static void broadcast_down(const struct rail_context *ctx, const struct tree_pas
 }
 
 /* Every rail has both trees. A leaf is the first to send and the last to receive. */
-static void on_all_rails(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void on_all_rails(struct plan_builder *plan)
 {
-    (void)root;
-    const struct rail_context ctx = rail_context_for(plan, layout, rank);
-    const int leaf_tree = rail_tree_with_leaf(layout->islands, ctx.island);
+    const struct rail_context ctx = rail_context_for(plan);
+    const int leaf_tree = rail_tree_with_leaf(plan->layout->islands, ctx.island);
     struct tree_pass as_leaf = {0};
     struct tree_pass as_inner = {0};
-    for (int rail = 0; rail < rail_count(layout); rail++) {
+    for (int rail = 0; rail < rail_count(plan->layout); rail++) {
         add_chunk(&ctx, &as_leaf, leaf_tree, rail, rail * TREES + leaf_tree);
         add_chunk(&ctx, &as_inner, !leaf_tree, rail, rail * TREES + !leaf_tree);
     }
@@ -93,10 +92,9 @@ static void on_all_rails(struct plan_builder *plan, const struct layout *layout,
 }
 
 /* Each tree has a rail to itself, which takes the fewest steps and slots. */
-static void on_two_rails(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void on_two_rails(struct plan_builder *plan)
 {
-    (void)root;
-    const struct rail_context ctx = rail_context_for(plan, layout, rank);
+    const struct rail_context ctx = rail_context_for(plan);
     struct tree_pass both = {0};
     for (int tree = 0; tree < TREES; tree++)
         add_chunk(&ctx, &both, tree, tree, tree);

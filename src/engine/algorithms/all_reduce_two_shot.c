@@ -4,77 +4,61 @@
  */
 #include "engine/algorithms/algorithm.h"
 
-/* Shard r of one part of the buffer is chunk `first` + r. */
-struct buffer_part {
-    struct plan_builder *plan;
-    int rank;
-    int ranks;
-    int first;
-};
-
-/* Each rank starts with a different peer, so that no rank is everyone's first target. */
-static void scatter(struct buffer_part part)
+/*
+ * In these three stages, shard r of one part of the buffer is chunk `first` + r. Each rank starts
+ * with a different peer, so that no rank is everyone's first target.
+ */
+static void scatter(struct plan_builder *plan, int first)
 {
-    plan_copy(part.plan);
-    for (int distance = 1; distance < part.ranks; distance++) {
-        const int peer = (part.rank + distance) % part.ranks;
-        plan_pair(part.plan, plan_input(part.rank, part.first + peer),
-                  plan_link(peer, part.first + peer));
+    plan_copy(plan);
+    for (int distance = 1; distance < plan->ranks; distance++) {
+        const int peer = rank_after(plan->rank, distance, plan->ranks);
+        plan_pair(plan, plan_input(plan->rank, first + peer), plan_link(peer, first + peer));
     }
 }
 
-static void reduce(struct buffer_part part)
+static void reduce(struct plan_builder *plan, int first)
 {
-    const int chunk = part.first + part.rank;
-    plan_reduce(part.plan, true);
-    plan_from_all(part.plan, chunk);
-    for (int distance = 1; distance < part.ranks; distance++)
-        plan_to(part.plan, plan_link((part.rank + distance) % part.ranks, chunk));
-    plan_to(part.plan, plan_output(part.rank, chunk));
+    const int chunk = first + plan->rank;
+    plan_reduce(plan, true);
+    plan_from_all(plan, chunk);
+    for (int distance = 1; distance < plan->ranks; distance++)
+        plan_to(plan, plan_link(rank_after(plan->rank, distance, plan->ranks), chunk));
+    plan_to(plan, plan_output(plan->rank, chunk));
 }
 
-static void gather(struct buffer_part part)
+static void gather(struct plan_builder *plan, int first)
 {
-    plan_copy(part.plan);
-    for (int distance = 1; distance < part.ranks; distance++) {
-        const int peer = (part.rank + part.ranks - distance) % part.ranks;
-        plan_pair(part.plan, plan_link(peer, part.first + peer),
-                  plan_output(part.rank, part.first + peer));
+    plan_copy(plan);
+    for (int distance = 1; distance < plan->ranks; distance++) {
+        const int peer = rank_after(plan->rank, -distance, plan->ranks);
+        plan_pair(plan, plan_link(peer, first + peer), plan_output(plan->rank, first + peer));
     }
 }
 
-static void describe(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void describe(struct plan_builder *plan)
 {
-    (void)root;
-    const int ranks = layout->ranks;
-    const struct buffer_part whole = {plan, rank, ranks, 0};
-    scatter(whole);
-    reduce(whole);
-    gather(whole);
+    scatter(plan, 0);
+    reduce(plan, 0);
+    gather(plan, 0);
 }
 
 /* Two halves alternate, so that one half has work to do while the other's data is in flight. */
-static void describe_interleaved(struct plan_builder *plan, const struct layout *layout, int rank,
-                                 int root)
+static void describe_interleaved(struct plan_builder *plan)
 {
-    (void)root;
-    const int ranks = layout->ranks;
-    const struct buffer_part low = {plan, rank, ranks, 0};
-    const struct buffer_part high = {plan, rank, ranks, ranks};
-    scatter(low);
-    scatter(high);
-    reduce(low);
-    reduce(high);
-    gather(low);
-    gather(high);
+    const int low = 0, high = plan->ranks;
+    scatter(plan, low);
+    scatter(plan, high);
+    reduce(plan, low);
+    reduce(plan, high);
+    gather(plan, low);
+    gather(plan, high);
 }
 
 /* On registered buffers, rank r reduces shard r of all inputs, straight into all outputs. */
-static void describe_zero_copy(struct plan_builder *plan, const struct layout *layout, int rank,
-                               int root)
+static void describe_zero_copy(struct plan_builder *plan)
 {
-    (void)root;
-    const int ranks = layout->ranks;
+    const int rank = plan->rank, ranks = plan->ranks;
     /* In rank order, as in the staged plan, so that registering buffers never changes a result. */
     plan_reduce(plan, true);
     for (int peer = 0; peer < ranks; peer++)

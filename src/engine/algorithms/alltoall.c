@@ -4,10 +4,9 @@
  */
 #include "engine/algorithms/algorithm.h"
 
-static void one_shot(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void one_shot(struct plan_builder *plan)
 {
-    (void)root;
-    const int ranks = layout->ranks;
+    const int rank = plan->rank, ranks = plan->ranks;
     plan_copy(plan);
     for (int distance = 1; distance < ranks; distance++) {
         const int peer = rank_after(rank, distance, ranks);
@@ -22,10 +21,9 @@ static void one_shot(struct plan_builder *plan, const struct layout *layout, int
     }
 }
 
-static void zero_copy(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void zero_copy(struct plan_builder *plan)
 {
-    (void)root;
-    const int ranks = layout->ranks;
+    const int rank = plan->rank, ranks = plan->ranks;
     plan_copy(plan);
     for (int distance = 1; distance <= ranks; distance++) {
         const int peer = rank_after(rank, distance, ranks);

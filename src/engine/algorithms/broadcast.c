@@ -5,9 +5,9 @@
  */
 #include "engine/algorithms/algorithm.h"
 
-static void one_shot(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void one_shot(struct plan_builder *plan)
 {
-    const int ranks = layout->ranks;
+    const int rank = plan->rank, ranks = plan->ranks, root = plan->root;
     plan_reduce(plan, false);
     plan_from(plan, rank == root ? plan_input(root, 0) : plan_link(root, 0));
     for (int distance = 1; distance < ranks && rank == root; distance++)
@@ -15,9 +15,9 @@ static void one_shot(struct plan_builder *plan, const struct layout *layout, int
     plan_to(plan, plan_output(rank, 0));
 }
 
-static void zero_copy(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void zero_copy(struct plan_builder *plan)
 {
-    const int ranks = layout->ranks;
+    const int rank = plan->rank, ranks = plan->ranks, root = plan->root;
     if (rank == root) {
         /* In place this moves nothing, so the other ranks may read the input meanwhile. */
         plan_copy(plan);
@@ -32,12 +32,13 @@ static void zero_copy(struct plan_builder *plan, const struct layout *layout, in
         plan_to(plan, plan_output(owner_of((own + distance) % (ranks - 1), root, ranks), own));
 }
 
-static void chain(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void chain(struct plan_builder *plan)
 {
-    const int next = ring_after(layout, rank, 1);
+    const int rank = plan->rank, root = plan->root;
+    const int next = ring_after(plan->layout, rank, 1);
     plan_reduce(plan, false);
-    plan_from(plan,
-              rank == root ? plan_input(root, 0) : plan_link(ring_after(layout, rank, -1), 0));
+    plan_from(plan, rank == root ? plan_input(root, 0)
+                                 : plan_link(ring_after(plan->layout, rank, -1), 0));
     if (next != root)
         plan_to(plan, plan_link(next, 0));
     plan_to(plan, plan_output(rank, 0));

@@ -4,9 +4,9 @@
  */
 #include "engine/algorithms/algorithm.h"
 
-static void gather(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void gather(struct plan_builder *plan)
 {
-    const int ranks = layout->ranks;
+    const int rank = plan->rank, ranks = plan->ranks, root = plan->root;
     plan_copy(plan);
     plan_pair(plan, plan_input(rank, rank),
               rank == root ? plan_output(root, root) : plan_link(root, rank));
@@ -15,9 +15,9 @@ static void gather(struct plan_builder *plan, const struct layout *layout, int r
             plan_pair(plan, plan_link(peer, peer), plan_output(root, peer));
 }
 
-static void scatter(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void scatter(struct plan_builder *plan)
 {
-    const int ranks = layout->ranks;
+    const int rank = plan->rank, ranks = plan->ranks, root = plan->root;
     plan_copy(plan);
     for (int peer = 0; peer < ranks && rank == root; peer++)
         if (peer != root)
@@ -26,18 +26,16 @@ static void scatter(struct plan_builder *plan, const struct layout *layout, int 
               plan_output(rank, rank));
 }
 
-static void describe_zero_copy_gather(struct plan_builder *plan, const struct layout *layout,
-                                      int rank, int root)
+static void zero_copy_gather(struct plan_builder *plan)
 {
-    (void)layout;
+    const int rank = plan->rank, root = plan->root;
     plan_copy(plan);
     plan_pair(plan, plan_input(rank, rank), plan_output(root, rank));
 }
 
-static void describe_zero_copy_scatter(struct plan_builder *plan, const struct layout *layout,
-                                       int rank, int root)
+static void zero_copy_scatter(struct plan_builder *plan)
 {
-    (void)layout;
+    const int rank = plan->rank, root = plan->root;
     plan_copy(plan);
     plan_pair(plan, plan_input(root, rank), plan_output(rank, rank));
 }
@@ -51,8 +49,8 @@ static struct algo_cost zero_copy_cost(const struct layout *layout)
 DEFINE_ALGORITHM(gather_one_shot, OPERATION_GATHER, ALGORITHM_ONE_SHOT, false, on_one_island,
                  gather, .cost = algo_cost_staged_shards);
 DEFINE_ALGORITHM(gather_zero_copy, OPERATION_GATHER, ALGORITHM_ONE_SHOT, true, on_one_island,
-                 describe_zero_copy_gather, .cost = zero_copy_cost);
+                 zero_copy_gather, .cost = zero_copy_cost);
 DEFINE_ALGORITHM(scatter_one_shot, OPERATION_SCATTER, ALGORITHM_ONE_SHOT, false, on_one_island,
                  scatter, .cost = algo_cost_staged_shards);
 DEFINE_ALGORITHM(scatter_zero_copy, OPERATION_SCATTER, ALGORITHM_ONE_SHOT, true, on_one_island,
-                 describe_zero_copy_scatter, .cost = zero_copy_cost);
+                 zero_copy_scatter, .cost = zero_copy_cost);

@@ -118,35 +118,30 @@ static void broadcast_series(const struct round_series *series)
     }
 }
 
-static struct round_series shard_series(struct plan_builder *plan, const struct layout *layout,
-                                        int rank)
+static struct round_series shard_series(struct plan_builder *plan)
 {
-    return (struct round_series){rail_context_for(plan, layout, rank),
-                                 layer_count(layout) * layout->islands, 0};
+    return (struct round_series){rail_context_for(plan),
+                                 layer_count(plan->layout) * plan->layout->islands, 0};
 }
 
-static void reduce_scatter(struct plan_builder *plan, const struct layout *layout, int rank,
-                           int root)
+static void reduce_scatter(struct plan_builder *plan)
 {
-    (void)root;
-    const struct round_series series = shard_series(plan, layout, rank);
+    const struct round_series series = shard_series(plan);
     reduce_series(&series);
 }
 
-static void all_gather(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void all_gather(struct plan_builder *plan)
 {
-    (void)root;
-    const struct round_series series = shard_series(plan, layout, rank);
+    const struct round_series series = shard_series(plan);
     broadcast_series(&series);
 }
 
 /* The cost's chunks say how many parts there are. */
-static void all_reduce(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void all_reduce(struct plan_builder *plan)
 {
-    (void)root;
-    const int rounds = plan->chunks / rail_count(layout);
-    const struct round_series series = {rail_context_for(plan, layout, rank), rounds,
-                                        rounds / layout->islands};
+    const int rounds = plan->chunks / rail_count(plan->layout);
+    const struct round_series series = {rail_context_for(plan), rounds,
+                                        rounds / plan->layout->islands};
     reduce_series(&series);
     broadcast_series(&series);
 }

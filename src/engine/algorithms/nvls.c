@@ -4,26 +4,25 @@
  */
 #include "engine/algorithms/algorithm.h"
 
-static void all_reduce(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void all_reduce(struct plan_builder *plan)
 {
-    (void)layout, (void)root;
+    const int rank = plan->rank;
     plan_reduce(plan, true);
     plan_from(plan, plan_all_inputs(rank));
     plan_to(plan, plan_all_outputs(rank));
 }
 
-static void all_gather(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void all_gather(struct plan_builder *plan)
 {
-    (void)layout, (void)root;
+    const int rank = plan->rank;
     plan_reduce(plan, false);
     plan_from(plan, plan_input(rank, rank));
     plan_to(plan, plan_all_outputs(rank));
 }
 
-static void reduce_scatter(struct plan_builder *plan, const struct layout *layout, int rank,
-                           int root)
+static void reduce_scatter(struct plan_builder *plan)
 {
-    (void)layout, (void)root;
+    const int rank = plan->rank;
     plan_reduce(plan, true);
     plan_from(plan, plan_all_inputs(rank));
     plan_to(plan, plan_output(rank, rank));

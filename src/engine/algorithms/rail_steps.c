@@ -3,11 +3,11 @@
 
 _Static_assert(ISLAND_MAX_RANKS - 1 + MAX_NET_PEERS <= PLAN_MAX_PEERS, "a leader names them all");
 
-struct rail_context rail_context_for(struct plan_builder *plan, const struct layout *layout,
-                                     int rank)
+struct rail_context rail_context_for(struct plan_builder *plan)
 {
-    return (struct rail_context){plan, layout, rank, layout->island_of[rank],
-                                 layout->local_rank_of[rank]};
+    return (struct rail_context){plan, plan->layout, plan->rank,
+                                 plan->layout->island_of[plan->rank],
+                                 plan->layout->local_rank_of[plan->rank]};
 }
 
 const struct rail_chunk *rail_round_own_chunk(const struct rail_context *ctx,

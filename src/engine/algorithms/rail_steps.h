@@ -26,8 +26,7 @@ struct rail_context {
     int local_rank;
 };
 
-struct rail_context rail_context_for(struct plan_builder *plan, const struct layout *layout,
-                                     int rank);
+struct rail_context rail_context_for(struct plan_builder *plan);
 
 /* A chunk, its rail, and the neighbours of this rank's island in the chunk's tree. */
 struct rail_chunk {

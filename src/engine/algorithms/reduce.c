@@ -5,9 +5,9 @@
  */
 #include "engine/algorithms/algorithm.h"
 
-static void one_shot(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void one_shot(struct plan_builder *plan)
 {
-    (void)layout;
+    const int rank = plan->rank, root = plan->root;
     plan_reduce(plan, rank == root);
     if (rank == root)
         plan_from_all(plan, 0);
@@ -17,9 +17,9 @@ static void one_shot(struct plan_builder *plan, const struct layout *layout, int
 }
 
 /* If there are other ranks, the root only takes part in the barriers. */
-static void zero_copy(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void zero_copy(struct plan_builder *plan)
 {
-    const int ranks = layout->ranks;
+    const int rank = plan->rank, ranks = plan->ranks, root = plan->root;
     if (rank == root && ranks > 1)
         return;
     const int own = chunk_of(rank, root, ranks);
@@ -29,11 +29,13 @@ static void zero_copy(struct plan_builder *plan, const struct layout *layout, in
     plan_to(plan, plan_output(root, own));
 }
 
-static void chain(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void chain(struct plan_builder *plan)
 {
+    const struct layout *layout = plan->layout;
+    const int rank = plan->rank, ranks = plan->ranks, root = plan->root;
     const int previous = ring_after(layout, rank, -1);
     const int before =
-        rank_after(layout->ring_index_of[previous], -layout->ring_index_of[root], layout->ranks);
+        rank_after(layout->ring_index_of[previous], -layout->ring_index_of[root], ranks);
     plan_reduce(plan, rank == root);
     plan_from(plan, plan_input(rank, 0));
     if (before > 0)

@@ -1,10 +1,9 @@
 /* Reduce-scatter: rank r ends with shard r of the reduction. All these move the fewest bytes. */
 #include "engine/algorithms/algorithm.h"
 
-static void one_shot(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void one_shot(struct plan_builder *plan)
 {
-    (void)root;
-    const int ranks = layout->ranks;
+    const int rank = plan->rank, ranks = plan->ranks;
     plan_copy(plan);
     for (int distance = 1; distance < ranks; distance++) {
         const int peer = rank_after(rank, distance, ranks);
@@ -16,28 +15,26 @@ static void one_shot(struct plan_builder *plan, const struct layout *layout, int
     plan_to(plan, plan_output(rank, rank));
 }
 
-static void zero_copy(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void zero_copy(struct plan_builder *plan)
 {
-    (void)root;
-    const int ranks = layout->ranks;
+    const int rank = plan->rank, ranks = plan->ranks;
     plan_reduce(plan, true);
     for (int peer = 0; peer < ranks; peer++)
         plan_from(plan, plan_input(peer, rank));
     plan_to(plan, plan_output(rank, rank));
 }
 
-static void ring(struct plan_builder *plan, const struct layout *layout, int rank, int root)
+static void ring(struct plan_builder *plan)
 {
-    (void)root;
-    const int ranks = layout->ranks;
+    const int rank = plan->rank, ranks = plan->ranks;
     for (int hop = 0; hop < ranks; hop++) {
-        const int chunk = ring_after(layout, rank, -1 - hop);
+        const int chunk = ring_after(plan->layout, rank, -1 - hop);
         plan_reduce(plan, chunk == rank);
         plan_from(plan, plan_input(rank, chunk));
         if (hop > 0)
-            plan_from_partial(plan, plan_link(ring_after(layout, rank, -1), chunk), hop);
+            plan_from_partial(plan, plan_link(ring_after(plan->layout, rank, -1), chunk), hop);
         plan_to(plan, chunk == rank ? plan_output(rank, chunk)
-                                    : plan_link(ring_after(layout, rank, 1), chunk));
+                                    : plan_link(ring_after(plan->layout, rank, 1), chunk));
     }
 }
 

@@ -41,10 +41,11 @@ static struct tree_node node_for(const struct rail_context *ctx, enum rooted_sha
     return rail_rerooted_tree_node(islands, tree, ctx->island, tree_root);
 }
 
-static struct rooted_plan rooted_for(struct rail_context ctx, enum rooted_shape shape, int root)
+static struct rooted_plan rooted_for(struct plan_builder *plan, enum rooted_shape shape)
 {
+    const struct rail_context ctx = rail_context_for(plan);
     const struct layout *layout = ctx.layout;
-    const int root_local_rank = layout->local_rank_of[root];
+    const int root = plan->root, root_local_rank = layout->local_rank_of[root];
     const int size = layout_island_size(layout, ctx.island);
     const int rails = shape == ONE_TREE ? 1 : rail_count(layout);
     const struct tree_node node = node_for(&ctx, shape, layout->island_of[root]);
@@ -183,16 +184,14 @@ static struct algo_cost chains_cost(const struct layout *layout)
 }
 
 /* Defines the `describe` functions of one shape's broadcast and reduce. */
-#define DESCRIBE(name, shape)                                                                     \
-    static void broadcast_describe_##name(struct plan_builder *plan, const struct layout *layout, \
-                                          int rank, int root)                                     \
-    {                                                                                             \
-        broadcast(rooted_for(rail_context_for(plan, layout, rank), shape, root), root);           \
-    }                                                                                             \
-    static void reduce_describe_##name(struct plan_builder *plan, const struct layout *layout,    \
-                                       int rank, int root)                                        \
-    {                                                                                             \
-        reduce(rooted_for(rail_context_for(plan, layout, rank), shape, root), root);              \
+#define DESCRIBE(name, shape)                                        \
+    static void broadcast_describe_##name(struct plan_builder *plan) \
+    {                                                                \
+        broadcast(rooted_for(plan, shape), plan->root);              \
+    }                                                                \
+    static void reduce_describe_##name(struct plan_builder *plan)    \
+    {                                                                \
+        reduce(rooted_for(plan, shape), plan->root);                 \
     }
 
 DESCRIBE(tree, ONE_TREE)

@@ -2,7 +2,7 @@
 #ifndef MUSTER_ENGINE_PLAN_BUILDER_H
 #define MUSTER_ENGINE_PLAN_BUILDER_H
 
-#include "common/exec/plan.h"
+#include "common/exec/layout.h"
 #include "muster.h"
 
 /* An operand as algorithms write it, with a rank where the plan has an index. */
@@ -17,6 +17,11 @@ struct plan_builder {
     int rank;
     int ranks;
     int chunks;
+
+    /* For the algorithm that writes the plan. */
+    const struct layout *layout;
+    int root;
+
     bool zero_copy;
     bool multicast;
     const char *error_text;
