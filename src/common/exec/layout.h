@@ -40,6 +40,17 @@ static inline int layout_rank(const struct layout *layout, int island, int local
     return layout->order[layout->first[island] + local_rank];
 }
 
+/* The same two for the island of `rank`. */
+static inline int layout_local_ranks(const struct layout *layout, int rank)
+{
+    return layout_island_size(layout, layout->island_of[rank]);
+}
+
+static inline int layout_local_peer(const struct layout *layout, int rank, int local_rank)
+{
+    return layout_rank(layout, layout->island_of[rank], local_rank);
+}
+
 static inline bool layout_same_island(const struct layout *layout, int rank, int peer)
 {
     return layout->island_of[rank] == layout->island_of[peer];

@@ -51,8 +51,7 @@ struct gpu_sharing connectivity_gpu_sharing(const struct peer_info *peers, int r
         while (end < ranks && by_uuid(&devices[first], &devices[end]) == 0)
             end++;
         const int ranks_per_gpu = end - first;
-        gpu_sharing.ranks_per_gpu =
-            ranks_per_gpu > gpu_sharing.ranks_per_gpu ? ranks_per_gpu : gpu_sharing.ranks_per_gpu;
+        gpu_sharing.ranks_per_gpu = (int)size_max(gpu_sharing.ranks_per_gpu, ranks_per_gpu);
         for (int i = first; i < end; i++) {
             const int blocks =
                 (devices[i]->processors - (ranks_per_gpu > 1 ? SPARE_SMS : 0)) / ranks_per_gpu;
@@ -87,10 +86,9 @@ static void regroup(struct link_map *map, const struct link_map *whole, const in
     map->replaced = whole->replaced;
     map->hidden_peers = whole->hidden_peers;
     for (int rank = 0; rank < count; rank++) {
-        const int island = layout->island_of[rank];
         map->host_of[rank] = whole->host_of[ranks[rank]];
-        for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
-            const int peer = ranks[layout_rank(layout, island, local_rank)];
+        for (int local_rank = 0; local_rank < layout_local_ranks(layout, rank); local_rank++) {
+            const int peer = ranks[layout_local_peer(layout, rank, local_rank)];
             map->p2p_type[rank][local_rank] = link_map_p2p_type(whole, ranks[rank], peer);
             map->gpu_paths[rank][local_rank] = link_map_gpu_path(whole, ranks[rank], peer);
         }
@@ -222,7 +220,7 @@ muster_status connectivity_fall_back(struct link_map *map,
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int own = layout->local_rank_of[rank];
         for (int local_rank = 0; local_rank < own; local_rank++) {
-            const int peer = layout_rank(layout, layout->island_of[rank], local_rank);
+            const int peer = layout_local_peer(layout, rank, local_rank);
             if (!failed[rank][local_rank] && !failed[peer][own])
                 continue;
             if (!p2p_type_is_peer_memory(map->p2p_type[rank][local_rank]))

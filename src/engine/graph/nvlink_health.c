@@ -103,10 +103,9 @@ static void mark_affected_pairs(struct link_map *map, const uint8_t *losses)
 {
     const struct layout *layout = &map->layout;
     for (int rank = 0; rank < layout->ranks; rank++) {
-        const int island = layout->island_of[rank];
-        for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
+        for (int local_rank = 0; local_rank < layout_local_ranks(layout, rank); local_rank++) {
             uint8_t *type = &map->p2p_type[rank][local_rank];
-            if (losses[rank] + losses[layout_rank(layout, island, local_rank)] >= LOSS_ALL &&
+            if (losses[rank] + losses[layout_local_peer(layout, rank, local_rank)] >= LOSS_ALL &&
                 (*type == P2P_TYPE_TOO_FAR || *type == P2P_TYPE_NO_PEER_ACCESS ||
                  *type == P2P_TYPE_HIDDEN))
                 *type = P2P_TYPE_NVLINKS_DOWN;
@@ -173,9 +172,8 @@ void nvlink_health_mark_unused(const struct peer_info *peers, struct link_map *m
     if (peers[0].settings.p2p_level == P2P_LOC)
         return;
     for (int rank = 0; rank < layout->ranks; rank++) {
-        const int island = layout->island_of[rank];
-        for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
-            const int peer = layout_rank(layout, island, local_rank);
+        for (int local_rank = 0; local_rank < layout_local_ranks(layout, rank); local_rank++) {
+            const int peer = layout_local_peer(layout, rank, local_rank);
             uint8_t *type = &map->p2p_type[rank][local_rank];
             if (peer == rank || !has_nvlink(peers, map, rank, peer))
                 continue;

@@ -52,8 +52,7 @@ static double closing_cost(const struct ring_search *search, const uint8_t *path
     return search->closed ? hop_cost(search, path[search->size - 1], path[0]) : 0;
 }
 
-/* The free local rank that follows `previous` in the order of grades, then of local ranks; or -1.
- */
+/* The free local rank after `previous`, in the order of grades and then of local ranks; or -1. */
 static int next_candidate(const struct ring_search *search, int from, int previous)
 {
     const uint8_t *grades = search->grades[from];

@@ -15,7 +15,6 @@ enum { SLICE_BYTES = 256 };
  */
 struct link_selftest {
     muster_comm *comm;
-    const uint16_t *ranks; /* by local rank */
     int local_ranks;
     int local_rank;
     const struct plan *plan; /* NULL except under LL128 */
@@ -51,7 +50,7 @@ static size_t list_p2p_ops(struct link_selftest *test)
                     .bytes = message_bytes,
                     .slice_bytes = test->slice_bytes,
                     .after = protocol == PROTOCOL_LL ? count - 1 : 0,
-                    .peer = test->ranks[peer],
+                    .peer = layout_local_peer(&comm->link_map.layout, comm->rank, peer),
                     .channels = comm->methods.sizes.channels,
                     .operation = OPERATION_P2P,
                     .kind = kind,
@@ -122,12 +121,8 @@ static muster_status test_links(muster_comm *comm, const struct plan *plan, uint
                                 bool inject_fault, uint8_t *failed, muster_error *error)
 {
     const struct layout *layout = &comm->link_map.layout;
-    const int island = layout->island_of[comm->rank];
-    struct link_selftest test = {comm,
-                                 &layout->order[layout->first[island]],
-                                 layout_island_size(layout, island),
-                                 layout->local_rank_of[comm->rank],
-                                 plan,
+    struct link_selftest test = {comm, layout_local_ranks(layout, comm->rank),
+                                 layout->local_rank_of[comm->rank], plan,
                                  .slice_bytes = slice_bytes};
     test.per_peer =
         (size_t)comm->methods.sizes.channels * slice_bytes * (plan ? 1 : BASIC_PROTOCOLS);

@@ -68,9 +68,8 @@ static void join_hosts(struct link_map *map, const struct peer_info *peers, cons
         keys[rank] = leaders[layout->island_of[rank]];
     connectivity_regroup(map, keys);
     for (int rank = 0; rank < layout->ranks; rank++) {
-        const int island = layout->island_of[rank];
-        for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
-            if (map->host_of[rank] == map->host_of[layout_rank(layout, island, local_rank)])
+        for (int local_rank = 0; local_rank < layout_local_ranks(layout, rank); local_rank++) {
+            if (map->host_of[rank] == map->host_of[layout_local_peer(layout, rank, local_rank)])
                 continue;
             map->p2p_type[rank][local_rank] = P2P_TYPE_NVLINK;
             map->gpu_paths[rank][local_rank] = peers[rank].mnnvl_path;
@@ -172,10 +171,9 @@ bool mnnvl_fall_back(struct mnnvl *mnnvl, struct link_map *map,
     const struct layout *layout = &map->layout;
     int links = 0, worst = 0, most = 0;
     for (int rank = 0; rank < layout->ranks; rank++) {
-        const int island = layout->island_of[rank];
         int own = 0;
-        for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
-            const int peer = layout_rank(layout, island, local_rank);
+        for (int local_rank = 0; local_rank < layout_local_ranks(layout, rank); local_rank++) {
+            const int peer = layout_local_peer(layout, rank, local_rank);
             own += map->host_of[rank] != map->host_of[peer] &&
                    (failed[rank][local_rank] || failed[peer][layout->local_rank_of[rank]]);
         }

@@ -60,12 +60,12 @@ static muster_status probe_island(const muster_comm *comm, const struct peer_inf
                                   struct pair_info *row, muster_error *error)
 {
     const struct layout *layout = &comm->link_map.layout;
-    const int island = layout->island_of[comm->rank];
     const struct topo_view from = {comm->host.topology, comm->host.gpu,
                                    gpus_on_host(peers, comm->ranks, peers[comm->rank].host),
                                    comm->settings.p2p_level};
-    for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
-        const struct device_info *peer = &peers[layout_rank(layout, island, local_rank)].device;
+    for (int local_rank = 0; local_rank < layout_local_ranks(layout, comm->rank); local_rank++) {
+        const struct device_info *peer =
+            &peers[layout_local_peer(layout, comm->rank, local_rank)].device;
         enum p2p_type offered = row[local_rank].p2p_type = P2P_TYPE_CPU;
         if (comm->device.number == MUSTER_HOST)
             continue;

@@ -42,13 +42,13 @@ static struct run_fact without_peer_memory(enum p2p_type type, int rank)
 static void add_rank_facts(struct fact_list *facts, const struct link_map *map, int rank)
 {
     const struct layout *layout = &map->layout;
-    const int island = layout->island_of[rank];
     bool transports[TRANSPORT_KINDS] = {0};
     bool types[P2P_TYPE_COUNT] = {0};
-    for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
+    for (int local_rank = 0; local_rank < layout_local_ranks(layout, rank); local_rank++) {
         if (local_rank == layout->local_rank_of[rank])
             continue;
-        transports[transport_between(map, rank, layout_rank(layout, island, local_rank))] = true;
+        transports[transport_between(map, rank, layout_local_peer(layout, rank, local_rank))] =
+            true;
         types[map->p2p_type[rank][local_rank]] = true;
     }
     for (enum transport_kind kind = 0; kind < TRANSPORT_KINDS; kind++)
@@ -63,13 +63,12 @@ void transport_facts_failed_links(struct fact_list *facts, const struct link_map
 {
     const struct layout *layout = &map->layout;
     for (int rank = 0; rank < layout->ranks; rank++) {
-        const int island = layout->island_of[rank];
         for (int local_rank = layout->local_rank_of[rank] + 1;
-             local_rank < layout_island_size(layout, island); local_rank++) {
+             local_rank < layout_local_ranks(layout, rank); local_rank++) {
             if (map->p2p_type[rank][local_rank] != P2P_TYPE_FAILED_TEST)
                 continue;
             struct run_fact fact = without_peer_memory(P2P_TYPE_FAILED_TEST, rank);
-            fact.peer = layout_rank(layout, island, local_rank);
+            fact.peer = layout_local_peer(layout, rank, local_rank);
             fact_list_add(facts, fact);
         }
     }
@@ -80,13 +79,12 @@ void transport_facts_dead_links(struct fact_list *facts, const struct link_map *
 {
     const struct layout *layout = &map->layout;
     for (int rank = 0; rank < layout->ranks; rank++) {
-        const int island = layout->island_of[rank];
-        for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
+        for (int local_rank = 0; local_rank < layout_local_ranks(layout, rank); local_rank++) {
             if (!failed[rank][local_rank] ||
                 p2p_type_is_peer_memory(map->p2p_type[rank][local_rank]))
                 continue;
             struct run_fact cause = run_fact_make(FACT_CAUSE, CAUSE_LINK, SOURCE_MUSTER,
-                                                  layout_rank(layout, island, local_rank),
+                                                  layout_local_peer(layout, rank, local_rank),
                                                   "it failed its pattern test in shared memory");
             cause.fits = 1U << CAUSE_LINK;
             cause.peer = rank;

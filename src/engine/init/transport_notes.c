@@ -71,11 +71,10 @@ void transport_notes_islands(struct transport_notes *notes, const struct link_ma
     struct pair_list lists[P2P_TYPE_COUNT] = {0};
     int all_pairs = 0;
     for (int rank = 0; rank < layout->ranks; rank++) {
-        const int island = layout->island_of[rank];
         for (int local_rank = layout->local_rank_of[rank] + 1;
-             local_rank < layout_island_size(layout, island); local_rank++) {
+             local_rank < layout_local_ranks(layout, rank); local_rank++) {
             list_pair(&lists[map->p2p_type[rank][local_rank]], rank,
-                      layout_rank(layout, island, local_rank));
+                      layout_local_peer(layout, rank, local_rank));
             all_pairs++;
         }
     }
@@ -146,10 +145,9 @@ void transport_notes_network(struct transport_notes *notes, const struct link_ma
 void transport_notes_log_links(const struct log *log, const struct link_map *map, int rank)
 {
     const struct layout *layout = &map->layout;
-    const int island = layout->island_of[rank];
-    for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++)
+    for (int local_rank = 0; local_rank < layout_local_ranks(layout, rank); local_rank++)
         if (local_rank != layout->local_rank_of[rank])
             log_line(log, LOG_INFO, "link %d-%d uses %s", rank,
-                     layout_rank(layout, island, local_rank),
+                     layout_local_peer(layout, rank, local_rank),
                      transport_notes_p2p_text[map->p2p_type[rank][local_rank]]);
 }

@@ -141,18 +141,12 @@ static enum p2p_type worst_reach(const struct link_map *map)
 
 static const struct link_model *class_of(enum p2p_type type)
 {
-    switch (type) {
-    case P2P_TYPE_SAME_GPU:
-        return &shared_gpu;
-    case P2P_TYPE_NVLINK:
-        return &nvlink;
-    case P2P_TYPE_PCIE:
-        return &pcie;
-    case P2P_TYPE_CPU:
-        return &cpu;
-    default:
-        return &through_host;
-    }
+    static const struct link_model *const classes[P2P_TYPE_COUNT] = {[P2P_TYPE_SAME_GPU] =
+                                                                         &shared_gpu,
+                                                                     [P2P_TYPE_NVLINK] = &nvlink,
+                                                                     [P2P_TYPE_PCIE] = &pcie,
+                                                                     [P2P_TYPE_CPU] = &cpu};
+    return classes[type] ? classes[type] : &through_host;
 }
 
 double link_model_pair_gbps(const struct link_map *map, int rank, int peer)
@@ -182,8 +176,7 @@ static void include_pair(struct island_rates *rates, const struct link_map *map,
         return;
     const bool mesh = type == P2P_TYPE_NVLINK && gpu_path.nvlink_gbps > 0 && !gpu_path.switched;
     const double gbps = link_model_pair_gbps(map, rank, peer);
-    const double fan_out =
-        mesh ? layout_island_size(layout, layout->island_of[rank]) - 1 : class_of(type)->fan_out;
+    const double fan_out = mesh ? layout_local_ranks(layout, rank) - 1 : class_of(type)->fan_out;
     rates->all_pairs = fmin(rates->all_pairs, gbps * fan_out);
     rates->mesh |= mesh;
     if (layout->ring_index_of[peer] == (layout->ring_index_of[rank] + 1) % layout->ranks)
@@ -195,11 +188,9 @@ static void apply_rates(struct link_model *model, const struct link_map *map)
     const struct layout *layout = &map->layout;
     struct island_rates rates = {INFINITY, INFINITY, false};
     for (int rank = 0; rank < layout->ranks; rank++)
-        for (int local_rank = 0; local_rank < layout_island_size(layout, layout->island_of[rank]);
-             local_rank++)
+        for (int local_rank = 0; local_rank < layout_local_ranks(layout, rank); local_rank++)
             if (local_rank != layout->local_rank_of[rank])
-                include_pair(&rates, map, rank,
-                             layout_rank(layout, layout->island_of[rank], local_rank));
+                include_pair(&rates, map, rank, layout_local_peer(layout, rank, local_rank));
     if (isinf(rates.ring)) /* no two GPUs share an island, so no link has these rates */
         rates.ring = rates.all_pairs = ASSUMED_NVLINK_GBPS;
 

@@ -42,12 +42,11 @@ static inline struct gpu_path link_map_gpu_path(const struct link_map *link_map,
 }
 
 /* Whether the island of `rank` reaches beyond its host. */
-static inline bool link_map_spans_hosts(const struct link_map *link_map, int rank)
+static inline bool link_map_spans_hosts(const struct link_map *map, int rank)
 {
-    const struct layout *layout = &link_map->layout;
-    const int island = layout->island_of[rank];
-    for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++)
-        if (link_map->host_of[layout_rank(layout, island, local_rank)] != link_map->host_of[rank])
+    const struct layout *layout = &map->layout;
+    for (int local_rank = 0; local_rank < layout_local_ranks(layout, rank); local_rank++)
+        if (map->host_of[layout_local_peer(layout, rank, local_rank)] != map->host_of[rank])
             return true;
     return false;
 }
