@@ -5,6 +5,7 @@
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "common/types.h"
 #include "engine/flight/monitor.h"
 
 /* Returns the bootstrap to tell. That must happen outside the lock, since it calls back here. */
@@ -52,12 +53,6 @@ void async_error_raise_nowait(struct async_error *state, muster_status status, c
         pthread_mutex_unlock(&state->propagate_lock);
 }
 
-void async_error_init(struct async_error *state)
-{
-    pthread_mutex_init(&state->lock, NULL);
-    pthread_mutex_init(&state->propagate_lock, NULL);
-}
-
 void async_error_unbind(struct async_error *state)
 {
     pthread_mutex_lock(&state->propagate_lock);
@@ -66,12 +61,6 @@ void async_error_unbind(struct async_error *state)
     state->exec_status = NULL;
     pthread_mutex_unlock(&state->lock);
     pthread_mutex_unlock(&state->propagate_lock);
-}
-
-void async_error_destroy(struct async_error *state)
-{
-    pthread_mutex_destroy(&state->propagate_lock);
-    pthread_mutex_destroy(&state->lock);
 }
 
 void async_error_bind(struct async_error *state, struct bootstrap *bootstrap,

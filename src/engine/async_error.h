@@ -9,10 +9,10 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "common/exec/work.h"
+#include "common/exec/executor_status.h"
 #include "transport/bootstrap/bootstrap.h"
 
-/* Start from zeros, and call async_error_init. */
+/* Start from zeros. */
 struct async_error {
     _Atomic muster_status status;
     muster_error error;             /* never changes once `status` is set */
@@ -22,9 +22,6 @@ struct async_error {
     struct bootstrap *bootstrap;
     struct monitor *monitor;
 };
-
-void async_error_init(struct async_error *state);
-void async_error_destroy(struct async_error *state);
 
 /* Returns the first failure, once the other ranks have been told of it. */
 muster_status async_error_raise(struct async_error *state, muster_status status, const char *text);

@@ -1,10 +1,11 @@
-/* A communicator. Each of its parts has a header of its own. */
+/* A communicator. Each part that has functions of its own also has its own header. */
 #ifndef MUSTER_ENGINE_COMM_H
 #define MUSTER_ENGINE_COMM_H
 
 #include "engine/algorithms/plan_store.h"
-#include "engine/api/dispatch.h"
 #include "engine/api/group.h"
+#include "engine/api/method_cache.h"
+#include "engine/api/progress.h"
 #include "engine/api/window.h"
 #include "engine/async_error.h"
 #include "engine/init/async_job.h"
@@ -15,8 +16,31 @@
 #include "engine/init/split.h"
 #include "engine/init/transport_notes.h"
 #include "engine/init/transports.h"
-#include "engine/rank_device.h"
 #include "engine/recorder.h"
+
+/* The device on which the rank runs, a GPU or host memory, and the rank's executor on it. */
+struct rank_device {
+    int number; /* CUDA's ordinal, or MUSTER_HOST */
+    const struct device_ops *ops;
+    const struct executor_ops *executor_ops;
+    const struct gpu_driver *driver; /* NULL in host memory */
+
+    /* Set while the communicator connects. */
+    void *context;
+    struct device_info info;
+    void *stream; /* for setting up; operations use the caller's stream */
+    struct executor *executor;
+};
+
+/* What a communicator keeps from one operation to the next. */
+struct dispatch {
+    struct method_cache cache;
+    struct progress_state progress;
+    uint64_t operations; /* submitted so far */
+    const char *last_method;
+    bool scalars_on_gpu; /* see comm_control_use_gpu_scalars */
+    bool fault_injected; /* a fault that is injected only once has been injected */
+};
 
 struct muster_comm {
     muster_id id;

@@ -43,9 +43,9 @@ nccl_result comm_state_check(nccl_comm *comm, const char *call)
             comm ? "was not made by Muster. The program also uses another NCCL, which it "
                    "has linked in or opened by its path; give it libmuster-nccl.so there"
                  : "is NULL");
-    const bool closed = comm_state_stage(comm) == STAGE_CLOSED;
-    return closed ? FAIL_NCCL(NCCL_INVALID_ARGUMENT, "%s: the communicator is destroyed", call)
-                  : NCCL_SUCCESS;
+    if (comm_state_stage(comm) == STAGE_CLOSED)
+        return FAIL_NCCL(NCCL_INVALID_ARGUMENT, "%s: the communicator is destroyed", call);
+    return NCCL_SUCCESS;
 }
 
 void comm_state_acquire(nccl_comm *comm, bool in_background)

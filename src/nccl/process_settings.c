@@ -16,8 +16,7 @@ static struct log shared_log;
 static muster_status conf_status;
 static muster_error conf_error;
 
-/* A job has no table in which to report a fallback or a diagnosis, so warnings are on by default.
- */
+/* A job has no table to report a fallback or a diagnosis in, so warnings are on by default. */
 muster_status process_settings_local(struct local_settings *local, muster_error *error)
 {
     const muster_status status = local_settings_read(local, error);

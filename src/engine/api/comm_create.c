@@ -60,7 +60,6 @@ static muster_status connect_job(void *context, muster_error *error)
 static muster_status begin(muster_comm **comm, muster_comm *made, muster_error *error)
 {
     made->dispatch.last_method = "none";
-    async_error_init(&made->async_error);
     if (!made->split.parent)
         early_failure_register(&made->early_failure, &made->id, made->rank, &made->async_error);
     const muster_status status = async_job_begin(&made->job, connect_job, made, error);

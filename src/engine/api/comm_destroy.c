@@ -32,14 +32,15 @@ static muster_status await_peer(muster_comm *comm, const struct endpoint *copy, 
 {
     for (enum traffic_class kind = 0; kind < TRAFFIC_CLASS_COUNT; kind++) {
         const struct fifo_link *link = &comm->transports.links.table[kind * comm->ranks + peer];
-        const bool keeps =
+        const bool keeps_last =
             comm->device.executor_ops->keeps_last_credit && kind == TRAFFIC_COLLECTIVE;
         for (uint32_t channel = 0; channel < link->sizes.channels; channel++) {
             const struct fifo_ctrl *ctrl =
                 fifo_view_at(link->local_fifo, &link->sizes, channel).ctrl;
             for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
                 const uint64_t sent = endpoint_cursor(copy, peer, kind, channel)->sent[protocol];
-                const uint64_t owed = sent - (sent > 0 && keeps && protocol != PROTOCOL_SIMPLE);
+                const uint64_t owed =
+                    sent - (sent > 0 && keeps_last && protocol != PROTOCOL_SIMPLE);
                 TRY(await_credit(comm, peer, ctrl->credits[protocol], owed, deadline, error));
             }
         }
@@ -127,6 +128,5 @@ void muster_comm_destroy(muster_comm *comm)
     free(comm->host.topology);
     fact_list_free(&comm->facts);
     log_close(&comm->log);
-    async_error_destroy(&comm->async_error);
     free(comm);
 }

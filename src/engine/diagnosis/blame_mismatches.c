@@ -3,7 +3,6 @@
  * shows even if the protocol did not detect it, or if the call is no longer in the snapshot.
  */
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "engine/diagnosis/diagnosis_internal.h"
 
@@ -146,23 +145,15 @@ static void blame_message(struct diagnosis_ctx *ctx, int rank, const struct reco
 
 void blame_mismatches(struct diagnosis_ctx *ctx)
 {
-    const struct record_wait *mismatch = NULL;
-    int finder = 0;
-    for (int rank = 0; rank < ctx->evidence->ranks; rank++) {
-        const struct snapshot *snapshot = running_snapshot(ctx, rank);
-        for (int channel = 0; snapshot && channel < MAX_CHANNELS; channel++) {
-            const struct record_wait *wait = snapshot_wait(snapshot, channel);
-            if (wait && wait->mismatch && (!mismatch || wait->number < mismatch->number)) {
-                mismatch = wait;
-                finder = rank;
-            }
-        }
-    }
+    struct wait_edge first = {0};
+    for (struct edge_iterator it = {0}; next_edge(ctx, &it);)
+        if (it.at.wait->mismatch && (!first.wait || it.at.wait->number < first.wait->number))
+            first = it.at;
     struct calls_by_rank by_rank = {0};
-    if ((mismatch || ctx->stalled) && find_first_difference(ctx, &by_rank)) {
+    if ((first.wait || ctx->stalled) && find_first_difference(ctx, &by_rank)) {
         const struct call_vote vote = take_vote(&by_rank, ctx->evidence->ranks, same_history);
         blame_minority(ctx, &by_rank, &vote);
-    } else if (mismatch) {
-        blame_message(ctx, finder, mismatch);
+    } else if (first.wait) {
+        blame_message(ctx, first.rank, first.wait);
     }
 }

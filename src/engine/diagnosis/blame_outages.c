@@ -1,7 +1,6 @@
 /* Network links that deliver nothing. Where all of them end at one host, that host is named. */
 #include <stdio.h>
 
-#include "common/clock.h"
 #include "engine/diagnosis/diagnosis_internal.h"
 
 /* One end of a silent link. */

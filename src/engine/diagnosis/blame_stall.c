@@ -3,16 +3,7 @@
  * rank is a root of that graph, and its own record tells why it is stuck. Plans cannot deadlock, so
  * a cycle of waits means that data was lost, or that the ranks' sends and receives do not match.
  */
-#include <inttypes.h>
-#include <stdio.h>
-
 #include "engine/diagnosis/diagnosis_internal.h"
-
-/* `rank` waits for `wait->peer`. */
-struct wait_edge {
-    int rank;
-    const struct record_wait *wait;
-};
 
 enum stall_cause {
     FOUND_NOTHING,
@@ -153,23 +144,6 @@ static bool is_waiting(const struct diagnosis_ctx *ctx, int rank)
 {
     const struct snapshot *snapshot = running_snapshot(ctx, rank);
     return snapshot && snapshot_longest_wait(snapshot);
-}
-
-/* Iterates over all edges. Start from zeros. */
-struct edge_iterator {
-    int channel;
-    struct wait_edge at;
-};
-
-static bool next_edge(const struct diagnosis_ctx *ctx, struct edge_iterator *it)
-{
-    for (; it->at.rank < ctx->evidence->ranks; it->at.rank++, it->channel = 0) {
-        const struct snapshot *snapshot = running_snapshot(ctx, it->at.rank);
-        while (snapshot && it->channel < MAX_CHANNELS)
-            if ((it->at.wait = snapshot_wait(snapshot, it->channel++)))
-                return true;
-    }
-    return false;
 }
 
 /* True if there are roots. After a timeout outside the engine, a root need not be awaited. */

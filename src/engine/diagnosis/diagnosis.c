@@ -5,7 +5,6 @@
  */
 #include <inttypes.h>
 
-#include "common/clock.h"
 #include "common/error.h"
 #include "engine/diagnosis/diagnosis_internal.h"
 
@@ -70,16 +69,15 @@ static bool may_lack_resources(const struct diagnosis_ctx *ctx)
 /* Ranks also leave because they have finished, or have met the failure themselves. */
 static void keep_only_awaited(const struct diagnosis_ctx *ctx, struct rank_set *gone)
 {
-    struct rank_set awaited = {0};
     for (int rank = 0; rank < ctx->evidence->ranks; rank++) {
         const struct snapshot *snapshot = running_snapshot(ctx, rank);
         if (snapshot && snapshot->front.failure.at_ns &&
             !is_local_failure(&snapshot->front.failure))
             return;
-        for (int channel = 0; snapshot && channel < MAX_CHANNELS; channel++)
-            if (snapshot_wait(snapshot, channel))
-                awaited.has[snapshot_wait(snapshot, channel)->peer] = true;
     }
+    struct rank_set awaited = {0};
+    for (struct edge_iterator it = {0}; next_edge(ctx, &it);)
+        awaited.has[it.at.wait->peer] = true;
     for (int rank = 0; ctx->failed && rank < ctx->evidence->ranks; rank++)
         gone->has[rank] &= awaited.has[rank];
 }

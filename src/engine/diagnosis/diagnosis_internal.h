@@ -20,6 +20,29 @@ static inline const struct snapshot *running_snapshot(const struct diagnosis_ctx
     return evidence->liveness[rank] == LIVENESS_RUNNING ? evidence->snapshots[rank] : NULL;
 }
 
+/* `rank` waits for `wait->peer`. */
+struct wait_edge {
+    int rank;
+    const struct record_wait *wait;
+};
+
+/* Iterates over the waits of all running ranks. Start from zeros. */
+struct edge_iterator {
+    int channel;
+    struct wait_edge at;
+};
+
+static inline bool next_edge(const struct diagnosis_ctx *ctx, struct edge_iterator *it)
+{
+    for (; it->at.rank < ctx->evidence->ranks; it->at.rank++, it->channel = 0) {
+        const struct snapshot *snapshot = running_snapshot(ctx, it->at.rank);
+        while (snapshot && it->channel < MAX_CHANNELS)
+            if ((it->at.wait = snapshot_wait(snapshot, it->channel++)))
+                return true;
+    }
+    return false;
+}
+
 static inline struct formatted_text name_of(const struct diagnosis_ctx *ctx, int rank)
 {
     return format_rank(&ctx->evidence->rank_infos[rank]);

@@ -9,40 +9,50 @@
 
 #include "common/clock.h"
 #include "common/error.h"
-#include "common/exec/executor_status.h"
 #include "common/host.h"
-#include "common/record/record.h"
 #include "common/threads.h"
 #include "engine/flight/registry.h"
 #include "transport/bootstrap/rank_sockets.h"
+
+struct monitor {
+    struct monitor_config config;
+    pthread_t thread;
+    int wake_fd;
+    atomic_bool stopping;
+    atomic_bool concluded; /* `result` no longer changes */
+    pthread_mutex_t freeze_lock;
+
+    /* Only the thread uses these fields. */
+    struct rank_sockets sockets;
+    struct long_wait seen[MAX_CHANNELS];
+    uint64_t resumed_at;
+    int stalled_updates;
+    uint64_t coordinate_at; /* 0 until the snapshot is taken */
+    uint32_t coordinator;   /* the lowest rank that has queried this rank */
+    struct snapshot snapshot;
+    struct postmortem postmortem;
+    struct postmortem_result result;
+};
 
 /* ---- The heartbeat and the waits, which no operation writes */
 
 #define HEARTBEAT_PERIOD_NS (100 * NS_PER_MS)
 
-/* Start from zeros, with the first two fields set. For one thread. */
-struct heartbeat {
-    struct record *record;
-    const struct executor_status *exec_status;
-    struct long_wait seen[MAX_CHANNELS];
-    uint64_t resumed_at;
-};
-
 /* The shortest gap in the heartbeat that counts, and for how long a gap may explain a failure. */
 #define MIN_GAP_NS NS_PER_S
 #define GAP_MEMORY_NS (2 * NS_PER_S)
 
-static void beat(struct heartbeat *heartbeat, uint64_t now)
+static void beat(struct monitor *monitor, uint64_t now)
 {
-    struct record_heartbeat *recorded = &heartbeat->record->front.heartbeat;
+    struct record_heartbeat *recorded = &monitor->config.record->front.heartbeat;
     if (recorded->beat_ns && now - recorded->beat_ns >= MIN_GAP_NS) {
         RECORD_PUT(recorded->paused_ns, now - recorded->beat_ns);
-        heartbeat->resumed_at = now;
-    } else if (now - heartbeat->resumed_at > GAP_MEMORY_NS) {
+        monitor->resumed_at = now;
+    } else if (now - monitor->resumed_at > GAP_MEMORY_NS) {
         RECORD_PUT(recorded->paused_ns, 0);
     }
     RECORD_PUT(recorded->beat_ns, now);
-    RECORD_PUT(recorded->awaited_elsewhere, registry_awaited(heartbeat->record, now));
+    RECORD_PUT(recorded->awaited_elsewhere, registry_awaited(monitor->config.record, now));
 }
 
 static uint64_t bits(uint64_t word, int from, int to)
@@ -63,28 +73,27 @@ static struct record_wait unpack_wait(struct long_wait published, uint64_t now)
 }
 
 /* A GPU's wait lasts while it is renewed, and a thread's wait until it is withdrawn. */
-static void copy_waits(struct heartbeat *heartbeat, uint64_t now)
+static void copy_waits(struct monitor *monitor, uint64_t now)
 {
-    struct record_front *front = &heartbeat->record->front;
+    struct record_front *front = &monitor->config.record->front;
     for (int channel = 0; channel < MAX_CHANNELS; channel++) {
         struct long_wait published;
-        RECORD_GET(published, heartbeat->exec_status->waits[channel]);
-        if (memcmp(&published, &heartbeat->seen[channel], sizeof published) != 0)
+        RECORD_GET(published, monitor->config.exec_status->waits[channel]);
+        if (memcmp(&published, &monitor->seen[channel], sizeof published) != 0)
             RECORD_PUT(front->waits[channel], published.number && published.detail
                                                   ? unpack_wait(published, now)
                                                   : (struct record_wait){0});
         else if (front->head.rank_info.device == MUSTER_HOST && front->waits[channel].number)
             RECORD_PUT(front->waits[channel].seen_ns, now);
-        heartbeat->seen[channel] = published;
+        monitor->seen[channel] = published;
     }
 }
 
-/* Call it every HEARTBEAT_PERIOD_NS, until the record is frozen. */
-static void heartbeat_update(struct heartbeat *heartbeat, uint64_t now)
+/* The link self-tests have no operation numbers, and their stalls may still be withdrawn. */
+static const struct stall *operation_stall(const struct monitor_config *config)
 {
-    beat(heartbeat, now);
-    copy_waits(heartbeat, now);
-    registry_note_waits(heartbeat->record, now);
+    return record_word(&config->record->front.calls) ? executor_status_stall(config->exec_status)
+                                                     : NULL;
 }
 
 static void add_stall(struct record_front *front, const struct stall *stall, uint64_t now)
@@ -112,16 +121,14 @@ static enum liveness find_liveness(const struct record_rank_info *rank_info)
 }
 
 /* Once the record is frozen: adds the last waits, the failed wait and lost local processes. */
-static void heartbeat_finish(struct heartbeat *heartbeat)
+static void finish_record(struct monitor *monitor)
 {
-    struct record *record = heartbeat->record;
+    struct record *record = monitor->config.record;
     const struct record_head *head = &record->front.head;
     const uint64_t failed_at = record_word(&record->front.failure.at_ns);
-    beat(heartbeat, clock_now());
-    copy_waits(heartbeat, failed_at);
-    /* The link self-tests have no operation numbers, and their stalls may still be withdrawn. */
-    const struct stall *stall =
-        record_word(&record->front.calls) ? executor_status_stall(heartbeat->exec_status) : NULL;
+    beat(monitor, clock_now());
+    copy_waits(monitor, failed_at);
+    const struct stall *stall = operation_stall(&monitor->config);
     if (stall)
         add_stall(&record->front, stall, failed_at);
     registry_note_waits(record, clock_now());
@@ -142,25 +149,6 @@ static void heartbeat_finish(struct heartbeat *heartbeat)
 #define COORDINATOR_TIMEOUT_NS (LONGEST_POSTMORTEM_NS + 600 * NS_PER_MS)
 
 enum { EVENTS_PER_POLL = 64 };
-
-struct monitor {
-    struct monitor_config config;
-    pthread_t thread;
-    int wake_fd;
-    atomic_bool stopping;
-    atomic_bool concluded; /* `result` no longer changes */
-    pthread_mutex_t freeze_lock;
-
-    /* Only the thread uses these fields. */
-    struct rank_sockets sockets;
-    struct heartbeat heartbeat;
-    int stalled_updates;
-    uint64_t coordinate_at; /* 0 until the snapshot is taken */
-    uint32_t coordinator;   /* the lowest rank that has queried this rank */
-    struct snapshot snapshot;
-    struct postmortem postmortem;
-    struct postmortem_result result;
-};
 
 static bool is_frozen(const struct monitor *monitor)
 {
@@ -194,7 +182,7 @@ static void take_snapshot(struct monitor *monitor)
     /* The failure is completely written once its writer has released the lock. */
     pthread_mutex_lock(&monitor->freeze_lock);
     pthread_mutex_unlock(&monitor->freeze_lock);
-    heartbeat_finish(&monitor->heartbeat);
+    finish_record(monitor);
     timestamp_thread_refresh(monitor->config.timestamp_thread, GPU_TIMEOUT_NS);
     snapshot_take(&monitor->snapshot, monitor->config.record);
     record_sanitize_front(&monitor->snapshot.front);
@@ -303,11 +291,11 @@ static uint64_t update_heartbeat(struct monitor *monitor)
 {
     const struct monitor_config *config = &monitor->config;
     const uint64_t now = clock_now();
-    heartbeat_update(&monitor->heartbeat, now);
-    const bool stalled =
-        record_word(&config->record->front.calls) && executor_status_stall(config->exec_status);
+    beat(monitor, now);
+    copy_waits(monitor, now);
+    registry_note_waits(config->record, now);
     /* A rank that finds calls that differ waits for the other ranks to make their calls. */
-    monitor->stalled_updates = stalled ? monitor->stalled_updates + 1 : 0;
+    monitor->stalled_updates = operation_stall(config) ? monitor->stalled_updates + 1 : 0;
     if (monitor->stalled_updates > (int)(MONITOR_ARRIVAL_NS / HEARTBEAT_PERIOD_NS) + 1)
         config->on_stall(config->context);
     config->on_heartbeat(config->context);
@@ -360,9 +348,6 @@ muster_status monitor_start(struct monitor **monitor, const struct monitor_confi
     made->config = *config;
     made->wake_fd = -1;
     made->coordinator = UINT32_MAX;
-    made->heartbeat.record = config->record;
-    made->heartbeat.exec_status = config->exec_status;
-    pthread_mutex_init(&made->freeze_lock, NULL);
     const muster_status status = open_parts(made, error);
     if (status == MUSTER_OK)
         *monitor = made;
@@ -398,6 +383,5 @@ void monitor_free(struct monitor *monitor)
         return;
     if (monitor->wake_fd >= 0)
         close(monitor->wake_fd);
-    pthread_mutex_destroy(&monitor->freeze_lock);
     free(monitor);
 }

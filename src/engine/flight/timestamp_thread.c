@@ -67,7 +67,6 @@ static void *run(void *argument)
 static void destroy(struct timestamp_thread *state)
 {
     pthread_cond_destroy(&state->changed);
-    pthread_mutex_destroy(&state->lock);
     free(state);
 }
 
@@ -79,7 +78,6 @@ muster_status timestamp_thread_start(struct timestamp_thread **state,
     if (!made)
         return FAIL_MEMORY(error, "out of memory");
     made->config = *config;
-    pthread_mutex_init(&made->lock, NULL);
     condition_open(&made->changed);
     const muster_status status = thread_start(&made->thread, run, made, error);
     if (status == MUSTER_OK)

@@ -1,4 +1,4 @@
-/* The steps of connecting a communicator, in their order. */
+/* The order of the steps that connect a communicator. The other files of this folder take them. */
 #include "engine/init/connect.h"
 
 #include "common/error.h"

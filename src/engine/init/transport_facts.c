@@ -47,8 +47,8 @@ static void add_rank_facts(struct fact_list *facts, const struct link_map *map, 
     for (int local_rank = 0; local_rank < layout_local_ranks(layout, rank); local_rank++) {
         if (local_rank == layout->local_rank_of[rank])
             continue;
-        transports[transport_between(map, rank, layout_local_peer(layout, rank, local_rank))] =
-            true;
+        const int peer = layout_local_peer(layout, rank, local_rank);
+        transports[transport_between(map, rank, peer)] = true;
         types[map->p2p_type[rank][local_rank]] = true;
     }
     for (enum transport_kind kind = 0; kind < TRANSPORT_KINDS; kind++)

@@ -7,7 +7,7 @@
 /* Each text completes the words "the link uses". */
 extern const char *const transport_notes_p2p_text[P2P_TYPE_COUNT];
 
-/* Sentences about the whole job. */
+/* Sentences about the whole job, which also cover unmet settings and warnings at start-up. */
 struct transport_notes {
     int count;
     bool degraded;

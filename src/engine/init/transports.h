@@ -1,4 +1,7 @@
-/* A communicator's transports: the FIFOs inside its island, and the proxy between islands. */
+/*
+ * A communicator's transports: the FIFOs inside its island, and the proxy between islands. They are
+ * reported to programs by transport_facts.h, and to readers by transport_notes.h.
+ */
 #ifndef MUSTER_ENGINE_INIT_TRANSPORTS_H
 #define MUSTER_ENGINE_INIT_TRANSPORTS_H
 

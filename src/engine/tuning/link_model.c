@@ -141,11 +141,12 @@ static enum p2p_type worst_reach(const struct link_map *map)
 
 static const struct link_model *class_of(enum p2p_type type)
 {
-    static const struct link_model *const classes[P2P_TYPE_COUNT] = {[P2P_TYPE_SAME_GPU] =
-                                                                         &shared_gpu,
-                                                                     [P2P_TYPE_NVLINK] = &nvlink,
-                                                                     [P2P_TYPE_PCIE] = &pcie,
-                                                                     [P2P_TYPE_CPU] = &cpu};
+    static const struct link_model *const classes[P2P_TYPE_COUNT] = {
+        [P2P_TYPE_SAME_GPU] = &shared_gpu,
+        [P2P_TYPE_NVLINK] = &nvlink,
+        [P2P_TYPE_PCIE] = &pcie,
+        [P2P_TYPE_CPU] = &cpu,
+    };
     return classes[type] ? classes[type] : &through_host;
 }
 

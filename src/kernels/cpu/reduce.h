@@ -2,7 +2,6 @@
 #ifndef MUSTER_KERNELS_CPU_REDUCE_H
 #define MUSTER_KERNELS_CPU_REDUCE_H
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #include "common/exec/plan.h"

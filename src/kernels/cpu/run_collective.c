@@ -1,7 +1,6 @@
 /* Running one collective's plan on a CPU. */
 #include <string.h>
 
-#include "kernels/cpu/fifo.h"
 #include "kernels/cpu/reduce.h"
 #include "kernels/cpu/run.h"
 

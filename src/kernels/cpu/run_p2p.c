@@ -1,7 +1,6 @@
 /* Sends and receives on a CPU. Each pass moves one slice of every p2p op that can move. */
 #include <string.h>
 
-#include "kernels/cpu/fifo.h"
 #include "kernels/cpu/run.h"
 
 static void start_channel(const struct endpoint *self, const struct fifo *fifo,
