@@ -16,7 +16,7 @@ static struct bootstrap *set_first(struct async_error *state, muster_status stat
     if (state->status == MUSTER_OK) {
         error_format(&state->error, "%s", text);
         if (state->monitor)
-            monitor_freeze_record(state->monitor, status, text);
+            monitor_record_failure(state->monitor, status, text);
         state->status = status;
     }
     if (state->exec_status)
@@ -79,7 +79,7 @@ void async_error_bind_monitor(struct async_error *state, struct monitor *monitor
     pthread_mutex_lock(&state->lock);
     state->monitor = monitor;
     if (state->status != MUSTER_OK)
-        monitor_freeze_record(monitor, state->status, state->error.text);
+        monitor_record_failure(monitor, state->status, state->error.text);
     pthread_mutex_unlock(&state->lock);
 }
 

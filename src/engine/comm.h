@@ -56,7 +56,7 @@ struct muster_comm {
     struct split split;
     atomic_bool connected;
 
-    /* connect_comm fills these in. */
+    /* comm_connect fills these in. */
     struct bootstrap *bootstrap;
     struct log log;
     struct host_topology host;

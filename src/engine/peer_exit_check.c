@@ -76,17 +76,17 @@ static void probe_ranks(struct peer_exit_check *check)
 /* Only a wait that the executor has renewed, which moves its start, shows that no data has come. */
 const struct record_wait *peer_exit_check_run(struct peer_exit_check *check)
 {
-    const struct record_wait *in_vain = NULL;
+    const struct record_wait *endless_wait = NULL;
     for (int channel = 0; channel < MAX_CHANNELS; channel++) {
         const struct record_wait *wait = &check->record->front.waits[channel];
         if (wait->number && wait->since_ns != check->since_ns[channel] &&
             wait_length(wait) >= MIN_WAIT_NS && wait->peer < check->record->front.head.ranks &&
             bootstrap_has_left(check->bootstrap, wait->peer))
-            in_vain = wait;
+            endless_wait = wait;
         check->since_ns[channel] = wait->since_ns;
     }
-    if (in_vain && ++check->sightings[in_vain->peer] >= MIN_SIGHTINGS)
-        return in_vain;
+    if (endless_wait && ++check->sightings[endless_wait->peer] >= MIN_SIGHTINGS)
+        return endless_wait;
     probe_ranks(check);
     return NULL;
 }

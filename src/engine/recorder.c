@@ -108,17 +108,17 @@ static void fail_wait(muster_comm *comm, const struct record_wait *wait)
                wait->number, operation_names[wait->operation], wait->peer);
 
     /* After MUSTER_ABORTED, the diagnosis does not blame ranks that nobody waits for. */
-    monitor_freeze_record(comm->recorder.monitor, MUSTER_ABORTED, error.text);
+    monitor_record_failure(comm->recorder.monitor, MUSTER_ABORTED, error.text);
     async_error_raise_nowait(&comm->async_error, MUSTER_PEER, error.text);
 }
 
-static void explain_waits(void *context)
+static void on_heartbeat(void *context)
 {
     muster_comm *comm = context;
     struct recorder *recorder = &comm->recorder;
-    const struct record_wait *in_vain = peer_exit_check_run(&recorder->peer_exits);
-    if (in_vain)
-        fail_wait(comm, in_vain);
+    const struct record_wait *endless_wait = peer_exit_check_run(&recorder->peer_exits);
+    if (endless_wait)
+        fail_wait(comm, endless_wait);
 
     /* The record holds no replays of graphs, so after a capture it could differ wrongly. */
     if (!recorder->call_log.has_captured)
@@ -149,7 +149,7 @@ static muster_status start_monitor(muster_comm *comm, bool one_namespace, muster
                                     .settings = &comm->local,
                                     on_stall,
                                     on_postmortem_result,
-                                    explain_waits,
+                                    on_heartbeat,
                                     comm};
     struct unique_id own;
     if (unique_id_listen(&comm->local, one_namespace, &own, &config.listener, error) != MUSTER_OK) {

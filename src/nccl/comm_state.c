@@ -71,11 +71,11 @@ void comm_state_release(nccl_comm *comm)
 /* A framework ends the job at the first error that it sees, so that error must name the cause. */
 static const char *await_diagnosis(const muster_comm *engine)
 {
-    struct failure_report outcome;
+    struct failure_report report;
     const uint64_t deadline = clock_now() + DIAGNOSIS_TIMEOUT_NS;
-    while (!comm_query_failure_report(engine, &outcome) && clock_now() < deadline)
+    while (!comm_query_failure_report(engine, &report) && clock_now() < deadline)
         clock_sleep(NS_PER_MS);
-    return outcome.diagnosis;
+    return report.diagnosis;
 }
 
 static void poll_failure(nccl_comm *comm)

@@ -6,7 +6,7 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "engine/comm.h"
-#include "engine/init/connect.h"
+#include "engine/init/comm_connect.h"
 
 enum { DEFAULT_TIMEOUT_SECONDS = 600, MAX_TIMEOUT_SECONDS = 1000000000 };
 
@@ -47,7 +47,7 @@ static uint64_t timeout_of(const muster_config *config)
 static muster_status connect_job(void *context, muster_error *error)
 {
     muster_comm *comm = context;
-    const muster_status status = (comm->split.parent ? split_connect : connect_comm)(comm, error);
+    const muster_status status = (comm->split.parent ? split_connect : comm_connect)(comm, error);
     if (status == MUSTER_OK)
         return MUSTER_OK;
     const muster_status first_status = async_error_raise(&comm->async_error, status, error->text);

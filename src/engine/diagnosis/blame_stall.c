@@ -81,7 +81,7 @@ static enum stall_cause find_stall_cause(const struct diagnosis_ctx *ctx, struct
     return FOUND_DONE;
 }
 
-static void blame_found_cause(struct diagnosis_ctx *ctx, enum stall_cause found_cause,
+static void blame_stall_cause(struct diagnosis_ctx *ctx, enum stall_cause found_cause,
                               const struct rank_set *ranks)
 {
     static const struct {
@@ -165,7 +165,7 @@ static bool blame_idle_ranks(struct diagnosis_ctx *ctx)
         if (running_snapshot(ctx, rank))
             found[find_own_stall_cause(running_snapshot(ctx, rank))].has[rank] = true;
     for (enum stall_cause found_cause = FOUND_NO_RECORD; found_cause < FOUND_DONE; found_cause++)
-        blame_found_cause(ctx, found_cause, &found[found_cause]);
+        blame_stall_cause(ctx, found_cause, &found[found_cause]);
     if (ctx->diagnosis->cause_count == 0 && lost.wait)
         blame_link(ctx, lost);
     return rank_set_first(&roots) >= 0;

@@ -93,7 +93,7 @@ static void drop_slow_ranks(const struct diagnosis_ctx *ctx, struct rank_set *si
                 silent->has[rank] = false;
 }
 
-static void blame_liveness(struct diagnosis_ctx *ctx, enum liveness found_liveness)
+static void blame_liveness(struct diagnosis_ctx *ctx, enum liveness liveness)
 {
     static const struct {
         unsigned kinds;
@@ -113,16 +113,15 @@ static void blame_liveness(struct diagnosis_ctx *ctx, enum liveness found_livene
     };
     struct rank_set found = {0};
     for (int rank = 0; rank < ctx->evidence->ranks; rank++)
-        found.has[rank] = ctx->evidence->liveness[rank] == found_liveness;
-    if (found_liveness == LIVENESS_GONE)
+        found.has[rank] = ctx->evidence->liveness[rank] == liveness;
+    if (liveness == LIVENESS_GONE)
         keep_only_awaited(ctx, &found);
-    if (found_liveness == LIVENESS_SILENT)
+    if (liveness == LIVENESS_SILENT)
         drop_slow_ranks(ctx, &found);
     if (rank_set_first(&found) >= 0)
-        diagnosis_add_cause(ctx, findings[found_liveness].kinds, &found, "%s %s",
-                            names_of(ctx, &found).text,
-                            singular_or_plural(&found, findings[found_liveness].one,
-                                               findings[found_liveness].several));
+        diagnosis_add_cause(
+            ctx, findings[liveness].kinds, &found, "%s %s", names_of(ctx, &found).text,
+            singular_or_plural(&found, findings[liveness].one, findings[liveness].several));
 }
 
 static void blame_lost_processes(struct diagnosis_ctx *ctx)
@@ -289,8 +288,8 @@ static enum cause_kind main_kind(const struct cause *cause)
     return *cause->nics ? CAUSE_LINK : (enum cause_kind)__builtin_ctz(cause->kinds);
 }
 
-int diagnosis_record(const struct diagnosis *diagnosis, const struct evidence *evidence,
-                     struct fact_entry causes[MAX_CAUSES + 1])
+int diagnosis_to_facts(const struct diagnosis *diagnosis, const struct evidence *evidence,
+                       struct fact_entry causes[MAX_CAUSES + 1])
 {
     const int count = diagnosis->cause_count + (diagnosis->causes_left_out > 0);
     for (int i = 0; i < count; i++) {

@@ -56,8 +56,8 @@ void diagnosis_write(const struct diagnosis *diagnosis, const struct record_rank
                      char text[DIAGNOSIS_TEXT_SIZE]);
 
 /* Converts the causes to facts, with one more for the causes left out. Returns their number. */
-int diagnosis_record(const struct diagnosis *diagnosis, const struct evidence *evidence,
-                     struct fact_entry causes[MAX_CAUSES + 1]);
+int diagnosis_to_facts(const struct diagnosis *diagnosis, const struct evidence *evidence,
+                       struct fact_entry causes[MAX_CAUSES + 1]);
 
 /* Keeps the more conclusive of two findings about a rank. */
 static inline void diagnosis_merge_liveness(uint8_t *known, enum liveness found)

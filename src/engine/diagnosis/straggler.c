@@ -72,10 +72,10 @@ struct late_rank straggler_find_rank(const struct rank_pace *paces, int ranks)
     return (struct late_rank){last, pace->gaps_ns[1] - usual_gap(paces, ranks, last, 1)};
 }
 
-void straggler_read_traffic(struct nic_traffic *log, const struct record *record)
+void straggler_read_traffic(struct nic_traffic *traffic, const struct record *record)
 {
-    RECORD_GET(log->active_ns, record->front.network.active_ns);
-    RECORD_GET(log->nics, record->front.network.nics);
+    RECORD_GET(traffic->active_ns, record->front.network.active_ns);
+    RECORD_GET(traffic->nics, record->front.network.nics);
 }
 
 struct nic_traffic straggler_traffic_since(const struct nic_traffic *now,
@@ -103,27 +103,27 @@ static double rate_of(const struct record_nic *nic)
     return rate_over(nic->bytes, nic->busy_ns);
 }
 
-static struct slow_link slowest_nic(const struct nic_traffic *logs, int ranks)
+static struct slow_link slowest_nic(const struct nic_traffic *traffic_by_rank, int ranks)
 {
     struct slow_link slowest = {.rank = -1};
     for (int rank = 0; rank < ranks; rank++)
-        for (const struct record_nic *nic = logs[rank].nics; nic < logs[rank].nics + RECORD_NICS;
-             nic++)
-            if (nic->busy_ns >= size_max(MIN_BUSY_NS, logs[rank].active_ns / 2) &&
+        for (const struct record_nic *nic = traffic_by_rank[rank].nics;
+             nic < traffic_by_rank[rank].nics + RECORD_NICS; nic++)
+            if (nic->busy_ns >= size_max(MIN_BUSY_NS, traffic_by_rank[rank].active_ns / 2) &&
                 (slowest.rank < 0 || rate_of(nic) < rate_of(&slowest.nic)))
                 slowest = (struct slow_link){.rank = rank, .nic = *nic};
     return slowest;
 }
 
 /* A NIC that carried less than the slowest NIC may have had too little load to compare. */
-struct slow_link straggler_find_link(const struct nic_traffic *logs, int ranks)
+struct slow_link straggler_find_link(const struct nic_traffic *traffic_by_rank, int ranks)
 {
-    struct slow_link slowest = slowest_nic(logs, ranks);
+    struct slow_link slowest = slowest_nic(traffic_by_rank, ranks);
     double *rates = slowest.rank < 0 ? NULL : calloc((size_t)ranks * RECORD_NICS, sizeof *rates);
     size_t count = 0;
     for (int rank = 0; rates && rank < ranks; rank++)
-        for (const struct record_nic *nic = logs[rank].nics; nic < logs[rank].nics + RECORD_NICS;
-             nic++)
+        for (const struct record_nic *nic = traffic_by_rank[rank].nics;
+             nic < traffic_by_rank[rank].nics + RECORD_NICS; nic++)
             if (nic->bytes > slowest.nic.bytes / 4 * 3 &&
                 (rank != slowest.rank || strcmp(nic->name, slowest.nic.name) != 0))
                 rates[count++] = rate_over(nic->bytes, nic->unacked_ns);

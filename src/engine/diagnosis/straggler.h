@@ -31,7 +31,7 @@ struct nic_traffic {
     struct record_nic nics[RECORD_NICS];
 };
 
-void straggler_read_traffic(struct nic_traffic *log, const struct record *record);
+void straggler_read_traffic(struct nic_traffic *traffic, const struct record *record);
 
 /* What has been sent between two readings of one rank. */
 struct nic_traffic straggler_traffic_since(const struct nic_traffic *now,
@@ -43,7 +43,7 @@ struct slow_link {
     uint64_t usual_ns; /* how long the median NIC is busy with as many bytes */
 };
 
-struct slow_link straggler_find_link(const struct nic_traffic *logs, int ranks);
+struct slow_link straggler_find_link(const struct nic_traffic *traffic_by_rank, int ranks);
 
 muster_error straggler_describe_rank(const struct record_rank_info *rank_info, uint64_t late_ns);
 muster_error straggler_describe_link(const struct record_rank_info *from,

@@ -20,7 +20,7 @@ struct monitor {
     int wake_fd;
     atomic_bool stopping;
     atomic_bool concluded; /* `result` no longer changes */
-    pthread_mutex_t freeze_lock;
+    pthread_mutex_t failure_lock;
 
     /* Only the thread uses these fields. */
     struct rank_sockets sockets;
@@ -150,20 +150,20 @@ static void finish_record(struct monitor *monitor)
 
 enum { EVENTS_PER_POLL = 64 };
 
-static bool is_frozen(const struct monitor *monitor)
+static bool has_failed(const struct monitor *monitor)
 {
     return record_word(&monitor->config.record->front.failure.at_ns) != 0;
 }
 
-void monitor_freeze_record(struct monitor *monitor, muster_status status, const char *text)
+void monitor_record_failure(struct monitor *monitor, muster_status status, const char *text)
 {
-    pthread_mutex_lock(&monitor->freeze_lock);
-    if (!is_frozen(monitor)) {
+    pthread_mutex_lock(&monitor->failure_lock);
+    if (!has_failed(monitor)) {
         struct record_failure failure = {clock_now(), status, ""};
         snprintf(failure.text, sizeof failure.text, "%s", text);
         RECORD_PUT(monitor->config.record->front.failure, failure);
     }
-    pthread_mutex_unlock(&monitor->freeze_lock);
+    pthread_mutex_unlock(&monitor->failure_lock);
     (void)eventfd_write(monitor->wake_fd, 1);
 }
 
@@ -180,8 +180,8 @@ static void take_snapshot(struct monitor *monitor)
     if (monitor->coordinate_at)
         return;
     /* The failure is completely written once its writer has released the lock. */
-    pthread_mutex_lock(&monitor->freeze_lock);
-    pthread_mutex_unlock(&monitor->freeze_lock);
+    pthread_mutex_lock(&monitor->failure_lock);
+    pthread_mutex_unlock(&monitor->failure_lock);
     finish_record(monitor);
     timestamp_thread_refresh(monitor->config.timestamp_thread, GPU_TIMEOUT_NS);
     snapshot_take(&monitor->snapshot, monitor->config.record);
@@ -205,7 +205,7 @@ static void answer_query(struct monitor *monitor, struct rank_socket *caller)
     }
     const muster_error reason =
         phrase(REMOTE_ERROR_TAG "it has met a failure", (int)caller->hello.rank);
-    monitor_freeze_record(monitor, MUSTER_PEER, reason.text);
+    monitor_record_failure(monitor, MUSTER_PEER, reason.text);
     take_snapshot(monitor);
     monitor->coordinator = (uint32_t)size_min(monitor->coordinator, caller->hello.rank);
     if (!monitor->postmortem.query || caller->hello.rank < record->front.head.rank)
@@ -308,7 +308,7 @@ static void *run(void *argument)
     while (!monitor->stopping || monitor_is_busy(monitor)) {
         uint64_t due = CLOCK_NEVER;
         if (!monitor->concluded)
-            due = is_frozen(monitor) ? run_postmortem(monitor) : update_heartbeat(monitor);
+            due = has_failed(monitor) ? run_postmortem(monitor) : update_heartbeat(monitor);
         struct pollfd sources[] = {{monitor->wake_fd, POLLIN, 0},
                                    {monitor->sockets.poller, POLLIN, 0}};
         (void)poll(sources, COUNT_OF(sources), clock_poll_timeout(due));
@@ -363,7 +363,7 @@ const struct postmortem_result *monitor_result(const struct monitor *monitor)
 
 bool monitor_is_busy(const struct monitor *monitor)
 {
-    return is_frozen(monitor) && !monitor->concluded;
+    return has_failed(monitor) && !monitor->concluded;
 }
 
 void monitor_stop(struct monitor *monitor)

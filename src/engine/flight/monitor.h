@@ -38,7 +38,7 @@ muster_status monitor_start(struct monitor **monitor, const struct monitor_confi
                             muster_error *error);
 
 /* From any thread. Only the first failure is kept. */
-void monitor_freeze_record(struct monitor *monitor, muster_status status, const char *text);
+void monitor_record_failure(struct monitor *monitor, muster_status status, const char *text);
 
 /*
  * From any thread. NULL until the postmortem is over. A rank that was itself paused cannot know who

@@ -63,10 +63,10 @@ static int count_answers(const struct postmortem *postmortem)
 
 static enum liveness liveness_of(const struct postmortem *postmortem, int rank)
 {
-    const enum liveness found_liveness = direct_query_liveness(postmortem->query, rank);
+    const enum liveness liveness = direct_query_liveness(postmortem->query, rank);
     const bool cut_short =
         postmortem->clock.deadline > postmortem->clock.opened_at + LONGEST_POSTMORTEM_NS;
-    return cut_short && found_liveness == LIVENESS_SILENT ? LIVENESS_UNKNOWN : found_liveness;
+    return cut_short && liveness == LIVENESS_SILENT ? LIVENESS_UNKNOWN : liveness;
 }
 
 static void gather_evidence(const struct postmortem *postmortem, struct evidence *evidence)
@@ -95,7 +95,7 @@ static void conclude(struct postmortem *postmortem, struct postmortem_result *re
     memcpy(result->liveness, evidence.liveness, sizeof result->liveness);
     memcpy(result->failure, postmortem->own->front.failure.text, sizeof result->failure);
     diagnosis_write(&diagnosis, evidence.rank_infos, result->diagnosis);
-    result->cause_count = (uint32_t)diagnosis_record(&diagnosis, &evidence, result->causes);
+    result->cause_count = (uint32_t)diagnosis_to_facts(&diagnosis, &evidence, result->causes);
     direct_query_close(postmortem->query, result, sizeof *result);
     postmortem->query = NULL;
 }

@@ -113,7 +113,7 @@ static void mark_affected_pairs(struct link_map *map, const uint8_t *losses)
     }
 }
 
-static struct run_fact fault_record(const struct peer_info *own, int rank, int expected)
+static struct run_fact fault_fact(const struct peer_info *own, int rank, int expected)
 {
     const bool unjoined = own->nvlinks.fabric_not_joined;
     const muster_error text = unjoined ? phrase("has not joined the fabric")
@@ -137,7 +137,7 @@ muster_error nvlink_health_check(const struct peer_info *peers, struct link_map 
         const int expected = expected_links(peers, ranks, own);
         if (!own->nvlinks.fabric_not_joined && own->nvlinks.up >= expected)
             continue;
-        const struct run_fact fact = fault_record(own, rank, expected);
+        const struct run_fact fact = fault_fact(own, rank, expected);
         fact_list_add(facts, fact);
         losses[rank] =
             own->nvlinks.fabric_not_joined || own->nvlinks.up == 0 ? LOSS_ALL : LOSS_SOME;

@@ -28,7 +28,7 @@ void shrink_close(struct shrink *shrink)
     free(shrink->standby_roots);
 }
 
-muster_status shrink_take_id(struct shrink *shrink, int first, bool holds, muster_id *id,
+muster_status shrink_take_id(struct shrink *shrink, int first, bool is_first, muster_id *id,
                              muster_error *error)
 {
     struct unique_id *held = &shrink->standby_roots[first];
@@ -41,7 +41,7 @@ muster_status shrink_take_id(struct shrink *shrink, int first, bool holds, muste
     struct unique_id content = *held;
     *held = (struct unique_id){0};
     memcpy(id, &content, sizeof content);
-    if (!holds)
+    if (!is_first)
         return MUSTER_OK;
     const int listener = shrink->listener;
     shrink->listener = -1;

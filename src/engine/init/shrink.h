@@ -20,7 +20,7 @@ muster_status shrink_open(struct shrink *shrink, struct bootstrap *bootstrap, mu
 void shrink_close(struct shrink *shrink);
 
 /* Gives the id of the standby root of rank `first`, which that rank starts. Each id works once. */
-muster_status shrink_take_id(struct shrink *shrink, int first, bool holds, muster_id *id,
+muster_status shrink_take_id(struct shrink *shrink, int first, bool is_first, muster_id *id,
                              muster_error *error);
 
 #endif

@@ -8,7 +8,7 @@
 #include "common/error.h"
 #include "common/host.h"
 #include "engine/comm.h"
-#include "engine/init/connect.h"
+#include "engine/init/comm_connect.h"
 #include "transport/bootstrap/rank_sockets.h"
 
 struct split_request {
@@ -39,7 +39,8 @@ static void inherit_fault_injection(muster_comm *child, const int *parent_ranks)
     settings->fault_rank = rank % child->ranks;
 }
 
-static muster_status find_group(muster_comm *child, const muster_comm *parent, muster_error *error)
+static muster_status find_child_ranks(muster_comm *child, const muster_comm *parent,
+                                      muster_error *error)
 {
     const struct split_request own = {child->split.color, child->split.key,
                                       child->settings.min_ctas, child->settings.max_ctas,
@@ -73,10 +74,11 @@ static muster_status find_group(muster_comm *child, const muster_comm *parent, m
 }
 
 /* A rank that cannot reach the child's bootstrap root can say so only through the parent. */
-static muster_status join_group(muster_comm *child, const muster_comm *parent, muster_error *error)
+static muster_status join_child_bootstrap(muster_comm *child, const muster_comm *parent,
+                                          muster_error *error)
 {
     muster_status status =
-        bootstrap_agree(parent->bootstrap, connect_bootstrap(child, error), error);
+        bootstrap_agree(parent->bootstrap, comm_connect_bootstrap(child, error), error);
     if (status != MUSTER_PEER)
         return status;
     /* A bootstrap root has refused a rank, and only the root's process knows why. */
@@ -96,12 +98,12 @@ muster_status split_connect(muster_comm *child, muster_error *error)
 
     /* Meanwhile, aborting the child must end its waits in the parent's bootstrap. */
     async_error_bind(&child->async_error, parent->bootstrap, NULL);
-    muster_status status = find_group(child, parent, error);
+    muster_status status = find_child_ranks(child, parent, error);
     async_error_unbind(&child->async_error);
     if (status == MUSTER_OK)
-        status = join_group(child, parent, error);
+        status = join_child_bootstrap(child, parent, error);
     if (status == MUSTER_OK) {
-        status = connect_comm(child, error);
+        status = comm_connect(child, error);
         if (status != MUSTER_OK)
             async_error_raise(&child->async_error, status, error->text);
         status = bootstrap_agree(parent->bootstrap, status, error);

@@ -18,7 +18,7 @@ struct split {
     atomic_bool child_connecting; /* a child is using this communicator's bootstrap */
 };
 
-/* It takes the place of connect_comm for a child. */
+/* It takes the place of comm_connect for a child. */
 muster_status split_connect(muster_comm *child, muster_error *error);
 
 #endif

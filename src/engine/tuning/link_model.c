@@ -130,7 +130,7 @@ static const struct net_model cpu_tcp = {
     .budget_bytes = 16 * MIB,
 };
 
-static enum p2p_type worst_reach(const struct link_map *map)
+static enum p2p_type worst_p2p_type(const struct link_map *map)
 {
     enum p2p_type worst = map->p2p_type[0][0];
     for (int rank = 0; rank < map->layout.ranks; rank++)
@@ -226,7 +226,7 @@ static void apply_settings(struct link_model *model, const struct layout *layout
 struct link_model link_model_for(const struct link_map *map, struct gpu_sharing gpu_sharing,
                                  const struct settings *settings)
 {
-    const struct link_model *class = class_of(worst_reach(map));
+    const struct link_model *class = class_of(worst_p2p_type(map));
     struct link_model model = *class;
     if (class != &shared_gpu && class != &cpu)
         apply_rates(&model, map);

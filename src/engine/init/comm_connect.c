@@ -1,5 +1,5 @@
 /* The order of the steps that connect a communicator. The other files of this folder take them. */
-#include "engine/init/connect.h"
+#include "engine/init/comm_connect.h"
 
 #include "common/error.h"
 #include "engine/algorithms/algorithm.h"
@@ -33,7 +33,7 @@ static muster_status resolve_named_id(muster_comm *comm, const struct bootstrap_
     return status;
 }
 
-muster_status connect_bootstrap(muster_comm *comm, muster_error *error)
+muster_status comm_connect_bootstrap(muster_comm *comm, muster_error *error)
 {
     const struct bootstrap_config config = {comm->rank,      comm->ranks,        comm->timeout_ns,
                                             async_error_set, &comm->async_error, &comm->local};
@@ -112,10 +112,10 @@ static muster_status note_topology_warning(muster_comm *comm, muster_error *erro
     return MUSTER_OK;
 }
 
-muster_status connect_comm(muster_comm *comm, muster_error *error)
+muster_status comm_connect(muster_comm *comm, muster_error *error)
 {
     if (!comm->bootstrap)
-        TRY(connect_bootstrap(comm, error));
+        TRY(comm_connect_bootstrap(comm, error));
     log_open(&comm->log, &comm->local, comm->rank);
     TRY(open_device(comm, error)); /* only now, so that the other ranks learn of its failure */
     if (!comm->split.parent)
