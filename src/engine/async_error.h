@@ -39,7 +39,7 @@ bootstrap_failure_callback async_error_set;
 void async_error_bind(struct async_error *state, struct bootstrap *bootstrap,
                       struct executor_status *exec_status);
 
-/* A failure freezes the flight record first, while the record still shows the waits. */
+/* A failure goes into the flight record first, while the record still shows the waits. */
 void async_error_bind_monitor(struct async_error *state, struct monitor *monitor);
 
 /* Waits for a thread that is still passing a failure on, which may be what woke the caller. */

@@ -55,7 +55,7 @@ struct record_head {
     struct record_rank_info rank_info;
 };
 
-/* The first failure that the rank met or was told of. It freezes the record. */
+/* The first failure that the rank met or was told of. It ends the record. */
 struct record_failure {
     uint64_t at_ns; /* 0 for none */
     uint64_t status;

@@ -120,7 +120,7 @@ static enum liveness find_liveness(const struct record_rank_info *rank_info)
     return state == PROCESS_STOPPED ? LIVENESS_STOPPED : LIVENESS_UNKNOWN;
 }
 
-/* Once the record is frozen: adds the last waits, the failed wait and lost local processes. */
+/* After a failure: adds the last waits, the failed wait and lost local processes. */
 static void finish_record(struct monitor *monitor)
 {
     struct record *record = monitor->config.record;

@@ -2,7 +2,7 @@
  * The monitor thread of a rank. It updates the heartbeat of the flight record, and answers for the
  * rank after a failure.
  *
- * A failure freezes the record. Each rank then waits, higher ranks for longer, and the first rank
+ * A failure ends the record. Each rank then waits, higher ranks for longer, and the first rank
  * whose wait ends coordinates a postmortem. A rank that is queried meanwhile only sends its
  * snapshot. If two ranks coordinate at once, the higher rank yields. The thread calls no driver and
  * waits for no other rank, so it answers wherever the rank is stuck.
@@ -37,7 +37,7 @@ struct monitor;
 muster_status monitor_start(struct monitor **monitor, const struct monitor_config *config,
                             muster_error *error);
 
-/* From any thread. Only the first failure is kept. */
+/* From any thread. The first failure ends the record, and later failures are ignored. */
 void monitor_record_failure(struct monitor *monitor, muster_status status, const char *text);
 
 /*

@@ -15,7 +15,7 @@ struct trace_chunk_cursor {
 
 struct trace_chunk {
     struct record_head head;
-    uint64_t ended_ns; /* when the record was frozen, or last updated */
+    uint64_t ended_ns; /* the time of the record's failure, or of its last heartbeat */
     uint64_t lost;     /* operations that had left the record before they were taken */
     uint32_t op_count, sample_count, failover_count;
     struct record_method methods[RECORD_METHODS];

@@ -1,4 +1,4 @@
-/* The order of the steps that connect a communicator. The other files of this folder take them. */
+/* The order of the steps that connect a communicator. Most steps have files of their own. */
 #include "engine/init/comm_connect.h"
 
 #include "common/error.h"

@@ -260,7 +260,7 @@ void bond_conn_broke(void *context, struct net_conn *net_conn, const char *cause
 void bond_port_changed(void *context, int nic, bool up);
 void bond_check_health(struct bond *bond);
 
-/* record.c. Both do nothing without a flight record, or once a failure has frozen the record. */
+/* record.c. Both do nothing without a flight record, or once a failure has ended the record. */
 void bond_record(struct bond *bond);
 void bond_record_failover(struct bond *bond, const struct failover *failover);
 
