@@ -1,5 +1,4 @@
-/* What a job across hosts would get: its packets, GPUDirect, and its interface for the rendezvous.
- */
+/* What a job across hosts would get: its MTU, GPUDirect, and its rendezvous interface. */
 #include <string.h>
 
 #include "tools/doctor/check.h"
@@ -89,7 +88,7 @@ void check_interface(struct check_ctx *ctx)
             is_local |= all[i].last_resort && strcmp(all[i].name, found[0].name) == 0;
     if (is_local)
         check_report(ctx, OUTCOME_WARNING, found[0].name, fix,
-                     "ranks would meet at %s, which is loopback or a bridge for containers",
+                     "the rendezvous would be at %s, which is loopback or a bridge for containers",
                      ip_text(&found[0].address, text));
-    check_report_default(ctx, OUTCOME_OK, "ranks would meet by %s", list.text);
+    check_report_default(ctx, OUTCOME_OK, "the rendezvous would use %s", list.text);
 }

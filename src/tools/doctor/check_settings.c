@@ -44,7 +44,7 @@ static const struct suspect_value {
     {"NCCL_IB_TIMEOUT", AFFECTS_ANY, "", 1, 13, "takes a moment's congestion for a dead link"},
     {"NCCL_IB_RETRY_CNT", AFFECTS_ANY, "", 0, 1, "takes a lost packet for a dead link"},
     {"NCCL_DEBUG", AFFECTS_ANY, ",TRACE,", 1, 0, "writes so much that it slows jobs down"},
-    {"MUSTER_FAULT", AFFECTS_ANY, NULL, 1, 0, "is a drill, which makes runs fail"},
+    {"MUSTER_FAULT", AFFECTS_ANY, NULL, 1, 0, "injects a fault, which makes runs fail"},
     {"CUDA_LAUNCH_BLOCKING", AFFECTS_GPUS, "", 1, 1,
      "can deadlock kernels that wait for each other"},
 };

@@ -84,7 +84,7 @@ Test(doctor_settings, values_are_judged_by_what_they_do_to_this_server)
         {"NCCL_IB_TIMEOUT", "2000", OUTCOME_WARNING, "2000 waits for ever: it is an exponent"},
         {"NCCL_IB_SL", "99", OUTCOME_WARNING, "ignores it"},
         {"NCCL_TOPO_FILE", "/no/such/file.xml", OUTCOME_FAULT, "/no/such/file.xml"},
-        {"MUSTER_FAULT", "corrupt:1", OUTCOME_WARNING, "drill"},
+        {"MUSTER_FAULT", "corrupt:1", OUTCOME_WARNING, "injects a fault"},
         {"NCCL_SOCKET_IFNAM", "eth0", OUTCOME_WARNING, "rename it to NCCL_SOCKET_IFNAME"},
     };
     use_server(fake_hgx_h100());

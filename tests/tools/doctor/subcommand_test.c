@@ -23,7 +23,8 @@ Test(doctor_command, a_machine_without_gpus_passes_with_warnings)
         cr_skip_test("this machine has a GPU");
     command_run(0, "NCCL_SOCKET_IFNAME=lo NCCL_IB_TIMEOUT=2000 muster doctor");
     REQUIRE(strstr(command.out, "n/a        driver          no NVIDIA GPU or driver\n"));
-    REQUIRE(strstr(command.out, "WARNING    interface       lo: ranks would meet at 127.0.0.1"));
+    REQUIRE(
+        strstr(command.out, "WARNING    interface       lo: the rendezvous would be at 127.0.0.1"));
     REQUIRE(strstr(command.out, "WARNING    settings        NCCL_IB_TIMEOUT: 2000 waits for ever"));
     REQUIRE(strstr(command.out, "\nFaults: 0. ") && !*command.err);
 }
