@@ -152,6 +152,8 @@ static muster_status read_all_facts(const struct doctor_host *host, struct docto
 {
     /* check_settings names a bad value. */
     (void)local_settings_read(&facts->settings, NULL);
+    facts->probe =
+        (struct probe){.topology = &facts->topology, .root = host->root, .context = facts};
     facts->cuda_result = CUDA_NO_LIBRARY;
     error_format(&facts->no_verbs, "this build has no verbs");
     for (int i = 0; i < TOPOLOGY_MAX_GPUS; i++)

@@ -142,8 +142,7 @@ void facts_read_sysfs(const struct doctor_host *host, struct doctor_facts *facts
     static const struct probe_observer observer = {
         .step = facts_begin_step, .pci_device = add_device, .rdma_port = add_port};
     const char *root = host->root;
-    facts->probe = (struct probe){
-        .topology = &facts->topology, .root = root, .observer = &observer, .context = facts};
+    facts->probe.observer = &observer;
     facts_begin_step(facts, "reading /proc and /sys");
     facts->virtual_machine = sysfs_is_virtual(root);
     facts->has_gpu_evidence = gpu_assignment_find_gpu_evidence(root) != NULL;
