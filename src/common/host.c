@@ -102,9 +102,7 @@ static uint64_t own_start(void)
 
 static uint64_t identify(int pid, uint64_t start)
 {
-    char text[64];
-    snprintf(text, sizeof text, "%d %" PRIu64, pid, start);
-    return hash_text(host_pid_namespace(), text);
+    return hash_text(host_pid_namespace(), phrase("%d %" PRIu64, pid, start).text);
 }
 
 uint64_t host_process_hash(void)
@@ -131,16 +129,13 @@ muster_status host_prepare(muster_error *error)
 
 enum process_state host_process_state(int pid, uint64_t process)
 {
-    char path[32];
     char state = 0;
     if (pid <= 0 || (kill(pid, 0) != 0 && errno == ESRCH))
         return PROCESS_GONE;
     /* A /proc that was mounted for another pid namespace shows other processes. */
-    snprintf(path, sizeof path, "/proc/%d/stat", (int)getpid());
-    if (read_start(path, &state) != own_start())
+    if (read_start(phrase("/proc/%d/stat", (int)getpid()).text, &state) != own_start())
         return PROCESS_HIDDEN;
-    snprintf(path, sizeof path, "/proc/%d/stat", pid);
-    const uint64_t found = identify(pid, read_start(path, &state));
+    const uint64_t found = identify(pid, read_start(phrase("/proc/%d/stat", pid).text, &state));
     if (!state)
         return PROCESS_HIDDEN;
     if (found != process || state == 'Z' || state == 'X')

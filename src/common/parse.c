@@ -62,11 +62,10 @@ muster_status parse_integer(const char *name, const char *text, int64_t low, int
     char *rest = NULL;
     errno = 0;
     const int64_t number = strtoll(text, &rest, base);
-    if (rest == text || errno != 0 || !at_end(rest) || number < low || number > high) {
-        char wanted[80];
-        snprintf(wanted, sizeof wanted, "a whole number from %" PRId64 " to %" PRId64, low, high);
-        return parse_invalid(name, text, wanted, error);
-    }
+    if (rest == text || errno != 0 || !at_end(rest) || number < low || number > high)
+        return parse_invalid(name, text,
+                             phrase("a whole number from %" PRId64 " to %" PRId64, low, high).text,
+                             error);
     *value = number;
     return MUSTER_OK;
 }
@@ -93,11 +92,9 @@ muster_status parse_number(const char *name, const char *text, double low, doubl
 {
     long double number = 0;
     const char *rest = read_decimal(text, &number);
-    if (!rest || !at_end(rest) || (double)number < low || (double)number > high) {
-        char wanted[80];
-        snprintf(wanted, sizeof wanted, "a number from %.15g to %.15g", low, high);
-        return parse_invalid(name, text, wanted, error);
-    }
+    if (!rest || !at_end(rest) || (double)number < low || (double)number > high)
+        return parse_invalid(name, text, phrase("a number from %.15g to %.15g", low, high).text,
+                             error);
     *value = (double)number;
     return MUSTER_OK;
 }

@@ -45,7 +45,7 @@ int builder_device(struct topology *topology, const char bus[BUS_ID_SIZE], int p
     return topology->device_count++;
 }
 
-/* A longer one has a higher domain. */
+/* A longer bus id has a higher domain. */
 static int compare_buses(const char *a, const char *b)
 {
     return strlen(a) != strlen(b) ? (int)strlen(a) - (int)strlen(b) : strcmp(a, b);

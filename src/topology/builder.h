@@ -1,5 +1,4 @@
-/* Filling in a topology, for its sources. A function that adds gives TOPOLOGY_NONE when it is full.
- */
+/* Filling in a topology. A function that adds an entry gives TOPOLOGY_NONE if there is no room. */
 #ifndef MUSTER_TOPOLOGY_BUILDER_H
 #define MUSTER_TOPOLOGY_BUILDER_H
 

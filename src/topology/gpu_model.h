@@ -33,7 +33,7 @@ struct gpu_model {
     const char *variant; /* the name of a sibling with the same links, or NULL */
 };
 
-/* NULL for one that is not listed. */
+/* NULL for a model that is not listed. */
 const struct gpu_model *gpu_model_of(uint16_t product);
 
 /*

@@ -58,9 +58,8 @@ static muster_status available(uint64_t *bytes, muster_error *error)
 
 static muster_status allocate(void **memory, size_t bytes, muster_error *error)
 {
-    char action[64];
-    snprintf(action, sizeof action, "allocate %zu bytes of GPU memory", bytes);
-    return cuda_status(cudaMalloc(memory, bytes), action, error);
+    return cuda_status(cudaMalloc(memory, bytes),
+                       phrase("allocate %zu bytes of GPU memory", bytes).text, error);
 }
 
 static void release(void *memory)

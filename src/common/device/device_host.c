@@ -45,9 +45,10 @@ static void *save(void)
     return NULL;
 }
 
-static void restore(void *context)
+/* The host has no context to restore, no pinned memory and no stream. */
+static void do_nothing(void *object)
 {
-    (void)context;
+    (void)object;
 }
 
 static void ignore_captures(void)
@@ -79,21 +80,11 @@ static muster_status pin(void *memory, size_t bytes, void **on_device, muster_er
     return MUSTER_OK;
 }
 
-static void unpin(void *memory)
-{
-    (void)memory;
-}
-
 static muster_status stream_create(void **stream, muster_error *error)
 {
     (void)error;
     *stream = NULL;
     return MUSTER_OK;
-}
-
-static void stream_destroy(void *stream)
-{
-    (void)stream;
 }
 
 static muster_status stream_query(void *stream, bool *idle, muster_error *error)
@@ -127,7 +118,7 @@ const struct device_ops device_host = {
     .count = count_hosts,
     .describe = describe,
     .save = save,
-    .restore = restore,
+    .restore = do_nothing,
     .ignore_captures = ignore_captures,
     .select = select_host,
     .current = current,
@@ -135,9 +126,9 @@ const struct device_ops device_host = {
     .allocate = allocate,
     .release = free,
     .pin = pin,
-    .unpin = unpin,
+    .unpin = do_nothing,
     .stream_create = stream_create,
-    .stream_destroy = stream_destroy,
+    .stream_destroy = do_nothing,
     .stream_query = stream_query,
     .copy = copy,
     .fill = fill,

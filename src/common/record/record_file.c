@@ -149,23 +149,15 @@ static muster_status check_head(const struct record_head *head, size_t bytes, mu
     return MUSTER_OK;
 }
 
-muster_status record_read_head(const char *path, struct record_head *head, muster_error *error)
-{
-    size_t bytes = 0;
-    TRY(read_bytes(path, head, sizeof *head, &bytes, error));
-    TRY(check_head(head, bytes, error));
-    record_sanitize_text(head->rank_info.host, sizeof head->rank_info.host);
-    return MUSTER_OK;
-}
-
-muster_status record_read_outcome(const char *path, struct record_head *head, bool *failed,
-                                  muster_error *error)
+muster_status record_read_head(const char *path, struct record_head *head, bool *failed,
+                               muster_error *error)
 {
     struct record_front front = {0};
     size_t bytes = 0;
     TRY(read_bytes(path, &front, offsetof(struct record_front, heartbeat), &bytes, error));
     *head = front.head;
     *failed = front.failure.at_ns != 0;
+    record_sanitize_text(head->rank_info.host, sizeof head->rank_info.host);
     return check_head(head, bytes, error);
 }
 

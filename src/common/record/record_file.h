@@ -38,11 +38,9 @@ void record_close(struct record_file *file, bool keep);
 muster_status record_read(const char *path, struct record *record, size_t *bytes,
                           muster_error *error);
 
-muster_status record_read_head(const char *path, struct record_head *head, muster_error *error);
-
-/* Reads the head, and tells whether the rank has met a failure. */
-muster_status record_read_outcome(const char *path, struct record_head *head, bool *failed,
-                                  muster_error *error);
+/* Reads only the head, and tells whether the rank has met a failure. */
+muster_status record_read_head(const char *path, struct record_head *head, bool *failed,
+                               muster_error *error);
 
 bool record_has_suffix(const char *name);
 

@@ -40,7 +40,7 @@ static bool add_record(struct found_records *found, const char *folder, const ch
     if (!record_has_suffix(name) || strlen(name) >= sizeof record.name || lstat(path, &info) != 0 ||
         !S_ISREG(info.st_mode) || info.st_uid != geteuid())
         return true;
-    const muster_status status = record_read_outcome(path, &record.head, &record.failed, NULL);
+    const muster_status status = record_read_head(path, &record.head, &record.failed, NULL);
     if (status != MUSTER_OK)
         return status == MUSTER_INVALID || !error_is_shortage(errno);
     memcpy(record.name, name, strlen(name));

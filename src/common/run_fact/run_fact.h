@@ -11,13 +11,12 @@
 
 /* Each kind has its own enum for `subkind`. */
 enum fact_kind {
-    FACT_TRANSPORT,  /* enum transport_kind */
-    FACT_FALLBACK,   /* enum fallback_kind */
-    FACT_STRAGGLER,  /* enum straggler_kind */
-    FACT_CAUSE,      /* enum cause_kind */
-    FACT_FAILOVER,   /* enum failover_kind */
-    FACT_WRONG_DATA, /* enum placement, of formats/results.h */
-    FACT_KINDS
+    FACT_TRANSPORT, /* enum transport_kind */
+    FACT_FALLBACK,  /* enum fallback_kind */
+    FACT_STRAGGLER, /* enum straggler_kind */
+    FACT_CAUSE,     /* enum cause_kind */
+    FACT_FAILOVER,  /* enum failover_kind */
+    FACT_WRONG_DATA /* enum placement, of formats/results.h */
 };
 
 /* A way by which a rank is linked to at least one other rank of its group. */

@@ -58,7 +58,7 @@ static const char *read_value(const struct conf_line *line, const char *name, co
     errno = 0;
     const long long number = strtoll(text, &rest, 0);
     const bool is_number = rest != text && errno == 0;
-    if (is_number && settings_takes_number(name)) {
+    if (is_number && setting_takes_number(settings_find(name))) {
         snprintf(digits, 32, "%lld", number);
         const long long decimal = strtoll(text, NULL, 10); /* 0 for a hexadecimal number */
         const bool octal = decimal != 0 && decimal != number;
@@ -123,10 +123,13 @@ static muster_status load(const char *path, bool named, struct conf_notes *notes
          line.number++) {
         text[strcspn(text, "\n")] = '\0';
         const char *name = export_line(&line, text);
+        if (!name)
+            continue;
+        const struct setting *setting = settings_find(name);
         muster_error why;
-        if (name)
-            error_format(&names, "%s %s", names.text, name);
-        if (name && status == MUSTER_OK && settings_validate(name, &why) != MUSTER_OK)
+        error_format(&names, "%s %s", names.text, name);
+        if (status == MUSTER_OK && setting->scope != SETTING_LENIENT &&
+            setting_check(setting, parse_environment(name), &why) != MUSTER_OK)
             status = FAIL(error, MUSTER_INVALID, "%s, line %d: %s", path, line.number, why.text);
     }
     if (!feof(file))

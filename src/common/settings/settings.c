@@ -1,7 +1,6 @@
 /* The environment variables that the engine reads. */
 #include "common/settings/settings.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "common/error.h"
@@ -307,31 +306,33 @@ muster_status local_settings_read(struct local_settings *settings, muster_error 
     return MUSTER_OK;
 }
 
-bool setting_is_ignored(const struct setting *setting)
-{
-    struct local_settings scratch;
-    return setting->scope == SETTING_LENIENT && read_into(setting, &scratch, NULL) != MUSTER_OK;
-}
-
-bool settings_takes_number(const char *name)
+const struct setting *settings_find(const char *name)
 {
     const struct setting *setting = settings_table;
     while (setting->name && strcmp(setting->name, name) != 0)
         setting++;
-    return setting->high > 0 || setting->read == read_switch || setting->read == read_feature ||
-           setting->read == read_bytes;
+    return setting;
 }
 
-muster_status settings_validate(const char *name, muster_error *error)
+muster_status setting_check(const struct setting *setting, const char *text, muster_error *error)
 {
     union {
         struct settings shared;
         struct local_settings local;
     } scratch;
-    for (const struct setting *setting = settings_table; setting->name; setting++)
-        if (strcmp(setting->name, name) == 0 && setting->scope <= SETTING_LOCAL)
-            return read_into(setting, &scratch, error);
-    return MUSTER_OK;
+    return text && setting->read ? setting->read(setting, text, &scratch, error) : MUSTER_OK;
+}
+
+bool setting_is_ignored(const struct setting *setting)
+{
+    return setting->scope == SETTING_LENIENT &&
+           setting_check(setting, parse_environment(setting->name), NULL) != MUSTER_OK;
+}
+
+bool setting_takes_number(const struct setting *setting)
+{
+    return setting->high > 0 || setting->read == read_switch || setting->read == read_feature ||
+           setting->read == read_bytes;
 }
 
 muster_status settings_read(struct settings *settings, int ranks, muster_error *error)

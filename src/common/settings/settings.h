@@ -134,14 +134,17 @@ struct setting {
 /* Ends with an entry whose name is NULL. */
 extern const struct setting settings_table[];
 
+/* For an unknown name, the entry that ends the table. */
+const struct setting *settings_find(const char *name);
+
+/* MUSTER_INVALID if `text`, which may be NULL, is a bad value for the variable. */
+muster_status setting_check(const struct setting *setting, const char *text, muster_error *error);
+
 /* The variable is set, but to something that leaves its default in force. */
 bool setting_is_ignored(const struct setting *setting);
 
-/* Whether the variable is in the table, and NCCL reads its leading digits as a number. */
-bool settings_takes_number(const char *name);
-
-/* MUSTER_INVALID if the variable is in the table, and has a value that stops a job. */
-muster_status settings_validate(const char *name, muster_error *error);
+/* Whether NCCL reads the leading digits of the variable as a number. */
+bool setting_takes_number(const struct setting *setting);
 
 /* Reads the environment for a job of `ranks`. A bad value is MUSTER_INVALID. */
 muster_status settings_read(struct settings *settings, int ranks, muster_error *error);

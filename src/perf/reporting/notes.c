@@ -28,9 +28,7 @@ static bool is_unused(const struct job *job, const char *name)
     const int64_t engine = job->options.engine;
     if (engine == ENGINE_NCCL && starts_with(name, "NCCL_"))
         return starts_with(name, "NCCL_TESTS_");
-    const struct setting *setting = settings_table;
-    while (setting->name && strcmp(setting->name, name) != 0)
-        setting++;
+    const struct setting *setting = settings_find(name);
     if (!setting->name || setting_is_ignored(setting))
         return true;
     if (setting->scope == SETTING_LAUNCHER)

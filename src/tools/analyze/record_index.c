@@ -18,7 +18,8 @@ static muster_status add_record(struct record_index *index, const FTSENT *file, 
     struct indexed_record found = {.bytes = (uint64_t)file->fts_statp->st_size,
                                    .written = file->fts_statp->st_mtime};
     muster_error reason;
-    if (record_read_head(file->fts_path, &found.head, &reason) != MUSTER_OK) {
+    bool failed = false;
+    if (record_read_head(file->fts_path, &found.head, &failed, &reason) != MUSTER_OK) {
         index->warn(index->context, file->fts_path, reason.text);
         return MUSTER_OK;
     }

@@ -6,23 +6,20 @@
 #include <string.h>
 
 #include "common/format.h"
+#include "common/list.h"
 #include "perf/output/environment.h"
 
 void check_report(struct check_ctx *ctx, enum doctor_outcome outcome, const char *subject,
                   const char *fix, const char *evidence, ...)
 {
     struct doctor_findings *findings = ctx->findings;
-    struct doctor_finding *list = realloc(findings->list, (findings->count + 1) * sizeof *list);
-    ctx->out_of_memory |= !list;
-    if (!list)
-        return;
-    findings->list = list;
+    struct doctor_finding finding = {.check = ctx->check, .outcome = outcome};
+    snprintf(finding.subject, sizeof finding.subject, "%s", subject);
+    snprintf(finding.fix, sizeof finding.fix, "%s", fix);
+    FORMAT_INTO(finding.evidence, evidence);
     findings->totals[outcome]++;
-    struct doctor_finding *finding = &list[findings->count++];
-    *finding = (struct doctor_finding){.check = ctx->check, .outcome = outcome};
-    snprintf(finding->subject, sizeof finding->subject, "%s", subject);
-    snprintf(finding->fix, sizeof finding->fix, "%s", fix);
-    FORMAT_INTO(finding->evidence, evidence);
+    if (list_append(&findings->list, &findings->count, &finding, sizeof finding, NULL) != MUSTER_OK)
+        ctx->out_of_memory = true;
     check_set_part(ctx, subject);
 }
 

@@ -114,7 +114,7 @@ static bool is_odd_display(const struct doctor_facts *facts, const struct pci_fa
     return function->is_display && facts->gpu_count;
 }
 
-/* Returns whether the driver has taken it, and yet does not show it. */
+/* Returns whether the function is a GPU that NVIDIA's driver holds, but does not show. */
 static bool judge_function(struct check_ctx *ctx, const struct pci_facts *function)
 {
     const struct doctor_facts *facts = ctx->facts;
@@ -185,6 +185,7 @@ static void compare_with_board(struct check_ctx *ctx)
                      size);
 }
 
+/* Returns how many GPUs are in MIG mode. */
 static int judge_each_gpu(struct check_ctx *ctx)
 {
     int mig_count = 0;

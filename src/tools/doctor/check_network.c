@@ -41,7 +41,7 @@ void check_gpudirect(struct check_ctx *ctx)
     for (int i = 0; i < facts->gpu_count; i++) {
         const struct gpu_facts *gpu = &facts->gpus[i];
         const bool allowed = (int)gpu->distance <= facts->settings.gdr_level;
-        if (gpu->nvml.failure == NVML_OK && gpu->port == UNKNOWN)
+        if (gpu->nvml.failure == NVML_OK && !gpu->has_port)
             check_report(ctx, OUTCOME_WARNING, gpu->subject, "name the ports to use in NCCL_IB_HCA",
                          "a job would give it no port that leads to other hosts");
         else if (gpu->nvml.failure == NVML_OK && *gpu->no_gdr.text)

@@ -90,7 +90,6 @@ static struct pcie_link best_of_kind(const struct doctor_facts *facts, const str
 
 static void judge_gpu(struct check_ctx *ctx, const struct gpu_facts *gpu)
 {
-    static const char under_load[] = "run muster doctor again while a benchmark runs";
     const struct doctor_facts *facts = ctx->facts;
     const struct pcie_link slot = slot_of(facts, gpu);
     const struct pcie_link best_slot = best_of_kind(facts, gpu, true);
@@ -113,12 +112,13 @@ static void judge_gpu(struct check_ctx *ctx, const struct gpu_facts *gpu)
                      "its slot allows Gen%d x%d, and another GPU's Gen%d x%d", slot.generation,
                      slot.width, best_slot.generation, best_slot.width);
     else if (gpu->current.generation < slot.generation)
-        check_report(ctx, OUTCOME_UNCHECKED, gpu->subject, under_load,
+        check_report(ctx, OUTCOME_UNCHECKED, gpu->subject,
+                     "run muster doctor again while a benchmark runs",
                      "it has all its lanes, but is idle, and idle GPUs slow their links down");
 }
 
-/* Before the cost of packets. */
-static int link_gbps(struct pcie_link link)
+/* In Gb/s, before the overhead of packets. */
+static int link_gigabits(struct pcie_link link)
 {
     return link.width * (link.generation >= 3 ? 1 << link.generation : 2 * link.generation);
 }
@@ -165,10 +165,10 @@ static void judge_port(struct check_ctx *ctx, const struct port_facts *port,
     judge_path(ctx, function, port->name, tally);
 
     /* Some cards are meant to be fed by two links, and so are short of one at its best. */
-    if (link_gbps(slot) < port->gbps && is_below(slot, function->max))
+    if (link_gigabits(slot) < port->gbps && is_below(slot, function->max))
         check_report(ctx, OUTCOME_WARNING, port->name, "move the card to a better slot",
                      "its slot allows Gen%d x%d, or %d Gb/s, and the port runs at %d Gb/s",
-                     slot.generation, slot.width, link_gbps(slot), port->gbps);
+                     slot.generation, slot.width, link_gigabits(slot), port->gbps);
 }
 
 void check_pcie(struct check_ctx *ctx)
@@ -192,9 +192,8 @@ void check_pcie(struct check_ctx *ctx)
             check_report(ctx, OUTCOME_UNCHECKED, gpu->subject, "",
                          "the driver does not show its link");
         tally.links++;
-        const muster_error name = phrase("GPU %d", i);
-        judge_path(ctx, parent_of(facts, facts_find_device(facts, gpu->nvml.bus)), name.text,
-                   &tally);
+        judge_path(ctx, parent_of(facts, facts_find_device(facts, gpu->nvml.bus)),
+                   phrase("GPU %d", i).text, &tally);
     }
     for (int i = 0; i < facts->port_count; i++) {
         const struct port_facts *port = &facts->ports[i];
@@ -245,7 +244,7 @@ static bool mark_p2p_devices(const struct doctor_facts *facts, bool near,
     return any;
 }
 
-/* Both need the IOMMU and ACS as their makers set them. */
+/* Virtual machines and Grace servers need the IOMMU and ACS as their makers set them. */
 static bool is_exempt(struct check_ctx *ctx)
 {
     const bool is_grace = ctx->facts->topology.cpu == CPU_GRACE;

@@ -1,12 +1,10 @@
 /* Variables that are refused, ignored, misspelt, or that hold a server back. */
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/parse.h"
 #include "common/sizes.h"
-
 #include "tools/doctor/check.h"
 
 enum affected_servers { AFFECTS_ANY, AFFECTS_GPUS, AFFECTS_SWITCHES, AFFECTS_RDMA };
@@ -49,16 +47,11 @@ static const struct suspect_value {
      "can deadlock kernels that wait for each other"},
 };
 
-/* Returns whether it is in force. */
+/* Returns whether a job would take the value. */
 static bool judge_value(struct check_ctx *ctx, const struct setting *setting, const char *value)
 {
-    union {
-        struct settings shared;
-        struct local_settings local;
-    } scratch = {0};
     muster_error why;
-    if (!setting->read ||
-        setting->read(setting, value, (char *)&scratch + setting->offset, &why) == MUSTER_OK)
+    if (setting_check(setting, value, &why) == MUSTER_OK)
         return true;
 
     /* NCCL loads any plug-in by its name. */
@@ -93,9 +86,8 @@ static bool is_suspect(const struct suspect_value *suspect, const char *value)
 
 static void judge_variable(struct check_ctx *ctx, const char *name, const char *value)
 {
-    for (const struct setting *setting = settings_table; setting->name; setting++)
-        if (strcmp(setting->name, name) == 0 && !judge_value(ctx, setting, value))
-            return;
+    if (!judge_value(ctx, settings_find(name), value))
+        return;
     for (const struct suspect_value *suspect = suspects; suspect < suspects + COUNT_OF(suspects);
          suspect++)
         if (strcmp(suspect->name, name) == 0 && is_affected(ctx->facts, suspect->affects) &&
@@ -104,11 +96,9 @@ static void judge_variable(struct check_ctx *ctx, const char *name, const char *
                          "unset it, unless that is what you want to test", "%.40s %s",
                          check_may_show(name, value) ? value : "its value", suspect->effect);
     char meant[VARIABLE_NAME_SIZE];
-    if (misspelling_find(name, meant)) {
-        const muster_error fix = phrase("rename it to %s", meant);
-        check_report(ctx, OUTCOME_WARNING, name, fix.text,
+    if (misspelling_find(name, meant))
+        check_report(ctx, OUTCOME_WARNING, name, phrase("rename it to %s", meant).text,
                      "it looks like a misspelling of %s, and would then do nothing", meant);
-    }
 }
 
 void check_settings(struct check_ctx *ctx)

@@ -1,11 +1,9 @@
 /* Reads the facts in child processes under a deadline, and then runs the checks. */
-#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -78,14 +76,14 @@ typedef void read_facts_fn(const struct doctor_host *host, struct doctor_facts *
 
 /* A child that cannot die must not hold the output open, or whoever reads that would wait too. */
 static _Noreturn void run_child(const struct doctor_host *host, struct doctor_facts *facts,
-                                read_facts_fn *probe, int finished)
+                                read_facts_fn *read_facts, int finished)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     const int nowhere = open("/dev/null", O_RDWR);
     for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
         if (stream != finished)
             dup2(nowhere, stream);
-    probe(host, facts);
+    read_facts(host, facts);
     _exit(write(finished, "", 1) != 1);
 }
 
@@ -123,14 +121,15 @@ static void reap(pid_t child)
 }
 
 static muster_status read_in_child(const struct doctor_host *host, struct doctor_facts *facts,
-                                   read_facts_fn *probe, muster_error *stuck, muster_error *error)
+                                   read_facts_fn *read_facts, muster_error *stuck,
+                                   muster_error *error)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return FAIL_ERRNO(error, "cannot create a pipe");
     const pid_t child = fork();
     if (child == 0)
-        run_child(host, facts, probe, ends[1]);
+        run_child(host, facts, read_facts, ends[1]);
     const muster_status status =
         child < 0 ? FAIL_ERRNO(error, "cannot start a process to ask the drivers") : MUSTER_OK;
     close(ends[1]);
@@ -156,8 +155,6 @@ static muster_status read_all_facts(const struct doctor_host *host, struct docto
         (struct probe){.topology = &facts->topology, .root = host->root, .context = facts};
     facts->cuda_result = CUDA_NO_LIBRARY;
     error_format(&facts->no_verbs, "this build has no verbs");
-    for (int i = 0; i < TOPOLOGY_MAX_GPUS; i++)
-        facts->gpus[i].port = UNKNOWN;
 
     TRY(read_in_child(host, facts, facts_read_sysfs, &facts->unfinished[FACTS_SYSFS], error));
     TRY(read_in_child(host, facts, facts_read_nvml, &facts->unfinished[FACTS_NVML], error));

@@ -49,8 +49,8 @@ struct gpu_facts {
     uint64_t corrected, uncorrected, recovery_action, clock_reasons;
     unsigned repair_pending, repair_failed;
 
-    /* The port that a job would give it, or UNKNOWN; and why that cannot reach its memory. */
-    int port;
+    /* Whether a job would give it a port; and why that port cannot reach its memory. */
+    bool has_port;
     enum pci_distance distance;
     muster_error no_gdr;
 };
@@ -79,8 +79,7 @@ enum facts_source { FACTS_SYSFS, FACTS_NVML, FACTS_CUDA, FACTS_VERBS, FACTS_SOUR
 struct doctor_facts {
     _Atomic unsigned step_count;
     char step[96];
-    muster_error
-        unfinished[FACTS_SOURCES]; /* why reading a source did not finish; empty if it did */
+    muster_error unfinished[FACTS_SOURCES]; /* why a source was not read to its end; or empty */
 
     bool virtual_machine, confined, has_imex_channel;
     bool has_gpu_evidence; /* of a GPU or its driver */

@@ -58,7 +58,7 @@ static void note_ports(struct doctor_facts *facts, struct net_provider *provider
         facts->ports[port].is_rail = true;
         if (*gpu->no_gdr.text)
             continue;
-        gpu->port = port;
+        gpu->has_port = true;
         gpu->distance = list->distances[nic];
         (void)net_provider_verbs.reaches_gpu(provider, nic, gpu->distance, facts->gpus_have_dma_buf,
                                              &gpu->no_gdr);

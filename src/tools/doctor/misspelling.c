@@ -17,10 +17,7 @@ static const char *const others[] = {"NCCL_COLLNET_ENABLE",       "NCCL_CUMEM_EN
                                      "NCCL_IB_ADAPTIVE_ROUTING",  "NCCL_IB_PCI_RELAXED_ORDERING",
                                      "NCCL_IB_SPLIT_DATA_ON_QPS", "NCCL_NET_GDR_READ",
                                      "NCCL_NSOCKS_PERTHREAD",     "NCCL_SOCKET_FAMILY",
-                                     "NCCL_PXN_DISABLE",
-
-                                     "NCCL_RAS_ENABLE",
-
+                                     "NCCL_PXN_DISABLE",          "NCCL_RAS_ENABLE",
                                      "NCCL_TESTS_MIN_BW",         "NCCL_TESTS_SPLIT",
                                      "NCCL_TESTS_SPLIT_MASK",     "NCCL_TESTS_DEVICE",
                                      "MUSTER_ALLOW_DEGRADED",     "MUSTER_OVERSUBSCRIBE",

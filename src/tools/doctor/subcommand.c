@@ -78,9 +78,9 @@ static json_t *as_json(const struct doctor_findings *findings)
                      totals[OUTCOME_UNCHECKED], "findings", list);
 }
 
-static void print_slow_step(const char *question)
+static void print_slow_step(const char *step)
 {
-    fprintf(stderr, "muster doctor: still %s\n", question);
+    fprintf(stderr, "muster doctor: still %s\n", step);
 }
 
 static enum exit_status run(const struct command_line *line)

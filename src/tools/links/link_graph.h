@@ -1,7 +1,7 @@
 /*
  * A job's hardware as `muster links` sees it: hosts, ranks and NICs, the links between them, and
- * what was measured on each link. A link has two directions; direction 0 leads
- * from end 0 to end 1. Nothing here touches a device, so tests can build a synthetic cluster.
+ * what was measured on each link. A link has two directions; direction 0 leads from end 0 to end 1.
+ * Nothing here touches a device, so tests can build a synthetic cluster.
  */
 #ifndef MUSTER_TOOLS_LINKS_LINK_GRAPH_H
 #define MUSTER_TOOLS_LINKS_LINK_GRAPH_H
@@ -67,7 +67,8 @@ struct graph_nic {
     int index;      /* in that rank's list */
     float pci_gbps; /* of its slowest PCIe link; 0 if it is not known */
     bool is_rail;
-    int rail; /* the first NIC that links join it with, directly or through other NICs */
+    int rail;           /* the first NIC that links join it with, directly or through other NICs */
+    uint32_t rail_mbps; /* in that first NIC: the rate of the rail's fastest port */
 };
 
 struct graph_link {
@@ -98,9 +99,8 @@ struct link_reading {
 
 /* All measurements of one link by one method. */
 struct link_result {
-    struct link_reading
-        directions[2]; /* the best metrics of all trials, and the sums of their counts */
-    struct link_reading together[2]; /* the same, of the trials in which other links ran too */
+    struct link_reading directions[2]; /* the best metrics of all trials, and their total counts */
+    struct link_reading together[2];   /* the same, of the trials in which other links ran too */
     bool tried;
     int repeats;          /* how often it was measured again, beside the other slow links */
     int alone;            /* and how often with nothing else running */

@@ -56,12 +56,11 @@ struct link_traits link_list_peer_traits(const struct topology *topology,
     } else {
         medium = p2p_type == P2P_TYPE_NVLINK ? MEDIUM_NVLINK : MEDIUM_PCIE;
 
-        /* CPUs differ too much in how fast they forward between devices, and a guest sees no real
-         * switch. */
+        /* CPUs differ too much in how fast they forward, and a guest sees no real switch. */
         nominal = !is_virtual && p2p_type == P2P_TYPE_PCIE && path.distance <= PCI_PXB
                       ? path.pci_gbps
                       : 0;
-        error_format(&path_class, "reach %d, distance %d %d %d, %g GB/s", p2p_type, path.distance,
+        error_format(&path_class, "type %d, distance %d %d %d, %g GB/s", p2p_type, path.distance,
                      path.across_bridges, path.across_halves, path.pci_gbps);
     }
     enum { HOPPER = 90 };
@@ -181,16 +180,14 @@ static muster_status add_host(struct link_graph *graph, const int *ranks, int co
 muster_status link_list_add_local(struct link_graph *graph, const struct link_traits *traits,
                                   int width, muster_error *error)
 {
-    int *ranks = calloc((size_t)width, sizeof *ranks);
-    muster_status status = ranks ? MUSTER_OK : FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    for (int host = 0; host < graph->host_count && status == MUSTER_OK; host++) {
+    int ranks[PLAN_MAX_RANKS] = {0};
+    for (int host = 0; host < graph->host_count; host++) {
         for (int rank = 0; rank < graph->rank_count; rank++)
             if (graph->ranks[rank].host == host)
                 ranks[graph->ranks[rank].local_rank] = rank;
-        status = add_host(graph, ranks, graph->hosts[host].ranks, traits, (size_t)width, error);
+        TRY(add_host(graph, ranks, graph->hosts[host].ranks, traits, (size_t)width, error));
     }
-    free(ranks);
-    return status;
+    return MUSTER_OK;
 }
 
 /*
@@ -248,8 +245,7 @@ static uint32_t bit_of_name(const struct host_nics *own, const char *name)
     return 0;
 }
 
-/* Of the other hosts with as many ranks: how many there are, and how many of them send by a NIC of
- * some name. */
+/* The other hosts with as many ranks, and those of them that send by a NIC of some name. */
 struct name_usage {
     int hosts, users;
     int first_user;
@@ -409,9 +405,8 @@ static int rail_of(const struct link_graph *graph, int nic)
     return nic;
 }
 
-/* The fastest port of a rail sets its class, so that slow ports do not lower their own reference.
- */
-static void set_rail_speeds(struct link_graph *graph, uint32_t *fastest)
+/* A rail's fastest port sets its class, so that slow ports do not lower their own reference. */
+static void set_rail_speeds(struct link_graph *graph)
 {
     struct graph_link *const end = graph->links + graph->link_count;
     for (int nic = 0; nic < graph->nic_count; nic++)
@@ -424,12 +419,13 @@ static void set_rail_speeds(struct link_graph *graph, uint32_t *fastest)
     }
     for (struct graph_nic *nic = graph->nics; nic < graph->nics + graph->nic_count; nic++) {
         nic->rail = rail_of(graph, nic->rail);
-        fastest[nic->rail] = (uint32_t)size_max(fastest[nic->rail], nic->nic.mbps);
+        struct graph_nic *first = &graph->nics[nic->rail];
+        first->rail_mbps = (uint32_t)size_max(first->rail_mbps, nic->nic.mbps);
     }
     for (struct graph_link *link = graph->links; link < end; link++) {
         if (link->kind != LINK_RAIL)
             continue;
-        const uint32_t mbps = fastest[graph->nics[link->nics[0]].rail];
+        const uint32_t mbps = graph->nics[graph->nics[link->nics[0]].rail].rail_mbps;
         link->speed_class |= (uint64_t)mbps << 3;
         link->nominal_gbps = graph->limits.nic_gbps > 0    ? (float)graph->limits.nic_gbps
                              : link->medium == MEDIUM_RDMA ? (float)mbps / MEGABITS_PER_GIGABYTE
@@ -473,11 +469,7 @@ static muster_status add_rails(struct link_graph *graph, struct host_nics *all,
                 TRY(add_rails_between(graph, all, (int[]){host, other}, ends, error));
         }
     }
-    uint32_t *fastest = calloc((size_t)graph->nic_count + 1, sizeof *fastest);
-    if (!fastest)
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory for the hosts' NICs");
-    set_rail_speeds(graph, fastest);
-    free(fastest);
+    set_rail_speeds(graph);
     for (int nic = 0; nic < graph->nic_count; nic++)
         if (graph->nics[nic].is_rail)
             TRY(find_unpaired(graph, nic, error));

@@ -38,9 +38,7 @@ struct rail_end {
 struct rail_end link_list_rail_end(const struct topology *topology, const struct device_info *own,
                                    const struct nic_list *list, bool gpu_direct);
 
-/* Adds the NICs, the rails between hosts, and a finding for each missing NIC. Both arrays are by
- * rank.
- */
+/* Adds the NICs, the rails, and a finding for each missing NIC. Both arrays are by rank. */
 muster_status link_list_add_rails(struct link_graph *graph, const struct nic_list *lists,
                                   const struct rail_end *ends, muster_error *error);
 

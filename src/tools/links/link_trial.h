@@ -16,22 +16,20 @@ struct message_batch {
 
 struct link_trial;
 
-/* How bytes cross a link. Times are by direction, and stay 0 for a direction that this rank does
- * not time.
- */
+/* How bytes cross a link. Times are by direction, and stay 0 where this rank does not time. */
 struct link_trial_ops {
     /* Sets the trial's memory, and ends with a swap, so that it fails at both ends or neither. */
-    muster_status (*open)(struct link_trial *test, muster_error *error);
+    muster_status (*open)(struct link_trial *trial, muster_error *error);
 
     /* The mean time of a few tiny messages, one after another. */
-    muster_status (*time_latency)(struct link_trial *test, uint64_t ns[2], muster_error *error);
+    muster_status (*time_latency)(struct link_trial *trial, uint64_t ns[2], muster_error *error);
 
     /* The sender times it, until it knows that all data has arrived. */
-    muster_status (*time_batch)(struct link_trial *test, const struct message_batch *batch,
+    muster_status (*time_batch)(struct link_trial *trial, const struct message_batch *batch,
                                 uint64_t ns[2], muster_error *error);
 
     /* Also after a failed open. */
-    void (*close)(struct link_trial *test);
+    void (*close)(struct link_trial *trial);
 };
 
 extern const struct link_trial_ops method_memcpy, method_raw_net, method_engine;

@@ -39,10 +39,10 @@ struct rank_state {
     void *scratch;
     void *streams[2];
 
-    struct trial_buffer own, host,
-        nic_buffer;               /* on its device; in host memory; where its NICs reach */
-    struct ipc_exchange exchange; /* the `own` buffers of the ranks that it can copy to */
-    muster_error ipc_error;       /* why such a buffer is missing */
+    struct trial_buffer own, host;  /* on its device, and in host memory */
+    struct trial_buffer nic_buffer; /* where its NICs reach */
+    struct ipc_exchange exchange;   /* the `own` buffers of the ranks that it can copy to */
+    muster_error ipc_error;         /* why such a buffer is missing */
     struct staging host_memory, nic_memory;
     struct peer_table peer_table; /* has no provider in a job of one host and one IP stack */
 };

@@ -8,7 +8,7 @@
 struct shared_results {
     pthread_mutex_t lock;
     struct link_graph *graph; /* NULL until it has room for results */
-    bool has_usual;           /* link_rules_set_usual has run */
+    bool has_usual;           /* link_thresholds_set_usual has run */
 };
 
 /* Collective. Call it after rank_state_open. */

@@ -1,7 +1,6 @@
 /* `muster links`: a thread for each rank, under a watchdog that reports any failure. */
 #include <fcntl.h>
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "common/error.h"

@@ -3,7 +3,6 @@
 
 #include <math.h>
 
-#include "common/error.h"
 #include "engine/tuning/net_cost.h"
 #include "engine/tuning/select_algorithm.h"
 #include "engine/tuning/select_p2p.h"

@@ -1,5 +1,4 @@
-/* A job on servers that are all like one topology, connected and costed by the engine's own rules.
- */
+/* A job on servers that all have one topology, connected and costed by the engine's rules. */
 #ifndef MUSTER_TOOLS_PLAN_SCENARIO_H
 #define MUSTER_TOOLS_PLAN_SCENARIO_H
 
@@ -22,11 +21,10 @@ struct scenario {
     struct scenario_request request; /* with its zeros filled in */
     struct link_map link_map;        /* of the first island, and of the last if there are more */
 
-    /* Only its four counts are valid, which is all that the cost model needs. It may exceed a real
-     * job. */
+    /* The cost model needs only the four counts, which may exceed those of a real job. */
     struct layout job_counts;
 
-    uint64_t ports[TOPOLOGY_MAX_GPUS]; /* a bit for each that the GPU sends by */
+    uint64_t ports[TOPOLOGY_MAX_GPUS]; /* a bit for each port that the GPU sends by */
     struct network_facts network;
     struct methods methods;
     struct transport_notes notes;

@@ -17,7 +17,7 @@
 
 struct plan_report {
     const char *collective;
-    const struct scenario *scenario;
+    struct scenario *scenario;
     struct forecast_query query;
     struct forecast forecast;
 };
@@ -197,8 +197,8 @@ static json_t *report_json(const struct plan_report *report)
     const struct forecast *forecast = &report->forecast;
     json_t *bytes = json_object(), *notes = json_array();
     for (int resource = 0; resource < LINK_RESOURCES; resource++)
-        bytes = json_merged(bytes, json_pack("{s:I}", resources[resource].key,
-                                             (json_int_t)(forecast->bytes[resource] + 0.5)));
+        bytes = json_with(bytes, resources[resource].key,
+                          json_integer((json_int_t)(forecast->bytes[resource] + 0.5)));
     for (int i = 0; i < scenario->notes.count; i++)
         notes = json_appended(notes, json_text(scenario->notes.lines[i]));
     for (int i = 0; i < topology->caveat_count; i++)
@@ -244,11 +244,10 @@ static const struct command_flag flags[] = {
 static muster_status read_count(const struct command_line *line, int flag, int most, int *value,
                                 muster_error *error)
 {
-    muster_error label;
     int64_t number = *value;
-    error_format(&label, "--%s", flags[flag].name);
     if (line->values[flag])
-        TRY(parse_integer(label.text, line->values[flag], 1, most, &number, error));
+        TRY(parse_integer(phrase("--%s", flags[flag].name).text, line->values[flag], 1, most,
+                          &number, error));
     *value = (int)number;
     return MUSTER_OK;
 }
@@ -301,27 +300,27 @@ static muster_status find_topology(const struct command_line *line,
     return topology_assume_gpu_model(*topology, line->values[GPU_MODEL], error);
 }
 
-static enum exit_status run(const struct command_line *line)
+/* The caller frees `*topology` and `report->scenario`, also after a failure. */
+static muster_status make_report(const struct command_line *line, struct plan_report *report,
+                                 struct topology **topology, muster_error *error)
 {
     struct scenario_request request = {.hosts = 1};
+    TRY(read_query(line, report, error));
+    TRY(read_request(line, &request, error));
+    TRY(find_topology(line, &request.local, topology, error));
+    request.topology = *topology;
+    if (line->values[SERVER] && !line->values[HOSTS])
+        request.hosts = (int)size_max(request.topology->fabric_hosts, 1);
+    TRY(scenario_make(&report->scenario, &request, error));
+    return forecast_make(&report->forecast, report->scenario, report->query, error);
+}
+
+static enum exit_status run(const struct command_line *line)
+{
     struct plan_report report = {0};
     struct topology *topology = NULL;
-    struct scenario *scenario = NULL;
     muster_error error;
-    muster_status status = read_query(line, &report, &error);
-    if (status == MUSTER_OK)
-        status = read_request(line, &request, &error);
-    if (status == MUSTER_OK)
-        status = find_topology(line, &request.local, &topology, &error);
-    request.topology = topology;
-    if (status == MUSTER_OK && line->values[SERVER] && !line->values[HOSTS])
-        request.hosts = (int)size_max(topology->fabric_hosts, 1);
-    if (status == MUSTER_OK)
-        status = scenario_make(&scenario, &request, &error);
-    report.scenario = scenario;
-    if (status == MUSTER_OK)
-        status = forecast_make(&report.forecast, scenario, report.query, &error);
-
+    const muster_status status = make_report(line, &report, &topology, &error);
     enum exit_status verdict = EXIT_PASSED;
     if (status != MUSTER_OK)
         verdict = command_fail(line, status, &error);
@@ -329,7 +328,7 @@ static enum exit_status run(const struct command_line *line)
         verdict = command_print_json(line, report_json(&report), verdict);
     else
         print_text(&report);
-    free(scenario);
+    free(report.scenario);
     free(topology);
     return verdict;
 }

@@ -3,14 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/error.h"
 #include "common/sizes.h"
 #include "tools/command.h"
 #include "topology/builder.h"
 #include "topology/sources.h"
-#include "topology/topology.h"
 #include "transport/net/nic/nic.h"
 
-enum { TOPO_WORD_SIZE = 80, TOPO_CORES_SIZE = 5 * TOPOLOGY_MAX_CORES };
+enum { TOPO_CORES_SIZE = 5 * TOPOLOGY_MAX_CORES };
 
 /* The rows and columns of its matrix are the GPUs, and then the NIC ports. */
 struct topo_matrix {
@@ -19,13 +19,11 @@ struct topo_matrix {
     uint64_t nics[TOPOLOGY_MAX_GPUS]; /* from nic_forecast_ports */
 };
 
-/* Such as GPU0 or NIC0. Like the functions below, it returns `text`. */
-static const char *topo_label(const struct topo_matrix *view, int row, char text[TOPO_WORD_SIZE])
+/* Such as GPU0 or NIC0. */
+static muster_error topo_label(const struct topo_matrix *view, int row)
 {
     const int gpus = view->topology->gpu_count;
-    snprintf(text, TOPO_WORD_SIZE, "%s%d", row < gpus ? "GPU" : "NIC",
-             row < gpus ? row : row - gpus);
-    return text;
+    return row < gpus ? phrase("GPU%d", row) : phrase("NIC%d", row - gpus);
 }
 
 static int device_of(const struct topology *topology, int row)
@@ -50,8 +48,7 @@ static const struct numa_node *topo_node(const struct topo_matrix *view, int row
 }
 
 /* Such as NV18 or PIX. */
-static const char *topo_cell(const struct topo_matrix *view, int row, int column,
-                             char text[TOPO_WORD_SIZE])
+static muster_error topo_cell(const struct topo_matrix *view, int row, int column)
 {
     /* Two ports of one PCI function are as near as two functions of one card. */
     static const char *const words[] = {[PCI_LOC] = "PIX",
@@ -63,16 +60,14 @@ static const char *topo_cell(const struct topo_matrix *view, int row, int column
     const struct topology_path path =
         topology_path(topology, device_of(topology, row), device_of(topology, column));
     if (path.nvlinks)
-        snprintf(text, TOPO_WORD_SIZE, "NV%d", path.nvlinks);
-    else
-        snprintf(text, TOPO_WORD_SIZE, "%s",
-                 row == column         ? "X"
-                 : path.across_bridges ? "NODE"
-                                       : words[path.across_halves ? PCI_PXB : path.distance]);
-    return text;
+        return phrase("NV%d", path.nvlinks);
+    return phrase("%s", row == column ? "X"
+                        : path.across_bridges
+                            ? "NODE"
+                            : words[path.across_halves ? PCI_PXB : path.distance]);
 }
 
-/* Such as 0-3,8. */
+/* Such as 0-3,8. Returns `text`. */
 static const char *topo_cores(const struct core_set *cores, char text[TOPO_CORES_SIZE])
 {
     size_t used = 0;
@@ -125,7 +120,7 @@ static void print_affinity(const struct numa_node *node, int width)
 static void print_matrix(const struct topo_matrix *view)
 {
     const int gpus = view->topology->gpu_count;
-    char word[TOPO_WORD_SIZE], cores[TOPO_CORES_SIZE];
+    char cores[TOPO_CORES_SIZE];
     int width = widen(0, "CPU Affinity");
     for (int gpu = 0; gpu < gpus; gpu++)
         width = widen(width, topo_cores(&topo_node(view, gpu)->cores, cores));
@@ -133,14 +128,14 @@ static void print_matrix(const struct topo_matrix *view)
     printf("\n%*s", CELL_WIDTH, "");
     for (int column = 0; column < view->rows; column++)
         printf("%-*s", gpus || column + 1 < view->rows ? CELL_WIDTH : 0,
-               topo_label(view, column, word));
+               topo_label(view, column).text);
     if (gpus)
         printf(" %-*s  NUMA Affinity", width, "CPU Affinity");
     for (int row = 0; row < view->rows; row++) {
-        printf("\n%-*s", CELL_WIDTH, topo_label(view, row, word));
+        printf("\n%-*s", CELL_WIDTH, topo_label(view, row).text);
         for (int column = 0; column < view->rows; column++)
             printf("%-*s", row < gpus || column + 1 < view->rows ? CELL_WIDTH : 0,
-                   topo_cell(view, row, column, word));
+                   topo_cell(view, row, column).text);
         if (row < gpus)
             print_affinity(topo_node(view, row), width);
     }
@@ -158,10 +153,9 @@ static void print_gpu(const struct topo_matrix *view, int index)
     for (int port = 0; port < topology->port_count; port++) {
         if (!(view->nics[index] >> port & 1))
             continue;
-        char cell[TOPO_WORD_SIZE];
         const char *name = topology->ports[port].name;
         printf("%sNIC%d (%s%s%s)", before, port, name, *name ? ", " : "",
-               topo_cell(view, index, topology->gpu_count + port, cell));
+               topo_cell(view, index, topology->gpu_count + port).text);
         before = " and ";
     }
     if (!view->nics[index])
@@ -185,10 +179,10 @@ static void print_device(const struct topo_matrix *view, int row)
 {
     const struct topology *topology = view->topology;
     const struct pci_device *device = topo_device(view, row);
-    char label[TOPO_WORD_SIZE], link[32] = "";
+    char link[32] = "";
     if (device && device->link.width)
         snprintf(link, sizeof link, "%g GT/s x%d", device->link.gigatransfers, device->link.width);
-    printf("%-*s%-13s %-12s ", CELL_WIDTH, topo_label(view, row, label),
+    printf("%-*s%-13s %-12s ", CELL_WIDTH, topo_label(view, row).text,
            device ? device->bus : "not on PCI", link);
     if (row < topology->gpu_count)
         print_gpu(view, row);
@@ -222,14 +216,13 @@ static json_t *number_if(bool known, json_int_t number)
 
 static json_t *describe_place(const struct topo_matrix *view, int row)
 {
-    char word[TOPO_WORD_SIZE];
     json_t *paths = json_array();
     for (int column = 0; column < view->rows; column++)
-        paths = json_appended(paths, json_string(topo_cell(view, row, column, word)));
+        paths = json_appended(paths, json_string(topo_cell(view, row, column).text));
     const struct pci_device *device = topo_device(view, row);
     const struct pci_link link = device ? device->link : (struct pci_link){0};
     const int node = topo_node(view, row)->id;
-    return json_pack("{s:s, s:o, s:o, s:o, s:o, s:o}", "label", topo_label(view, row, word), "bus",
+    return json_pack("{s:s, s:o, s:o, s:o, s:o, s:o}", "label", topo_label(view, row).text, "bus",
                      json_text_or_null(device ? device->bus : ""), "numa_node",
                      number_if(node != TOPOLOGY_NONE, node), "pcie_gigatransfers",
                      link.width ? json_real(link.gigatransfers) : json_null(), "pcie_width",

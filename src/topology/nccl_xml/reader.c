@@ -1,5 +1,4 @@
 /* Reading NCCL's topology XML into a topology. */
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -180,7 +179,7 @@ static muster_status read_gpu(struct xml_reader *reader, const struct xml_elemen
                     reader->topology->devices[scope->device].bus);
     TRY(set_device_kind(reader, element, scope->device, PCI_KIND_GPU));
 
-    /* A dump has one for each rank that shares the GPU. */
+    /* A dump has a <gpu> for each rank that shares the GPU. */
     if (reader->described[scope->device]) {
         scope->kind = IN_OTHER;
         return MUSTER_OK;
@@ -190,7 +189,7 @@ static muster_status read_gpu(struct xml_reader *reader, const struct xml_elemen
     if (!gpu)
         return fail_too_many(element->error, TOPOLOGY_MAX_GPUS, "GPUs");
 
-    /* Without links, it has none if it comes from a job, and otherwise they are to be found. */
+    /* In a job's dump, a <gpu> without <nvlink> has no links. Elsewhere they are unknown. */
     int known = xml_text(element, "rank") != NULL;
     TRY(xml_number(element, "nvlinks_known", 0, 1, &known));
     gpu->links_known = known;
@@ -423,8 +422,7 @@ static muster_status find_host(struct xml_reader *reader, const struct xml_eleme
     return MUSTER_OK;
 }
 
-/* Of the other hosts only this much is kept, so that a healthy first one cannot hide their faults.
- */
+/* Other hosts are only counted, so that a healthy first host cannot hide their faults. */
 static muster_status count_in_host(struct xml_reader *reader, const struct xml_element *element)
 {
     struct fused_host *host = &reader->hosts[reader->host];

@@ -37,36 +37,22 @@ muster_status nvml_load(struct nvml *nvml, const char *file, muster_error *error
 
 const char *nvml_result_text(nvml_result result)
 {
-    switch (result) {
-    case NVML_OK:
-        return "no error";
-    case NVML_UNINITIALIZED:
-        return "NVML has not been started";
-    case NVML_INVALID_ARGUMENT:
-        return "the driver refuses the question";
-    case NVML_NOT_SUPPORTED:
-        return "not supported";
-    case NVML_NO_PERMISSION:
-        return "no permission";
-    case NVML_NOT_FOUND:
-        return "not found";
-    case NVML_INSUFFICIENT_POWER:
-        return "a GPU lacks power";
-    case NVML_DRIVER_NOT_LOADED:
-        return "the driver is not loaded";
-    case NVML_FUNCTION_NOT_FOUND:
-        return "the driver is too old to tell";
-    case NVML_GPU_IS_LOST:
-        return "the GPU has fallen off the bus";
-    case NVML_RESET_REQUIRED:
-        return "the GPU needs a reset";
-    case NVML_OPERATING_SYSTEM:
-        return "the operating system blocks access to the GPU";
-    case NVML_VERSION_MISMATCH:
-        return "the driver's library and its kernel module differ in version";
-    default:
-        return "an unknown error";
-    }
+    static const char *const texts[] = {
+        [NVML_OK] = "no error",
+        [NVML_UNINITIALIZED] = "NVML has not been started",
+        [NVML_INVALID_ARGUMENT] = "the driver refuses the question",
+        [NVML_NOT_SUPPORTED] = "not supported",
+        [NVML_NO_PERMISSION] = "no permission",
+        [NVML_NOT_FOUND] = "not found",
+        [NVML_INSUFFICIENT_POWER] = "a GPU lacks power",
+        [NVML_DRIVER_NOT_LOADED] = "the driver is not loaded",
+        [NVML_FUNCTION_NOT_FOUND] = "the driver is too old to tell",
+        [NVML_GPU_IS_LOST] = "the GPU has fallen off the bus",
+        [NVML_RESET_REQUIRED] = "the GPU needs a reset",
+        [NVML_OPERATING_SYSTEM] = "the operating system blocks access to the GPU",
+        [NVML_VERSION_MISMATCH] = "the driver's library and its kernel module differ in version",
+    };
+    return (size_t)result < COUNT_OF(texts) && texts[result] ? texts[result] : "an unknown error";
 }
 
 nvml_result nvml_read_field(const struct nvml *nvml, nvml_device *gpu, enum nvml_field_id id,

@@ -102,12 +102,11 @@ enum {
     NVML_HEALTH_CONFIGURATION_SHIFT = 8
 };
 
-/* Any answer is 0 if the GPU does not tell. A configuration above NVML_CONFIGURATION_OK is wrong.
- */
+/* An answer is 0 if the GPU does not tell. Values above NVML_CONFIGURATION_OK are faults. */
 enum { NVML_HEALTH_YES = 1, NVML_CONFIGURATION_OK = 1 };
 enum { NVML_SUMMARY_HEALTHY = 1, NVML_SUMMARY_UNHEALTHY = 2, NVML_SUMMARY_LIMITED = 3 };
 
-enum { NVML_P2P_READ = 0, NVML_P2P_WRITE = 1, NVML_P2P_OK = 0 };
+enum { NVML_P2P_WRITE = 1, NVML_P2P_OK = 0 };
 
 enum { NVML_ECC_CORRECTED = 0, NVML_ECC_UNCORRECTED = 1, NVML_ECC_SINCE_LOAD = 0 };
 

@@ -8,12 +8,12 @@
 #include "topology/builder.h"
 #include "topology/probe/nvml.h"
 
-/* Is told of each part as the probe finds it. Only `step` is required. */
+/* Callbacks for each part that the probe finds. Only `step` is required. */
 struct probe_observer {
     /* What the probe reads next, as words that follow "while". */
     void (*step)(void *context, const char *text);
 
-    /* In the order of the topology's devices, which then include RDMA cards that have no port. */
+    /* In the order of the topology's devices. With an observer, RDMA cards without ports count. */
     void (*pci_device)(void *context, const struct pci_device *device);
 
     /* Also for ports that the topology leaves out. `folder` is the RDMA device's in sysfs. */
