@@ -25,7 +25,8 @@ struct hierarchy {
     const char *controller; /* as /proc/self/cgroup lists it */
     struct cgroup_value limits[2];
     struct cgroup_value usage;
-    struct cgroup_value cache[2]; /* file pages, but not tmpfs; dropped before a kill */
+    /* File pages, which the kernel drops before it kills; not tmpfs. */
+    struct cgroup_value cache[2];
 };
 
 static const struct hierarchy hierarchies[] = {

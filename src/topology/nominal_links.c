@@ -122,7 +122,7 @@ static void complete_bridges(struct gpu *gpu, int nvlinks)
                                                       nvlinks / (peers == 1 ? 1 : SMALL_BOARD - 1));
 }
 
-/* A cube mesh has no spare links, so a link that is down joins two GPUs that each lack one. */
+/* A whole cube mesh has no spare links, so a dead link joins two GPUs that each lack one. */
 static void complete_cube_mesh(struct gpu *gpus, int index, int nvlinks)
 {
     for (int peer = index + 1; peer < CUBE_MESH; peer++) {

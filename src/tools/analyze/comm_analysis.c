@@ -24,6 +24,7 @@ struct liveness_scan {
     uint64_t since_ns, seen_ns;
 };
 
+/* It looks at the processes of this host, too. */
 static void scan_ranks(const struct evidence *evidence, struct liveness_scan *scan)
 {
     const uint64_t here = host_pid_namespace();
@@ -81,17 +82,14 @@ static enum liveness liveness_of(const struct liveness_scan *scan, int rank,
                                                                               : LIVENESS_RUNNING;
 }
 
-/* Fills in `liveness`. It looks at the processes of this host, too. */
-static void liveness_from_records(struct evidence *evidence)
+static void set_liveness(struct evidence *evidence, const struct liveness_scan *scan)
 {
-    struct liveness_scan scan = {0};
-    scan_ranks(evidence, &scan);
     diagnosis_add_reported_liveness(evidence);
     /* A rank that answered a postmortem was running, whatever pauses its heartbeat shows. */
     for (int rank = 0; rank < evidence->ranks; rank++)
         if (evidence->liveness[rank] != LIVENESS_RUNNING)
             diagnosis_merge_liveness(&evidence->liveness[rank],
-                                     liveness_of(&scan, rank, evidence->snapshots[rank]));
+                                     liveness_of(scan, rank, evidence->snapshots[rank]));
 }
 
 static bool needs_all_ranks(const struct record_call *call)
@@ -134,12 +132,10 @@ static bool has_ended_here(const struct evidence *evidence, const struct livenes
  * A stall shows only in the records of the ranks that wait. Marks the ranks without a snapshot,
  * unless the job can be seen to run now, or to have ended. `in_place` is as in struct record_index.
  */
-static void liveness_find_unknown(const struct evidence *evidence, bool in_place,
-                                  struct rank_set *unknown)
+static void find_unknown_ranks(const struct evidence *evidence, const struct liveness_scan *scan,
+                               bool in_place, struct rank_set *unknown)
 {
-    struct liveness_scan scan = {0};
-    scan_ranks(evidence, &scan);
-    if (makes_progress(evidence, &scan) || (in_place && has_ended_here(evidence, &scan)))
+    if (makes_progress(evidence, scan) || (in_place && has_ended_here(evidence, scan)))
         return;
     for (int rank = 0; rank < evidence->ranks; rank++)
         unknown->has[rank] = !evidence->snapshots[rank];
@@ -275,10 +271,10 @@ static struct late_rank find_late_rank(const struct loaded_records *loaded)
 }
 
 static void find_gaps(struct comm_analysis *analysis, const struct record_index *index,
-                      const struct evidence *evidence)
+                      const struct evidence *evidence, const struct liveness_scan *scan)
 {
     const bool whole_files = rank_set_first(&analysis->truncated) < 0;
-    liveness_find_unknown(evidence, index->in_place && whole_files, &analysis->unknown);
+    find_unknown_ranks(evidence, scan, index->in_place && whole_files, &analysis->unknown);
     size_t chosen = 0;
     for (size_t i = 0; i < index->comm_count; i++)
         chosen += index->comms[i].chosen;
@@ -291,8 +287,10 @@ static void find_gaps(struct comm_analysis *analysis, const struct record_index 
 static void conclude(struct comm_analysis *analysis, const struct record_index *index,
                      struct loaded_records *loaded)
 {
-    liveness_from_records(&loaded->evidence);
-    find_gaps(analysis, index, &loaded->evidence);
+    struct liveness_scan scan = {0};
+    scan_ranks(&loaded->evidence, &scan);
+    set_liveness(&loaded->evidence, &scan);
+    find_gaps(analysis, index, &loaded->evidence, &scan);
     sum_up(analysis, &loaded->evidence);
     diagnosis_make(&analysis->diagnosis, &loaded->evidence);
     if (analysis->diagnosis.cause_count > 0)

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fts.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -131,11 +130,9 @@ muster_status record_index_build(struct record_index *index, char *const *paths,
     return group_by_comm(index, error);
 }
 
-struct comm_id_text record_index_comm_id(const struct comm_records *comm)
+muster_error record_index_comm_id(const struct comm_records *comm)
 {
-    struct comm_id_text id;
-    snprintf(id.text, sizeof id.text, "%016" PRIx64, comm->records->head.job);
-    return id;
+    return phrase("%016" PRIx64, comm->records->head.job);
 }
 
 static bool shares_a_process(const struct comm_records *a, const struct comm_records *b)
@@ -147,21 +144,13 @@ static bool shares_a_process(const struct comm_records *a, const struct comm_rec
     return false;
 }
 
-static muster_status choose_linked_comms(struct record_index *index, size_t first,
-                                         muster_error *error)
+/* NOLINTNEXTLINE(misc-no-recursion): once for each communicator */
+static void choose_with_linked_comms(struct record_index *index, struct comm_records *comm)
 {
-    size_t *queue = calloc(index->comm_count, sizeof *queue);
-    if (!queue)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
-    struct comm_records *comms = index->comms;
-    size_t count = 0;
-    comms[queue[count++] = first].chosen = true;
-    for (size_t next = 0; next < count; next++)
-        for (size_t i = 0; i < index->comm_count; i++)
-            if (!comms[i].chosen && shares_a_process(&comms[queue[next]], &comms[i]))
-                comms[queue[count++] = i].chosen = true;
-    free(queue);
-    return MUSTER_OK;
+    comm->chosen = true;
+    for (size_t i = 0; i < index->comm_count; i++)
+        if (!index->comms[i].chosen && shares_a_process(comm, &index->comms[i]))
+            choose_with_linked_comms(index, &index->comms[i]);
 }
 
 muster_status record_index_choose(struct record_index *index, const char *prefix,
@@ -178,7 +167,8 @@ muster_status record_index_choose(struct record_index *index, const char *prefix
     if (prefix && matches != 1)
         return FAIL(error, MUSTER_INVALID, "--job: %s id here begins with '%.40s'",
                     matches ? "more than one" : "no", prefix);
-    return choose_linked_comms(index, first, error);
+    choose_with_linked_comms(index, &index->comms[first]);
+    return MUSTER_OK;
 }
 
 void record_index_free(struct record_index *index)

@@ -46,10 +46,6 @@ muster_status record_index_choose(struct record_index *index, const char *prefix
 
 void record_index_free(struct record_index *index);
 
-struct comm_id_text {
-    char text[17];
-};
-
-struct comm_id_text record_index_comm_id(const struct comm_records *comm);
+muster_error record_index_comm_id(const struct comm_records *comm);
 
 #endif

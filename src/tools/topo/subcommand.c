@@ -61,10 +61,10 @@ static muster_error topo_cell(const struct topo_matrix *view, int row, int colum
         topology_path(topology, device_of(topology, row), device_of(topology, column));
     if (path.nvlinks)
         return phrase("NV%d", path.nvlinks);
-    return phrase("%s", row == column ? "X"
-                        : path.across_bridges
-                            ? "NODE"
-                            : words[path.across_halves ? PCI_PXB : path.distance]);
+    if (row == column)
+        return phrase("X");
+    const enum pci_distance distance = path.across_halves ? PCI_PXB : path.distance;
+    return phrase("%s", path.across_bridges ? "NODE" : words[distance]);
 }
 
 /* Such as 0-3,8. Returns `text`. */

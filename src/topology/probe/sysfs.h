@@ -31,7 +31,7 @@ uint32_t sysfs_port_mbps(const char *device, int number);
 /* How many functions the card behind an RDMA device's folder has; 0 for a virtual function. */
 int sysfs_card_functions(const char *device);
 
-/* Whether a PCI function should have RDMA ports. An Ethernet card counts if it has no driver. */
+/* Whether a PCI function should have RDMA ports. Ethernet may lack RDMA, but not a driver. */
 bool sysfs_is_rdma_card(const char *folder);
 
 /* Whether an RDMA port leads to the server's own NVSwitches, and so to no other host. */
