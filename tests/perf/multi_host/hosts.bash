@@ -325,7 +325,7 @@ stray_at() {
     soon test -e "$job/strays.$1"
 }
 
-# A rail is connected again while the strays still wait at the door.
+# A rail is connected again while the strays still wait at the listener.
 strays_disturb_nothing() {
     start_traffic 2,1 --allow_degraded
     stray_at 0
