@@ -130,8 +130,10 @@ static muster_status read_wrong_data(struct saved_facts *facts, const json_t *ro
     return saved_facts_add(facts, &fact, error);
 }
 
-static muster_status read_facts(struct saved_run *run, const json_t *muster, muster_error *error)
+/* Wrong data is read here, before the rows, so that a row that is refused cannot hide it. */
+static muster_status read_facts(struct saved_run *run, const json_t *document, muster_error *error)
 {
+    const json_t *muster = json_object_get(document, "muster");
     run->facts.is_complete =
         json_is_array(json_object_get(muster, run_fact_names[FACT_FALLBACK].key));
     for (enum fact_kind kind = 0; kind < FACT_WRONG_DATA; kind++) {
@@ -146,6 +148,10 @@ static muster_status read_facts(struct saved_run *run, const json_t *muster, mus
                 return FAIL(error, status, "muster.%s[%zu]: %s", key, i, cause.text);
         }
     }
+    for (size_t i = 0; i < json_field_count(document, "results"); i++)
+        for (enum placement placement = 0; placement < PLACEMENTS; placement++)
+            TRY(read_wrong_data(&run->facts, json_field_item(document, "results", i), placement,
+                                error));
     return MUSTER_OK;
 }
 
@@ -190,10 +196,8 @@ static muster_status read_row(struct saved_run *run, const json_t *result, muste
                             .unix_us = read_unsigned(json_object_get(result, "muster"), "unix_us")};
     READER_COPY(row.type, json_field_text(result, "type"));
     READER_COPY(row.op, json_field_text(result, "redop"));
-    for (enum placement placement = 0; placement < PLACEMENTS; placement++) {
+    for (enum placement placement = 0; placement < PLACEMENTS; placement++)
         row.placements[placement] = read_figures(result, placement_keys[placement], row.bytes);
-        TRY(read_wrong_data(&run->facts, result, placement, error));
-    }
     return reader_add_row(run, &row, error);
 }
 
@@ -292,13 +296,11 @@ static muster_status check_format(const json_t *document, muster_error *error)
 static muster_status read_run(struct saved_run *run, const json_t *document, const char *source,
                               muster_error *error)
 {
-
     const json_t *muster = json_object_get(document, "muster");
-
     run->by_muster = muster != NULL;
     read_settings(run, document);
     TRY(read_devices(run, json_object_get(document, "config"), error));
-    TRY(read_facts(run, muster, error));
+    TRY(read_facts(run, document, error));
     for (size_t i = 0; i < json_field_count(document, "results"); i++)
         TRY(read_row(run, json_field_item(document, "results", i), error));
     const char *program = json_string_value(json_field_item(document, "args", 0));

@@ -66,35 +66,30 @@ static struct tuned_job job_of(const struct saved_run *run)
     return job;
 }
 
-/* A run that shows a fault is EXPERIMENT_FAULTY, even if it did not finish. */
-static enum experiment_outcome read_result(struct experiment_result *result,
-                                           const struct saved_run *run, muster_error *reason)
+/* A run that shows a fault is EXPERIMENT_FAULTY, even if it did not finish or is unreadable. */
+static enum experiment_outcome read_result(struct experiment_result *result, struct saved_run *run,
+                                           const char *path, muster_error *reason)
 {
+    json_t *document = json_load_file(path, 0, NULL);
+    const bool is_refused = document && saved_run_from_json(run, document, reason) != MUSTER_OK;
+    json_decref(document);
     const struct run_fact *wrong = saved_facts_find(&run->facts, FACT_WRONG_DATA, FACT_ANY);
+    if (wrong) {
+        *reason = phrase("wrong data at %" PRIu64 " bytes", wrong->bytes);
+        return EXPERIMENT_FAULTY;
+    }
+    if (is_refused)
+        return EXPERIMENT_FAILED;
     if (!run->by_muster) {
         *reason = phrase("the benchmark left no results of Muster's; is it that of nccl-tests?");
         return EXPERIMENT_FAILED;
     }
-    *reason = wrong ? phrase("wrong data at %" PRIu64 " bytes", wrong->bytes) : run->reason;
-    if (wrong || run->end != RUN_PASSED)
-        return wrong || run->end == RUN_FAILED ? EXPERIMENT_FAULTY : EXPERIMENT_FAILED;
+    *reason = run->reason;
+    if (run->end != RUN_PASSED)
+        return run->end == RUN_FAILED ? EXPERIMENT_FAULTY : EXPERIMENT_FAILED;
     result->job = job_of(run);
     memcpy(result->engine_version, run->engine_version, sizeof result->engine_version);
     return read_times(result, run, reason) == MUSTER_OK ? EXPERIMENT_MEASURED : EXPERIMENT_FAILED;
-}
-
-static enum experiment_outcome read_file(struct experiment_result *result, const char *path,
-                                         muster_error *reason)
-{
-    json_t *document = json_load_file(path, 0, NULL);
-    struct saved_run run = {0};
-    const enum experiment_outcome outcome =
-        document && saved_run_from_json(&run, document, reason) != MUSTER_OK
-            ? EXPERIMENT_FAILED
-            : read_result(result, &run, reason);
-    saved_run_free(&run);
-    json_decref(document);
-    return outcome;
 }
 
 /* ---- Running */
@@ -136,7 +131,9 @@ static muster_status run_in_process_0(struct experiment_runner *runner,
     TRY(child_job_temp_path(child_job, "run.json", file, &experiment->reason));
     TRY(process_group_broadcast(&runner->group, &request, sizeof request, &experiment->reason));
     TRY(run_child(runner, &request, file, child_job, &experiment->reason));
-    experiment->outcome = read_file(result, file, &experiment->reason);
+    struct saved_run run = {0};
+    experiment->outcome = read_result(result, &run, file, &experiment->reason);
+    saved_run_free(&run);
     if (child_job->state == CHILD_JOB_PASSED || experiment->outcome == EXPERIMENT_FAULTY)
         return MUSTER_OK;
     experiment->reason = child_job->reason;

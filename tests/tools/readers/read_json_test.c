@@ -148,11 +148,11 @@ Test(read_json, an_old_file_is_marked_and_an_unknown_name_is_refused)
     cr_assert(strstr(error.text, "muster.fallbacks[0]") && strstr(error.text, "\"new\""));
 }
 
-Test(read_json, wrong_data_is_kept_when_a_later_row_cannot_be_read)
+Test(read_json, wrong_data_is_kept_when_another_row_cannot_be_read)
 {
     muster_error error;
-    cr_assert_eq(read_text("{\"results\": [{\"size\": 8, \"type\": \"float\", "
-                           "\"in_place\": {\"nwrong\": 2}}, {}]}",
+    cr_assert_eq(read_text("{\"results\": [{}, {\"size\": 8, \"type\": \"float\", "
+                           "\"in_place\": {\"nwrong\": 2}}]}",
                            &error),
                  MUSTER_INVALID);
     cr_assert(saved.facts.count == 1 && saved.facts.list->kind == FACT_WRONG_DATA);

@@ -167,6 +167,10 @@ Test(tune_command, a_failing_baseline_ends_the_search_with_its_cause)
     command_refused(3, "cannot create a folder in", "TMPDIR=$TMPDIR/none " TUNE " -g 2");
     install_fake_benchmark("exit 0\n");
     command_refused(3, "is it that of nccl-tests?", TUNE_WITH_FAKE " -g 2");
+    install_fake_benchmark("for last; do :; done\n"
+                           "echo '{\"results\":[{\"size\":8,\"in_place\":{\"nwrong\":1}}]}' "
+                           ">\"${last#-J}\"\n");
+    command_refused(1, "wrong data at 8 bytes", TUNE_WITH_FAKE " -g 2");
 }
 
 Test(tune_command, the_benchmark_may_be_in_the_path_and_a_gate_does_not_apply)
