@@ -54,7 +54,7 @@ const struct command_flag accept_flags[ACCEPT_FLAG_COUNT] = {
                 0},
     [TOLERANCE] = {"tolerance", "PERCENT",
                    "how much slower a link may be; 10, or 15 for PCIe and TCP", 0},
-    [NIC_GBPS] = {"nic-gbps", "GBIT", "the Gb/s that each rail is held to; an RDMA port's own", 0},
+    [NIC_GBPS] = {"nic-gbps", "GBIT", "the expected Gb/s of each rail; an RDMA port's own", 0},
     [REFERENCES] = {"references", "FILE", "your own figures, as for muster check", 0},
 };
 

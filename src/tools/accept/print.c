@@ -35,7 +35,7 @@ muster_error acceptance_summary_text(const struct acceptance *acceptance,
     const char *speed =
         checks->judged_speed ? ""
         : acceptance_measures_links(acceptance)
-            ? " The links were held to their rated speed, and the collectives to no figure."
+            ? " The links were compared with their rated speed. The collectives had no reference."
             : " The speed of the collectives was not judged.";
     return phrase("%d rank%s on %d host%s met every required check.%s%s", acceptance->ranks,
                   acceptance->ranks == 1 ? "" : "s", acceptance->host_count,

@@ -38,7 +38,7 @@ static const char *const reason_sentences[CHECK_REASONS] = {
     [CHECK_TOO_FAST] = "That is more than any algorithm gets from these links, so the system is "
                        "not as described. Check --nics, which is in Gb/s, and --nvlink-hosts.",
     [CHECK_IN_DOUBT] = "That is too low to pass, but noise or a healthy system could explain it. "
-                       "Repeat it with -N 3, or hold it to a baseline with muster compare.",
+                       "Repeat it with -N 3, or give it and a baseline to muster compare.",
 };
 
 static const char *const cause_sentences[SLOW_CAUSES] = {

@@ -206,9 +206,8 @@ const struct subcommand check_command = {
     .takes_many_operands = true,
     .summary = "Says whether saved runs are as fast as their systems should be",
     .details =
-        "Each file is the log or JSON of a benchmark of nccl-tests or Muster. Its runs are held "
-        "to\n"
-        "published figures, and across hosts to the rated speed of the NICs.\n\n"
+        "Each file is the log or JSON of a benchmark of nccl-tests or Muster. Its runs are\n"
+        "compared with published figures, and across hosts with the rated speed of the NICs.\n\n"
         "  muster check all_reduce.log\n"
         "  muster check --nics 8x400 16-hosts.log\n"
         "  muster check --references ours.txt node*.log\n\n"

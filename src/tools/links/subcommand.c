@@ -32,8 +32,8 @@ static const struct command_flag flags[] = {
     [FLAG_QUICK] = {"quick", NULL, "shorter transfers", 0},
     [FLAG_TOLERANCE] = {"tolerance", "PERCENT",
                         "how much slower a link may be; 10, or 15 for PCIe and TCP", 0},
-    [FLAG_NIC_SPEED] = {"nic-gbps", "GBIT",
-                        "the Gb/s that each rail is held to; an RDMA port's own", 0},
+    [FLAG_NIC_SPEED] = {"nic-gbps", "GBIT", "the expected Gb/s of each rail; an RDMA port's own",
+                        0},
     [FLAG_RAW] = {"raw", NULL, "only plain copies and connections, and not the engine", 0},
     [FLAG_NO_RAILS] = {"no-rails", NULL, "only the links inside each host", 0},
 };

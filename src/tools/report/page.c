@@ -92,8 +92,8 @@ static void print_verdict(const struct report_page *page, const struct page_verd
     if (page->comparison && page->comparison->curve_count > 0)
         markup_print(
             out,
-            "<p class=\"faint\">A run is held to the usual speed of the runs like it, with a "
-            "tolerance of %g%%. A run like no other is held to the published figures.</p>\n",
+            "<p class=\"faint\">A run is compared with the usual speed of similar runs, with a "
+            "tolerance of %g%%. A run like no other is compared with the published figures.</p>\n",
             100 * page->comparison->request.tolerance);
     const size_t findings = section_findings_count(page);
     if (findings > 0 && json_field_count(page->acceptance, "findings") == 0)

@@ -66,9 +66,9 @@ static enum finding_overlap overlap_of(const json_t *finding, const json_t *link
 static muster_error onset_text(const struct acceptance *acceptance)
 {
     const struct soak_slowdown slowdown = soak_checks_find_slowdown(acceptance);
-    return slowdown.points > 0 ? phrase(" It was sound before the load, which slowed down at %s.",
+    return slowdown.points > 0 ? phrase(" It was good before the load, which slowed down at %s.",
                                         soak_checks_time_text(acceptance, slowdown.from_us).text)
-                               : phrase(" It was sound before the load.");
+                               : phrase(" It was good before the load.");
 }
 
 /* A GPU that falls off the bus stops the NIC that uses its memory, and its peers' copies. */
@@ -162,7 +162,7 @@ void link_checks_add(struct accept_checks *checks, const struct acceptance *acce
     const int count = count_links(acceptance->links[BEFORE_LOAD]);
     check.outcome = VERDICT_PASS;
     check.measured = check.brief =
-        phrase("%d link%s sound, before and after the load", count, count == 1 ? " is" : "s are");
+        phrase("%d link%s good, before and after the load", count, count == 1 ? " is" : "s are");
     for (int phase = AFTER_LOAD; phase >= BEFORE_LOAD; phase--) {
         if (acceptance->links[phase] && !*acceptance->links_failure[phase].text)
             continue;

@@ -106,9 +106,9 @@ static struct accept_threshold check_threshold(struct accept_checks *checks,
         check.needed = phrase("%s GB/s", three_digits(threshold.needed).text);
     check.brief = phrase("%s %s", name, three_digits(threshold.busbw).text);
     if (index == SWEEP_COUNT - 1)
-        check.brief =
-            phrase("%s GB/s; %s%s", check.brief.text,
-                   threshold.verdict == VERDICT_SKIPPED ? "" : "held to ", threshold.origin.text);
+        check.brief = phrase("%s GB/s; %s%s", check.brief.text,
+                             threshold.verdict == VERDICT_SKIPPED ? "" : "compared with ",
+                             threshold.origin.text);
     if (acceptance->ranks == 1)
         check.brief = index == 0 ? threshold.origin : (muster_error){""};
     if (threshold.verdict == VERDICT_FAIL && !threshold.advisory)

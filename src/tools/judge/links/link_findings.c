@@ -178,12 +178,11 @@ static muster_error describe_problem(const struct link_graph *graph,
         return phrase("loses packets%s: TCP sent %.2g%% of its segments again", links.text,
                       100 * link_loss_of(result->directions));
     case PROBLEM_CONGESTED:
-        return phrase(
-            "is slow together, sound alone: a link is %.0f%% slower while others run (%s)",
-            100 * (1 - speed->value / speed->reference),
-            speed->metric == METRIC_LATENCY
-                ? "in latency"
-                : compare_rates(link, speed->value, speed->reference).text);
+        return phrase("is slow together, good alone: a link is %.0f%% slower while others run (%s)",
+                      100 * (1 - speed->value / speed->reference),
+                      speed->metric == METRIC_LATENCY
+                          ? "in latency"
+                          : compare_rates(link, speed->value, speed->reference).text);
     case PROBLEM_SLOW:
         return describe_speed(link, problem_info->group->blame, speed);
     default:
@@ -198,7 +197,7 @@ static const char *advice_for(const struct link_graph *graph,
     const struct graph_link *link = &graph->links[problem_info->example];
     const enum blame blame = problem_info->group->blame;
     if (problem_info->method == METHOD_ENGINE && link->uses[METHOD_RAW])
-        return "Plain copies are sound, so this may be a fault in Muster's engine.";
+        return "Plain copies show no fault, so this may be a fault in Muster's engine.";
     if (problem_info->problem == PROBLEM_MTU)
         return "Give the switch ports and the NICs the same MTU.";
     if (link->medium == MEDIUM_NVLINK && blame == BLAME_HOST)

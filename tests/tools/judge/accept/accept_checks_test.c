@@ -256,7 +256,7 @@ Test(accept_checks, a_tray_outside_its_racks_clique_fails_by_name)
 Test(accept_checks, pcie_estimates_are_a_guide_and_only_an_implausible_rate_keeps_a_pass_away)
 {
     build("rtx_4090", 1, (double[]){7, 7, 7, 7});
-    require(VERDICT_PASS, "The links were held to their rated speed");
+    require(VERDICT_PASS, "The links were compared with their rated speed");
     measure(SERIES_MUSTER, 0, (struct sweep){.plateau = 0.5});
     require(VERDICT_INCONCLUSIVE, "No reference decides for this system");
 }
@@ -445,7 +445,7 @@ Test(accept_checks, a_soak_is_judged_over_time_and_the_links_again_after_it)
     require(VERDICT_INCONCLUSIVE, "--engine nccl");
     measure_links(AFTER_LOAD, 390, SLOW_GPU(""));
     require(VERDICT_FAIL,
-            "GPU 3 is slow. It was sound before the load, which slowed down at 00:00:21 UTC");
+            "GPU 3 is slow. It was good before the load, which slowed down at 00:00:21 UTC");
     cr_assert_eq(count_findings(), 1);
 }
 

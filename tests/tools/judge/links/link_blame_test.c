@@ -294,7 +294,7 @@ Test(link_blame, a_trunk_is_named_by_the_two_sets_of_hosts)
 {
     require_only(6, narrow_trunk, PROBLEM_CONGESTED, BLAME_TRUNK,
                  "the trunk between (node0, node1 and node2) and (node3, node4 and node5)");
-    require_words("slow together, sound alone", false);
+    require_words("slow together, good alone", false);
     require_only(32, dead_trunk_of_one_rail, PROBLEM_DEAD, BLAME_TRUNK,
                  "the trunk on the rail of ib2 between (node0, node1 and node2) and (the 29 hosts "
                  "from node3 to node31)");
