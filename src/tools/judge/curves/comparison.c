@@ -5,8 +5,9 @@
 #include <string.h>
 
 #include "common/error.h"
+#include "common/format.h"
 #include "common/list.h"
-#include "common/sizes.h"
+#include "tools/judge/three_digits.h"
 
 /*
  * ---- Sorting curves of one kind into groups, and choosing the reference for each curve
@@ -31,7 +32,7 @@ static bool is_member(const struct comparison *comparison, const struct compared
 static bool are_alike(const struct saved_run *one, const struct saved_run *other)
 {
     const struct run_differences differences = runs_differ(one, other);
-    return !differences.hosts && !differences.ranks && !differences.gpu && !differences.engine;
+    return !differences.system && !differences.engine;
 }
 
 static struct curve_group *join_group(struct comparison *comparison, struct curve_group *groups,
@@ -184,7 +185,7 @@ static int suitability(const struct comparison *comparison, const struct compare
         return similarity;
     if (has_lost_gpus(compared, group))
         return 16 + similarity;
-    return differ.hosts || differ.ranks || differ.gpu ? 0 : similarity;
+    return differ.system ? 0 : similarity;
 }
 
 /* Adds the groups to the comparison, and sets each curve's `group` and `reference`. */
@@ -216,18 +217,25 @@ struct curve_span {
     struct compared_curve *first, *end;
 };
 
-static void add_finding(struct comparison *comparison, struct comparison_finding finding)
+static void add_finding(struct comparison *comparison, size_t input, const struct saved_run *run,
+                        enum verdict verdict, muster_error sentence)
 {
+    const struct comparison_finding finding = {
+        verdict, input, run, run ? run->source : comparison->request.inputs[input].path, sentence};
     comparison->out_of_memory |= list_append(&comparison->findings, &comparison->finding_count,
                                              &finding, sizeof finding, NULL) != MUSTER_OK;
-    comparison->verdict = verdict_worse(comparison->verdict, finding.verdict);
+    comparison->verdict = verdict_worse(comparison->verdict, verdict);
 }
 
 static void add_for_curve(struct comparison *comparison, const struct compared_curve *compared,
-                          enum comparison_problem problem, enum verdict verdict)
+                          enum verdict verdict, muster_error sentence)
 {
-    add_finding(comparison, (struct comparison_finding){problem, verdict, compared->input,
-                                                        compared->curve->run, compared});
+    add_finding(comparison, compared->input, compared->curve->run, verdict, sentence);
+}
+
+static const char *reference_name(const struct comparison *comparison)
+{
+    return comparison->request.is_fleet ? "the fleet" : "the baseline";
 }
 
 static struct curve_kind kind_of(const struct curve *curve)
@@ -254,28 +262,31 @@ static void judge_run(struct comparison *comparison, const struct saved_run *run
                       const struct curves *curves, size_t input)
 {
     const bool ended_well = run->end == RUN_PASSED;
-    const struct {
-        bool applies;
-        enum comparison_problem problem;
-        enum verdict verdict;
-    } rules[] = {
-        {!ended_well, COMPARISON_BAD_END, VERDICT_FAIL},
-        {run->acceptance[0] && strcmp(run->acceptance, verdict_names[VERDICT_PASS]) != 0,
-         COMPARISON_ACCEPTANCE,
-         strcmp(run->acceptance, verdict_names[VERDICT_FAIL]) == 0 ? VERDICT_FAIL
-                                                                   : VERDICT_INCONCLUSIVE},
-        {ended_well && run->lacks_verdict, COMPARISON_UNKNOWN_END, VERDICT_INCONCLUSIVE},
-        {ended_well && curves->count == 0, COMPARISON_NO_DATA, VERDICT_INCONCLUSIVE},
-        {curves->count > 0 && !curve_uses_links(curves->list), COMPARISON_NO_LINK,
-         VERDICT_INCONCLUSIVE},
-        {run->naming_note.text[0] != '\0', COMPARISON_NAMING,
-         run->collective[0] ? VERDICT_PASS : VERDICT_INCONCLUSIVE},
-        {!was_checked(run), COMPARISON_UNCHECKED_DATA, VERDICT_PASS},
-    };
-    for (size_t i = 0; i < COUNT_OF(rules); i++)
-        if (rules[i].applies)
-            add_finding(comparison, (struct comparison_finding){rules[i].problem, rules[i].verdict,
-                                                                input, run, NULL});
+    if (!ended_well)
+        add_finding(comparison, input, run, VERDICT_FAIL,
+                    phrase("%s: %s", run->end == RUN_FAILED ? "failed" : "did not finish",
+                           run->reason.text));
+    if (run->acceptance[0] && strcmp(run->acceptance, "PASS") != 0)
+        add_finding(comparison, input, NULL,
+                    strcmp(run->acceptance, "FAIL") == 0 ? VERDICT_FAIL : VERDICT_INCONCLUSIVE,
+                    phrase("the verdict of muster accept was %s", run->acceptance));
+    if (ended_well && run->lacks_verdict)
+        add_finding(comparison, input, run, VERDICT_INCONCLUSIVE,
+                    phrase("this CSV has no status column, so it does not say whether the run "
+                           "passed; give the run's log or JSON, or repeat the run"));
+    if (ended_well && curves->count == 0)
+        add_finding(comparison, input, run, VERDICT_INCONCLUSIVE,
+                    phrase("nothing was tested, because no row has a size above 0"));
+    if (curves->count > 0 && !curve_uses_links(curves->list))
+        add_finding(comparison, input, run, VERDICT_INCONCLUSIVE,
+                    phrase("nothing was tested, because a single rank uses no link"));
+    if (run->naming_note.text[0] && run->collective[0])
+        add_finding(comparison, input, run, VERDICT_PASS, run->naming_note);
+    else if (run->naming_note.text[0])
+        add_finding(comparison, input, run, VERDICT_INCONCLUSIVE,
+                    phrase("%s; give --collective to muster compare", run->naming_note.text));
+    if (!was_checked(run))
+        add_finding(comparison, input, run, VERDICT_PASS, phrase("its data was not checked"));
 }
 
 static int compare_curves(const void *first, const void *second)
@@ -306,8 +317,9 @@ static muster_status list_curves(struct comparison *comparison, muster_error *er
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
     for (size_t input = 0, run = 0; input < request->input_count; input++) {
         if (request->inputs[input].unreadable.text[0])
-            add_finding(comparison, (struct comparison_finding){COMPARISON_UNREADABLE, VERDICT_FAIL,
-                                                                .input = input});
+            add_finding(
+                comparison, input, NULL, VERDICT_FAIL,
+                phrase("no result was read from %s", request->inputs[input].unreadable.text));
         for (; run < request->inputs[input].runs_end; run++) {
             const struct curves *curves = &comparison->curves_by_run[run];
             judge_run(comparison, &runs->list[run], curves, input);
@@ -379,25 +391,35 @@ static void judge_speed(struct comparison *comparison, struct curve_span kind,
     const struct regression *regression = &compared->regression;
     const struct curve_group *reference = compared->reference;
     const double tolerance = comparison->request.tolerance;
+    const char *name = reference_name(comparison), *subject = compared->kind.text;
+    const uint64_t last_bytes = reference->curve.points[reference->curve.count - 1].bytes;
     if (regression->cause == REGRESSION_NO_LINK ||
         (regression->cause == REGRESSION_RUN_TOO_SHORT &&
          input_reaches_plateau(same_input(kind, compared), reference)))
         return;
     if (regression->verdict != VERDICT_PASS) {
-        add_for_curve(comparison, compared, COMPARISON_REGRESSION, regression->verdict);
+        add_for_curve(comparison, compared, regression->verdict,
+                      phrase("%s %s", subject, regression_text(regression, name).text));
         return;
     }
-    if (regression->largest_bytes < reference->curve.points[reference->curve.count - 1].bytes)
-        add_for_curve(comparison, compared, COMPARISON_STOPS_EARLIER, VERDICT_PASS);
+    if (regression->largest_bytes < last_bytes)
+        add_for_curve(comparison, compared, VERDICT_PASS,
+                      phrase("%s lines up only to %s, and %s goes on to %s", subject,
+                             format_size(regression->largest_bytes).text, name,
+                             format_size(last_bytes).text));
     if (regression->worst.sizes > 0)
-        add_for_curve(comparison, compared, COMPARISON_NOISY_SIZE, VERDICT_PASS);
+        add_for_curve(comparison, compared, VERDICT_PASS,
+                      phrase("%s is %s%% slower than %s at %s alone, which counts as noise",
+                             subject, three_digits(100 * regression->worst.slowdown).text, name,
+                             format_size(regression->worst.first_bytes).text));
     if (comparison->request.is_fleet && regression->change > tolerance) {
         /* One fast run among many may be luck. Otherwise it may be the rest that are slow. */
         const bool is_inconclusive = regression->change > 2 * tolerance &&
                                      compared->group == reference &&
                                      (reference->far_faster > 1 || reference->members == MIN_FLEET);
-        add_for_curve(comparison, compared, COMPARISON_FASTER,
-                      is_inconclusive ? VERDICT_INCONCLUSIVE : VERDICT_PASS);
+        add_for_curve(comparison, compared, is_inconclusive ? VERDICT_INCONCLUSIVE : VERDICT_PASS,
+                      phrase("%s is %s%% faster than the fleet, most of which may be slow", subject,
+                             three_digits(100 * regression->change).text));
     }
 }
 
@@ -415,6 +437,22 @@ static bool has_faster_peer(const struct comparison *comparison, struct curve_sp
             peer->regression.change > 2 * comparison->request.tolerance)
             return true;
     return false;
+}
+
+static muster_error not_compared_text(const struct compared_curve *compared, const char *reason)
+{
+    return phrase("%s on %s is not compared, because %s", compared->kind.text,
+                  compared->curve->run->engine, reason);
+}
+
+static muster_error published_text(const struct run_check *published, bool decides)
+{
+    const struct busbw_result *speed = &published->speed;
+    return phrase("%s is below the published figures (%s against %s GB/s at %s)%s; muster check "
+                  "gives the likely cause",
+                  published->run->collective, three_digits(speed->measured).text,
+                  three_digits(speed->expected.busbw).text, format_size(speed->expected.bytes).text,
+                  decides ? "" : ", so most of the fleet may be slow");
 }
 
 /*
@@ -436,12 +474,15 @@ static void judge_by_published(struct comparison *comparison, struct curve_span 
             run_check_make(published, compared->curve->run, &(struct run_check_options){0}, NULL) !=
             MUSTER_OK;
     if (published->reason == CHECK_SLOW)
-        add_for_curve(comparison, compared, COMPARISON_BELOW_PUBLISHED,
+        add_for_curve(comparison, compared,
                       decides                                       ? VERDICT_FAIL
                       : has_faster_peer(comparison, kind, compared) ? VERDICT_INCONCLUSIVE
-                                                                    : VERDICT_PASS);
+                                                                    : VERDICT_PASS,
+                      published_text(published, decides));
     else if (!has_peers && published->verdict != VERDICT_PASS && curve_uses_links(compared->curve))
-        add_for_curve(comparison, compared, COMPARISON_NO_REFERENCE, VERDICT_INCONCLUSIVE);
+        add_for_curve(comparison, compared, VERDICT_INCONCLUSIVE,
+                      not_compared_text(compared, "no other run is like it and no published "
+                                                  "figure decides; muster check says why"));
 }
 
 static void judge_curve(struct comparison *comparison, struct curve_span kind,
@@ -453,17 +494,27 @@ static void judge_curve(struct comparison *comparison, struct curve_span kind,
     if (comparison->request.is_fleet && !compared->is_second_engine)
         judge_by_published(comparison, kind, compared);
     else if (!compared->reference)
-        add_for_curve(comparison, compared, COMPARISON_NO_REFERENCE, VERDICT_PASS);
+        add_for_curve(comparison, compared, VERDICT_PASS,
+                      not_compared_text(compared, comparison->request.is_fleet
+                                                      ? "no other run is like it"
+                                                      : "the baseline lacks it"));
     if (!compared->reference)
         return;
     const struct saved_run *usual = &compared->reference->system;
     const struct run_differences differences = runs_differ(run, usual);
     const bool has_fewer = differences.ranks && run->ranks < usual->ranks;
-    if (differences.hosts || differences.ranks || differences.gpu)
-        add_for_curve(comparison, compared, COMPARISON_OTHER_SYSTEM,
-                      has_fewer ? VERDICT_FAIL : VERDICT_INCONCLUSIVE);
-    if (differences.engine || differences.engine_version)
-        add_for_curve(comparison, compared, COMPARISON_OTHER_ENGINE, VERDICT_PASS);
+    const char *name = reference_name(comparison);
+    if (differences.system)
+        add_for_curve(comparison, compared, has_fewer ? VERDICT_FAIL : VERDICT_INCONCLUSIVE,
+                      runs_differ_text(run, usual, name));
+    if (differences.engine)
+        add_for_curve(comparison, compared, VERDICT_PASS,
+                      phrase("engines differ: %s, and %s in %s; only plateaus are compared",
+                             run->engine, usual->engine, name));
+    if (differences.engine_version)
+        add_for_curve(comparison, compared, VERDICT_PASS,
+                      phrase("versions of %s differ: %s, and %s in %s", run->engine,
+                             run->engine_version, usual->engine_version, name));
     if (!has_fewer)
         judge_speed(comparison, kind, compared);
 }
@@ -471,10 +522,12 @@ static void judge_curve(struct comparison *comparison, struct curve_span kind,
 static void add_missing(struct comparison *comparison, size_t input,
                         const struct compared_curve *example, enum verdict verdict)
 {
-    add_finding(comparison, (struct comparison_finding){
-                                COMPARISON_MISSING_CURVE,
-                                comparison->request.allows_missing ? VERDICT_PASS : verdict, input,
-                                NULL, example});
+    const int ranks = comparison->request.is_fleet ? 0 : example->curve->run->ranks;
+    add_finding(comparison, input, NULL,
+                comparison->request.allows_missing ? VERDICT_PASS : verdict,
+                phrase("it lacks %s%s, which %s has", example->kind.text,
+                       ranks > 0 ? phrase(" on %d rank%s", ranks, ranks == 1 ? "" : "s").text : "",
+                       reference_name(comparison)));
 }
 
 /* A program that dies early logs nothing, so each input must have all curves of the baseline. */
@@ -560,9 +613,9 @@ static void require_comparisons(struct comparison *comparison, bool *has_result)
         has_result[comparison->findings[i].input] |= comparison->findings[i].verdict > VERDICT_PASS;
     for (size_t input = !request->is_fleet; input < request->input_count; input++)
         if (!has_result[input])
-            add_finding(comparison,
-                        (struct comparison_finding){COMPARISON_NOTHING_COMPARED,
-                                                    VERDICT_INCONCLUSIVE, .input = input});
+            add_finding(comparison, input, NULL, VERDICT_INCONCLUSIVE,
+                        phrase("nothing in it lines up with %s by collective and type",
+                               reference_name(comparison)));
 }
 
 static void find_run_verdicts(struct comparison *comparison)
@@ -602,6 +655,24 @@ muster_status comparison_make(struct comparison *comparison,
     free(flags);
     find_run_verdicts(comparison);
     return comparison->out_of_memory ? FAIL(error, MUSTER_NO_MEMORY, "out of host memory") : status;
+}
+
+json_t *comparison_findings_by_text(const struct comparison *comparison, enum verdict verdict)
+{
+    json_t *findings = json_object();
+    for (int i = 0; i < comparison->finding_count; i++) {
+        const struct comparison_finding *finding = &comparison->findings[i];
+        if (finding->verdict != verdict)
+            continue;
+        if (!json_object_get(findings, finding->sentence.text))
+            json_object_set_new_nocheck(findings, finding->sentence.text, json_object());
+        if (json_object_set_new_nocheck(json_object_get(findings, finding->sentence.text),
+                                        finding->source, json_null()) != 0) {
+            json_decref(findings);
+            return NULL;
+        }
+    }
+    return findings;
 }
 
 void comparison_free(struct comparison *comparison)

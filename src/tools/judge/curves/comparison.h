@@ -51,44 +51,19 @@ struct compared_curve {
     struct regression regression;  /* with a reference */
 };
 
-enum comparison_problem {
-    /* Problems of an input. */
-    COMPARISON_UNREADABLE,
-    COMPARISON_ACCEPTANCE,
-    COMPARISON_MISSING_CURVE,
-    COMPARISON_NOTHING_COMPARED,
-    /* Problems of a run. */
-    COMPARISON_BAD_END,
-    COMPARISON_UNKNOWN_END,
-    COMPARISON_NAMING,
-    COMPARISON_UNCHECKED_DATA,
-    COMPARISON_NO_DATA,
-    COMPARISON_NO_LINK,
-    COMPARISON_OTHER_SYSTEM,
-    COMPARISON_OTHER_ENGINE,
-    COMPARISON_BELOW_PUBLISHED,
-    /* Problems of a curve. */
-    COMPARISON_NO_REFERENCE,
-    COMPARISON_REGRESSION,
-    COMPARISON_STOPS_EARLIER,
-    COMPARISON_NOISY_SIZE,
-    COMPARISON_FASTER,
-};
-
 struct comparison_finding {
-    enum comparison_problem problem;
     enum verdict verdict; /* VERDICT_PASS for a warning */
     size_t input;
-    const struct saved_run *run;        /* or NULL */
-    const struct compared_curve *curve; /* or NULL. For a missing curve, that of another input */
+    const struct saved_run *run; /* NULL if it is about the whole input */
+    const char *source;          /* the name of that run or input */
+    muster_error sentence;
 };
 
 struct comparison {
     struct comparison_request request;
     enum verdict verdict;
-    struct run_check
-        *published;             /* by run, in a fleet: how it compares with the published figures */
-    enum verdict *run_verdicts; /* by run, with what was found about its input */
+    struct run_check *published; /* by run, in a fleet: against the published figures */
+    enum verdict *run_verdicts;  /* by run, with what was found about its input */
     struct comparison_finding *findings;
     int finding_count;
     struct compared_curve *curves; /* those of one kind together, in the order of their runs */
@@ -104,12 +79,6 @@ struct comparison {
 muster_status comparison_make(struct comparison *comparison,
                               const struct comparison_request *request, muster_error *error);
 void comparison_free(struct comparison *comparison);
-
-/* The file or run that a finding is about, and the sentence that follows that name. */
-const char *comparison_finding_subject(const struct comparison *comparison,
-                                       const struct comparison_finding *finding);
-muster_error comparison_finding_text(const struct comparison *comparison,
-                                     const struct comparison_finding *finding);
 
 /*
  * Returns the findings with one verdict, as an object with a key for each sentence. That key's

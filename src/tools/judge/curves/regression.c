@@ -369,14 +369,16 @@ static bool texts_differ(const char *one, const char *other)
 
 struct run_differences runs_differ(const struct saved_run *run, const struct saved_run *reference)
 {
-    const bool engine = texts_differ(run->engine, reference->engine);
-    return (struct run_differences){
+    struct run_differences differ = {
         .hosts = counts_differ(run->hosts, reference->hosts),
         .ranks = counts_differ(run->ranks, reference->ranks) ||
                  counts_differ(run->group_ranks, reference->group_ranks),
         .gpu = texts_differ(model_of(run->gpu), model_of(reference->gpu)),
-        .engine = engine,
-        .engine_version = !engine && texts_differ(run->engine_version, reference->engine_version)};
+        .engine = texts_differ(run->engine, reference->engine)};
+    differ.system = differ.hosts || differ.ranks || differ.gpu;
+    differ.engine_version =
+        !differ.engine && texts_differ(run->engine_version, reference->engine_version);
+    return differ;
 }
 
 /* Gives only what differs, as in "8 ranks of NVIDIA H200 on 2 hosts". */
@@ -398,7 +400,7 @@ muster_error runs_differ_text(const struct saved_run *run, const struct saved_ru
                               const char *reference_name)
 {
     const struct run_differences differences = runs_differ(run, reference);
-    if (!differences.hosts && !differences.ranks && !differences.gpu)
+    if (!differences.system)
         return (muster_error){""};
     return phrase("it has %s, and %s has %s", describe_system(run, differences).text,
                   reference_name, describe_system(reference, differences).text);

@@ -67,7 +67,8 @@ double regression_speed(struct curve_figures own, struct curve_figures reference
 
 /* A property that either run does not give is not a difference. */
 struct run_differences {
-    bool hosts, ranks, gpu;      /* of the systems. The ranks also differ if their groups do */
+    bool hosts, ranks, gpu;      /* the ranks also differ if their groups do */
+    bool system;                 /* any of those three */
     bool engine, engine_version; /* of the software. Versions differ only within one engine */
 };
 

@@ -146,7 +146,7 @@ static void compare_with_baseline(struct accept_threshold *threshold,
     threshold->verdict = VERDICT_INCONCLUSIVE;
     threshold->origin = phrase("the baseline");
     threshold->source = phrase("the baseline %s", baseline->source);
-    if (differ.hosts || differ.ranks || differ.gpu) {
+    if (differ.system) {
         threshold->measured =
             phrase("not compared: %s", runs_differ_text(curve->run, baseline, "the baseline").text);
         return;
