@@ -142,7 +142,7 @@ $(BUILDDIR)/fuzz/runs_fuzz $(BUILDDIR)/fuzz/check_fuzz: $(call objects_in,src/to
 	src/perf/benchmark src/perf/workload/ \
 	src/tools/judge/curves/ $(addprefix src/tools/judge/thresholds/,expect published_ user_) \
 	$(addprefix src/tools/compare/,print run_files) \
-	$(addprefix src/tools/check/,print references_file) src/formats/text_)
+	src/tools/check/print src/formats/text_)
 
 $(call objects_in,tests/mocks/): private c_flags += -fvisibility=default
 $(call objects_in,src/topology/): | have-expat

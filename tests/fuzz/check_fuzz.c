@@ -6,7 +6,6 @@
 
 #include "common/sizes.h"
 #include "tools/check/print.h"
-#include "tools/check/references_file.h"
 
 static bool is_usable(const struct user_references *references, const struct reference *row)
 {

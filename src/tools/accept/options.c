@@ -9,7 +9,6 @@
 #include "common/parse.h"
 #include "common/settings/settings.h"
 #include "common/sizes.h"
-#include "tools/check/references_file.h"
 #include "transport/bootstrap/bootstrap.h"
 
 enum {
@@ -81,8 +80,7 @@ static muster_status read_min_busbw_item(struct accept_options *options, char *i
 static muster_status read_min_busbw(struct accept_options *options, const char *text,
                                     muster_error *error)
 {
-    muster_error copy;
-    error_format(&copy, "%s", text);
+    muster_error copy = phrase("%s", text);
     for (char *rest = copy.text; rest;)
         TRY(read_min_busbw_item(options, strsep(&rest, ","), error));
     return MUSTER_OK;
@@ -135,8 +133,7 @@ static muster_status read_baseline(struct accept_options *options, const char *p
 static muster_status read_count(const struct command_line *line, int flag, int64_t min,
                                 int64_t *count, muster_error *error)
 {
-    muster_error name;
-    error_format(&name, "--%s", accept_flags[flag].name);
+    const muster_error name = phrase("--%s", accept_flags[flag].name);
     *count = NOT_GIVEN;
     return line->values[flag] ? parse_integer(name.text, line->values[flag], min,
                                               BOOTSTRAP_MAX_RANKS, count, error)
@@ -194,7 +191,7 @@ muster_status accept_options_read(struct accept_options *options, const struct c
     TRY(settings_read(&settings, BOOTSTRAP_MAX_RANKS, error));
     options->without_mnnvl = settings.mnnvl == FEATURE_OFF;
     if (is_process_0 && values[REFERENCES])
-        TRY(references_file_read(&options->references, values[REFERENCES], error));
+        TRY(user_references_read(&options->references, values[REFERENCES], error));
     return is_process_0 && values[BASELINE] ? read_baseline(options, values[BASELINE], error)
                                             : MUSTER_OK;
 }

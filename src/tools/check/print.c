@@ -152,7 +152,8 @@ static void add_causes(json_t **lines, const struct run_check *check)
                  "the slow part.");
 }
 
-json_t *run_check_sentences(const struct run_check *check)
+/* Returns a list of sentences, of which the first names the run. */
+static json_t *sentences_json(const struct run_check *check)
 {
     const struct saved_run *run = check->run;
     json_t *lines = json_array();
@@ -261,7 +262,7 @@ json_t *run_check_json(const struct run_check *check)
                      "collective", json_text_or_null(run->collective), "engine",
                      json_text_or_null(run->engine), "system", system_json(&check->system),
                      "measured", measured_json(check), "expected", expected_json(check), "causes",
-                     causes, "text", run_check_sentences(check));
+                     causes, "text", sentences_json(check));
 }
 
 json_t *reference_json(const struct reference *reference, bool is_users)

@@ -4,9 +4,6 @@
 
 #include "tools/judge/curves/run_check.h"
 
-/* Returns a list of sentences, of which the first names the run; or NULL if memory runs out. */
-json_t *run_check_sentences(const struct run_check *check);
-
 /* Returns an entry of "runs" in the format muster-check; or NULL if memory runs out. */
 json_t *run_check_json(const struct run_check *check);
 

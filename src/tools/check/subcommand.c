@@ -5,7 +5,6 @@
 #include "common/parse.h"
 #include "common/sizes.h"
 #include "tools/check/print.h"
-#include "tools/check/references_file.h"
 #include "tools/command.h"
 #include "tools/readers/collective_name.h"
 #include "topology/gpu_model.h"
@@ -65,11 +64,9 @@ static muster_status read_options(struct run_check_options *options,
     TRY(read_count("--nvlink-hosts", values[FLAG_NVLINK_HOSTS], &system->nvlink_hosts, error));
     if (values[FLAG_NICS])
         TRY(read_nics(values[FLAG_NICS], system, error));
-    if (values[FLAG_COLLECTIVE] && !collective_name_is_known(values[FLAG_COLLECTIVE]))
-        return parse_invalid("--collective", values[FLAG_COLLECTIVE],
-                             "a collective, such as all_gather", error);
+    TRY(collective_name_check("--collective", values[FLAG_COLLECTIVE], error));
     if (values[FLAG_REFERENCES])
-        return references_file_read(references, values[FLAG_REFERENCES], error);
+        return user_references_read(references, values[FLAG_REFERENCES], error);
     return system->gpu ? gpu_model_parse(system->gpu, &model, error) : MUSTER_OK;
 }
 
@@ -86,7 +83,7 @@ static enum exit_status list_references(const struct command_line *line,
         if (!line->json && i == users->count)
             puts("# Published figures of NCCL, in GB/s of busbw. The sources are on GitHub.");
         if (!line->json)
-            references_file_print_line(stdout, row);
+            reference_print_line(stdout, row);
     }
     if (line->json)
         return command_print_json(line, json_pack("{s:o}", "references", list), EXIT_PASSED);
@@ -107,8 +104,7 @@ static muster_status check_file(struct check_results *results, const char *path,
         results->verdict = verdict_worse(results->verdict, VERDICT_INCONCLUSIVE);
         status = MUSTER_OK;
     }
-    if (line->values[FLAG_COLLECTIVE])
-        collective_name_set_default(&runs, line->values[FLAG_COLLECTIVE]);
+    collective_name_set_default(&runs, line->values[FLAG_COLLECTIVE]);
     for (size_t i = 0; status == MUSTER_OK && i < runs.count; i++) {
         struct run_check check;
         status = run_check_make(&check, &runs.list[i], options, error);
@@ -212,8 +208,7 @@ const struct subcommand check_command = {
         "  muster check --nics 8x400 16-hosts.log\n"
         "  muster check --references ours.txt node*.log\n\n"
         "Exit status: 0 all runs are normal; 1 a run is too slow, failed or did not finish;\n"
-        "2 bad usage, or a file that cannot be read; 3 a run has no reference, or cannot be "
-        "judged.\n",
+        "2 bad usage, or an unreadable file; 3 a run has no reference, or cannot be judged.\n",
     .flags = flags,
     .flag_count = COUNT_OF(flags),
     .run = run,

@@ -33,20 +33,18 @@ static muster_status compare(struct comparison *comparison, struct run_files *fi
 {
     const char *collective = line->values[FLAG_COLLECTIVE];
     const bool is_fleet = line->values[FLAG_FLEET] != NULL;
+    const bool allows_missing = line->values[FLAG_ALLOW_MISSING] != NULL;
     double tolerance = REGRESSION_DEFAULT_TOLERANCE;
     if (line->values[FLAG_TOLERANCE])
         TRY(parse_percent("--tolerance", line->values[FLAG_TOLERANCE], 0, 100, &tolerance, error));
-    if (collective && !collective_name_is_known(collective))
-        return parse_invalid("--collective", collective, "a collective, such as all_gather", error);
+    TRY(collective_name_check("--collective", collective, error));
     TRY(read_files(files, line->operands, is_fleet, error));
-    if (collective)
-        collective_name_set_default(&files->runs, collective);
+    collective_name_set_default(&files->runs, collective);
     const struct comparison_request request = {&files->runs,
                                                files->inputs,
                                                files->count,
                                                is_fleet,
-                                               .allows_missing =
-                                                   line->values[FLAG_ALLOW_MISSING] != NULL,
+                                               .allows_missing = allows_missing,
                                                .tolerance = tolerance};
     return comparison_make(comparison, &request, error);
 }

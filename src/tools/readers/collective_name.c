@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "common/error.h"
+#include "common/parse.h"
 #include "perf/workload/shapes.h"
 #include "tools/readers/reader.h"
 
@@ -101,14 +102,16 @@ static unsigned kinds_that_fit(const struct saved_run *run,
     return fitting;
 }
 
-bool collective_name_is_known(const char *collective)
+muster_status collective_name_check(const char *name, const char *collective, muster_error *error)
 {
-    return benchmark_find(collective) != NULL;
+    return !collective || benchmark_find(collective)
+               ? MUSTER_OK
+               : parse_invalid(name, collective, "a collective, such as all_gather", error);
 }
 
 void collective_name_set_default(struct saved_runs *runs, const char *collective)
 {
-    for (size_t i = 0; i < runs->count; i++)
+    for (size_t i = 0; collective && i < runs->count; i++)
         if (!runs->list[i].collective[0]) {
             READER_COPY(runs->list[i].collective, collective);
             runs->list[i].naming_note.text[0] = '\0';

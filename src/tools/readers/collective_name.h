@@ -10,9 +10,10 @@ void collective_name_from_program(struct saved_run *run, const char *program);
 /* The collectives that a text mentions, however it spells them, as a set of bits. */
 unsigned collective_name_mentions(const char *text);
 
-bool collective_name_is_known(const char *collective);
+/* Refuses a collective that has no benchmark, and accepts NULL. `name` is that of the option. */
+muster_status collective_name_check(const char *name, const char *collective, muster_error *error);
 
-/* Gives the value of --collective to the runs that have no name. */
+/* Gives the value of --collective, unless it is NULL, to the runs that have no name. */
 void collective_name_set_default(struct saved_runs *runs, const char *collective);
 
 struct collective_name_clues {

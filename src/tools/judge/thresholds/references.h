@@ -3,8 +3,8 @@
 #define MUSTER_TOOLS_JUDGE_THRESHOLDS_REFERENCES_H
 
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include "muster.h"
 
@@ -44,7 +44,13 @@ struct user_references {
  */
 muster_status user_references_parse(struct user_references *references, char *text,
                                     muster_error *error);
+
+/* The same for a file, which a refusal names too. */
+muster_status user_references_read(struct user_references *references, const char *path,
+                                   muster_error *error);
 void user_references_free(struct user_references *references);
+
+void reference_print_line(FILE *stream, const struct reference *reference);
 
 /* Figures of NCCL with default settings. NVLink joins a row's hosts, in racks of at most 18. */
 extern const struct reference published_references[];

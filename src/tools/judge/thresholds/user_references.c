@@ -1,8 +1,9 @@
 /*
- * Parsing the references that the user gives with --references. A line has one reference, as words
- * of the form KEY=VALUE. docs/reference/check.md describes the format.
+ * Reading and printing the file of --references. A line has one reference, as words of the form
+ * KEY=VALUE. docs/reference/check.md describes the format.
  */
 #include <ctype.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,6 +11,7 @@
 #include "common/list.h"
 #include "common/parse.h"
 #include "common/sizes.h"
+#include "formats/text_file.h"
 #include "formats/text_format.h"
 #include "tools/judge/thresholds/references.h"
 #include "tools/readers/collective_name.h"
@@ -92,9 +94,7 @@ static muster_status parse_values(struct reference *row, char *values[KEYS], mus
     row->gpu = values[GPU];
     row->collective = values[COLLECTIVE];
     row->source = values[SOURCE] ? values[SOURCE] : "which names no source";
-    if (!collective_name_is_known(row->collective))
-        return parse_invalid("collective", row->collective, "a collective, such as all_reduce",
-                             error);
+    TRY(collective_name_check("collective", row->collective, error));
     TRY(parse_count("gpus_per_host", values[GPUS_PER_HOST], 1, MAX_GPUS, &row->gpus_per_host,
                     error));
     char *max_hosts = strchr(values[HOSTS] + 1, '-');
@@ -203,6 +203,37 @@ muster_status user_references_parse(struct user_references *references, char *te
     if (references->count == 0)
         return FAIL(error, MUSTER_INVALID, "it holds no reference");
     return MUSTER_OK;
+}
+
+muster_status user_references_read(struct user_references *references, const char *path,
+                                   muster_error *error)
+{
+    char *text = NULL;
+    muster_error cause;
+    muster_status status = text_file_load(path, MIB, &text, &cause);
+    if (status == MUSTER_OK)
+        status = user_references_parse(references, text, &cause);
+    return status == MUSTER_OK ? status : FAIL(error, status, "'%s': %s", path, cause.text);
+}
+
+void reference_print_line(FILE *stream, const struct reference *reference)
+{
+    const char *quote = strpbrk(reference->gpu, " \t") ? "\"" : "";
+    fprintf(stream, "gpu=%s%s%s gpus_per_host=%d hosts=%d", quote, reference->gpu, quote,
+            reference->gpus_per_host, reference->hosts);
+    if (reference->max_hosts > reference->hosts)
+        fprintf(stream, "-%d", reference->max_hosts);
+    fprintf(stream, " collective=%s", reference->collective);
+    for (const struct reference_point *point = reference->points; point->bytes; point++) {
+        const int unit = (int)size_min((uint64_t)__builtin_ctzll(point->bytes) / 10, 3);
+        fprintf(stream, " %" PRIu64 "%c=%g", point->bytes >> 10 * unit, "BKMG"[unit],
+                point -> busbw);
+    }
+    if (reference->without_nvls > 0)
+        fprintf(stream, " without_nvls=%g", reference->without_nvls);
+    if (reference->tolerance > 0)
+        fprintf(stream, " tolerance=%.3g%%", 100 * reference->tolerance);
+    fprintf(stream, "%s source=\"%s\"\n", reference->is_range ? " gate=0" : "", reference->source);
 }
 
 void user_references_free(struct user_references *references)
