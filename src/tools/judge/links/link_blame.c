@@ -21,10 +21,10 @@
 /*
  * ---- Finding a bad trunk: two sets of hosts with bad links between them, and none in the first
  *
- * Hosts below one switch have bad links to the same partners,
- * and none to each other. So the search starts at the host with the most bad links, puts its
- * partners on the far side, their other partners on the near side, and so on. Some links across may
- * be good, since a trunk is too narrow only in the rounds in which enough links cross it.
+ * Hosts below one switch have bad links to the same partners, and none to each other. So the search
+ * starts at the host with the most bad links, puts its partners on the far side, their other
+ * partners on the near side, and so on. Some links across may be good, since a trunk is too narrow
+ * only in the rounds in which enough links cross it.
  */
 
 /* A bad link. The links of one round were measured at the same time. */
@@ -39,10 +39,10 @@ struct trunk_sides {
     struct host_set sides[2]; /* each has two hosts or more */
 };
 
-static bool trunk_separates(const struct trunk_sides *cut, int one, int other)
+static bool trunk_separates(const struct trunk_sides *trunk, int one, int other)
 {
-    return (host_set_has(&cut->sides[0], one) && host_set_has(&cut->sides[1], other)) ||
-           (host_set_has(&cut->sides[0], other) && host_set_has(&cut->sides[1], one));
+    return (host_set_has(&trunk->sides[0], one) && host_set_has(&trunk->sides[1], other)) ||
+           (host_set_has(&trunk->sides[0], other) && host_set_has(&trunk->sides[1], one));
 }
 
 /* One link of a host in this many may be bad for another reason. */
@@ -60,29 +60,29 @@ static int count_common(const struct host_set *a, const struct host_set *b)
 }
 
 /* Adds to side `to` the hosts on neither side that have a partner on the other. */
-static bool grow(struct trunk_sides *cut, int to, const struct host_set *partners, int hosts)
+static bool grow(struct trunk_sides *trunk, int to, const struct host_set *partners, int hosts)
 {
     bool grew = false;
     for (int host = 0; host < hosts; host++) {
-        if (host_set_has(&cut->sides[0], host) || host_set_has(&cut->sides[1], host) ||
-            count_common(&partners[host], &cut->sides[!to]) == 0)
+        if (host_set_has(&trunk->sides[0], host) || host_set_has(&trunk->sides[1], host) ||
+            count_common(&partners[host], &trunk->sides[!to]) == 0)
             continue;
-        host_set_add(&cut->sides[to], host);
+        host_set_add(&trunk->sides[to], host);
         grew = true;
     }
     return grew;
 }
 
 /* Moves the near host with the largest fraction of near partners, if that fraction is too large. */
-static bool move_one_across(struct trunk_sides *cut, const struct host_set *partners, int hosts)
+static bool move_one_across(struct trunk_sides *trunk, const struct host_set *partners, int hosts)
 {
     int worst = -1;
     double worst_fraction = 1.0 / NOISE_RATIO;
     for (int host = 0; host < hosts; host++) {
-        if (!host_set_has(&cut->sides[0], host))
+        if (!host_set_has(&trunk->sides[0], host))
             continue;
-        const double fraction =
-            (double)count_common(&partners[host], &cut->sides[0]) / host_set_count(&partners[host]);
+        const double fraction = (double)count_common(&partners[host], &trunk->sides[0]) /
+                                host_set_count(&partners[host]);
         if (fraction > worst_fraction) {
             worst = host;
             worst_fraction = fraction;
@@ -90,19 +90,19 @@ static bool move_one_across(struct trunk_sides *cut, const struct host_set *part
     }
     if (worst < 0)
         return false;
-    cut->sides[0].words[worst / 64] &= ~(UINT64_C(1) << worst % 64);
-    host_set_add(&cut->sides[1], worst);
+    trunk->sides[0].words[worst / 64] &= ~(UINT64_C(1) << worst % 64);
+    host_set_add(&trunk->sides[1], worst);
     return true;
 }
 
 /* One bad host has many partners too, so each side needs two hosts that have several. */
-static bool has_two_busy_hosts(const struct trunk_sides *cut, int side,
+static bool has_two_busy_hosts(const struct trunk_sides *trunk, int side,
                                const struct host_set *partners, int hosts)
 {
     int max[2] = {0, 0};
     for (int host = 0; host < hosts; host++) {
-        const int count = host_set_has(&cut->sides[side], host)
-                              ? count_common(&partners[host], &cut->sides[!side])
+        const int count = host_set_has(&trunk->sides[side], host)
+                              ? count_common(&partners[host], &trunk->sides[!side])
                               : 0;
         max[1] = count > max[0] ? max[0] : count > max[1] ? count : max[1];
         max[0] = count > max[0] ? count : max[0];
@@ -110,45 +110,46 @@ static bool has_two_busy_hosts(const struct trunk_sides *cut, int side,
     return max[1] >= 2 && 4 * max[1] >= max[0];
 }
 
-static void search_from_busiest(struct trunk_sides *cut, const struct host_set *partners, int hosts)
+static void search_from_busiest(struct trunk_sides *trunk, const struct host_set *partners,
+                                int hosts)
 {
     int seed = 0;
     for (int host = 0; host < hosts; host++)
         seed = host_set_count(&partners[host]) > host_set_count(&partners[seed]) ? host : seed;
-    host_set_add(&cut->sides[0], seed);
-    while (grow(cut, 1, partners, hosts) && grow(cut, 0, partners, hosts))
-        while (move_one_across(cut, partners, hosts))
+    host_set_add(&trunk->sides[0], seed);
+    while (grow(trunk, 1, partners, hosts) && grow(trunk, 0, partners, hosts))
+        while (move_one_across(trunk, partners, hosts))
             continue;
-    cut->found =
-        has_two_busy_hosts(cut, 0, partners, hosts) && has_two_busy_hosts(cut, 1, partners, hosts);
+    trunk->found = has_two_busy_hosts(trunk, 0, partners, hosts) &&
+                   has_two_busy_hosts(trunk, 1, partners, hosts);
 }
 
 /*
  * A trunk that is only a little too narrow shows in a single round, in which each host has one
  * partner. Hosts are usually listed rack by rack, so the lower ends are taken to belong together.
  */
-static void search_one_round(struct trunk_sides *cut, const struct host_pair *pairs, int count,
+static void search_one_round(struct trunk_sides *trunk, const struct host_pair *pairs, int count,
                              const struct host_set *partners, int min)
 {
-    for (int first = 0; first < count && !cut->found; first++) {
+    for (int first = 0; first < count && !trunk->found; first++) {
         if (first > 0 && pairs[first].round == pairs[first - 1].round)
             continue;
-        *cut = (struct trunk_sides){.is_guess = true};
+        *trunk = (struct trunk_sides){.is_guess = true};
         for (const struct host_pair *pair = pairs + first; pair < pairs + count; pair++)
             if (pair->round == pairs[first].round &&
                 host_set_count(&partners[pair->hosts[0]]) <= 2 &&
                 host_set_count(&partners[pair->hosts[1]]) <= 2)
                 for (int side = 0; side < 2; side++)
-                    host_set_add(&cut->sides[side], pair->hosts[side]);
-        cut->found = host_set_count(&cut->sides[0]) >= min;
+                    host_set_add(&trunk->sides[side], pair->hosts[side]);
+        trunk->found = host_set_count(&trunk->sides[0]) >= min;
     }
 }
 
 /* A pair may be listed once for each of its rails. */
-static muster_status find_trunk(struct trunk_sides *cut, const struct host_pair *pairs, int count,
+static muster_status find_trunk(struct trunk_sides *trunk, const struct host_pair *pairs, int count,
                                 int host_count, muster_error *error)
 {
-    *cut = (struct trunk_sides){0};
+    *trunk = (struct trunk_sides){0};
     const int min = host_count <= SMALL_JOB ? 2 : 3;
     if (count < min)
         return MUSTER_OK;
@@ -158,9 +159,9 @@ static muster_status find_trunk(struct trunk_sides *cut, const struct host_pair 
     for (const struct host_pair *pair = pairs; pair < pairs + count; pair++)
         for (int end = 0; end < 2; end++)
             host_set_add(&partners[pair->hosts[end]], pair->hosts[!end]);
-    search_from_busiest(cut, partners, host_count);
-    if (!cut->found)
-        search_one_round(cut, pairs, count, partners, min);
+    search_from_busiest(trunk, partners, host_count);
+    if (!trunk->found)
+        search_one_round(trunk, pairs, count, partners, min);
     free(partners);
     return MUSTER_OK;
 }
@@ -231,14 +232,14 @@ static void count_links(struct blame_search *search, enum link_medium medium)
     memset(search->parts, 0, (size_t)search->starts[PART_KINDS] * sizeof *search->parts);
     for (int link = 0; link < search->graph->link_count; link++) {
         if (search->graph->links[link].kind != search->kind ||
-            search->graph->links[link].medium != medium || blame->states[link] == LINK_UNKNOWN)
+            search->graph->links[link].medium != medium || blame->links[link].state == LINK_UNKNOWN)
             continue;
         int parts[MAX_PARTS_OF_LINK];
         for (int i = parts_of(search, link, parts); i-- > 0;) {
             struct part_counts *part = &search->parts[parts[i]];
             part->links++;
-            part->bad += blame->states[link] == LINK_BAD;
-            part->level = fmaxf(part->level, blame->fractions[link]);
+            part->bad += blame->links[link].state == LINK_BAD;
+            part->level = fmaxf(part->level, blame->links[link].fraction);
         }
     }
 }
@@ -250,7 +251,7 @@ static bool all_links_bad(const struct blame_search *search, int at)
 
 static bool may_explain(const struct blame_search *search, int at, int link)
 {
-    const int owner = search->blame->group_of[link];
+    const int owner = search->blame->links[link].group;
     if (owner == NO_GROUP)
         return true;
     const struct link_group *group = &search->blame->groups[owner];
@@ -331,7 +332,7 @@ static muster_status blame_part(struct blame_search *search, int at, muster_erro
         int parts[MAX_PARTS_OF_LINK];
         for (int i = parts_of(search, *link, parts); i-- > 0;)
             if (parts[i] == at && may_explain(search, at, *link))
-                search->blame->group_of[*link] = search->blame->group_count - 1;
+                search->blame->links[*link].group = search->blame->group_count - 1;
     }
     return MUSTER_OK;
 }
@@ -348,26 +349,26 @@ static muster_status blame_trunk(struct blame_search *search, bool *found, muste
     int count = 0;
     for (const int *at = search->bad; at < search->bad + search->bad_count; at++) {
         const struct graph_link *link = &graph->links[*at];
-        if (blame->group_of[*at] == NO_GROUP)
+        if (blame->links[*at].group == NO_GROUP)
             pairs[count++] = (struct host_pair){
                 {link_graph_host_at(graph, link, 0), link_graph_host_at(graph, link, 1)},
                 link->round};
     }
-    struct trunk_sides cut;
-    const muster_status status = find_trunk(&cut, pairs, count, graph->host_count, error);
+    struct trunk_sides trunk;
+    const muster_status status = find_trunk(&trunk, pairs, count, graph->host_count, error);
     free(pairs);
     TRY(status);
-    *found = cut.found;
-    if (!cut.found)
+    *found = trunk.found;
+    if (!trunk.found)
         return MUSTER_OK;
-    struct link_group group = {BLAME_TRUNK, .doubt = cut.is_guess ? DOUBT_FEW_LINKS : DOUBT_NONE,
-                               .sides = {cut.sides[0], cut.sides[1]}};
+    struct link_group group = {BLAME_TRUNK, .doubt = trunk.is_guess ? DOUBT_FEW_LINKS : DOUBT_NONE,
+                               .sides = {trunk.sides[0], trunk.sides[1]}};
     for (const int *at = search->bad; at < search->bad + search->bad_count; at++) {
         const struct graph_link *link = &graph->links[*at];
-        if (blame->group_of[*at] == NO_GROUP &&
-            trunk_separates(&cut, link_graph_host_at(graph, link, 0),
+        if (blame->links[*at].group == NO_GROUP &&
+            trunk_separates(&trunk, link_graph_host_at(graph, link, 0),
                             link_graph_host_at(graph, link, 1)))
-            blame->group_of[group.index = *at] = blame->group_count;
+            blame->links[group.index = *at].group = blame->group_count;
     }
     return add_group(search, group, error);
 }
@@ -378,8 +379,8 @@ static int count_rails(const struct blame_search *search, int pair, bool only_op
     for (int link = 0; link < search->graph->link_count; link++)
         count += search->graph->links[link].kind == LINK_RAIL &&
                  pair_of(search->graph, link) == pair &&
-                 (!only_open || (search->blame->states[link] == LINK_BAD &&
-                                 search->blame->group_of[link] == NO_GROUP));
+                 (!only_open || (search->blame->links[link].state == LINK_BAD &&
+                                 search->blame->links[link].group == NO_GROUP));
     return count;
 }
 
@@ -387,7 +388,7 @@ static int count_rails(const struct blame_search *search, int pair, bool only_op
 static int slower_port(const struct blame_search *search, int index)
 {
     const struct graph_link *link = &search->graph->links[index];
-    if (link->kind != LINK_RAIL || search->blame->fractions[index] == 0)
+    if (link->kind != LINK_RAIL || search->blame->links[index].fraction == 0)
         return NO_PART;
     const uint32_t one = search->graph->nics[link->nics[0]].nic.mbps,
                    other = search->graph->nics[link->nics[1]].nic.mbps;
@@ -400,7 +401,7 @@ static muster_status blame_links(struct blame_search *search, muster_error *erro
     struct link_blame *blame = search->blame;
     const int *const end = search->bad + search->bad_count;
     for (const int *link = search->bad; link < end; link++) {
-        if (blame->group_of[*link] != NO_GROUP)
+        if (blame->links[*link].group != NO_GROUP)
             continue;
         const int pair = pair_of(search->graph, *link);
         const bool has_more = link + 1 < end && pair_of(search->graph, link[1]) == pair;
@@ -409,7 +410,7 @@ static muster_status blame_links(struct blame_search *search, muster_error *erro
                                count_rails(search, pair, true) == count_rails(search, pair, false);
         for (const int *same = link; same < end && (same == link || all_rails); same++)
             if (pair_of(search->graph, *same) == pair)
-                blame->group_of[*same] = blame->group_count;
+                blame->links[*same].group = blame->group_count;
         int parts[MAX_PARTS_OF_LINK];
         parts_of(search, *link, parts);
         const bool either =
@@ -435,12 +436,8 @@ static bool are_alike(const struct link_group *a, const struct link_group *b)
 
 static int host_of(const struct link_graph *graph, const struct link_group *group)
 {
-    return group->blame == BLAME_HOST
-               ? group->index
-               : graph
-                     ->ranks[group->blame == BLAME_NIC ? graph->nics[group->index].rank
-                                                       : group->index]
-                     .host;
+    const int rank = group->blame == BLAME_NIC ? graph->nics[group->index].rank : group->index;
+    return group->blame == BLAME_HOST ? group->index : graph->ranks[rank].host;
 }
 
 /* Hosts and one rail's NICs may share a network switch, and a host's GPUs a PCIe switch. */
@@ -468,8 +465,8 @@ static void merge_at_switch(struct blame_search *search, int first)
         group->blame = BLAME_SWITCH;
         group->doubt = DOUBT_MEMBERS;
         for (const int *link = search->bad; link < search->bad + search->bad_count; link++)
-            if (blame->group_of[*link] == at)
-                blame->group_of[group->index = *link] = first;
+            if (blame->links[*link].group == at)
+                blame->links[group->index = *link].group = first;
     }
 }
 
@@ -505,7 +502,8 @@ static bool has_gpu(const struct blame_search *search, const struct link_group *
 {
     const int to_memory = search->memory_links[rank] - 1;
     return (group->blame == BLAME_GPU && group->index == rank) ||
-           (to_memory >= 0 && search->blame->group_of[to_memory] == group - search->blame->groups);
+           (to_memory >= 0 &&
+            search->blame->links[to_memory].group == group - search->blame->groups);
 }
 
 /*
@@ -521,7 +519,7 @@ static bool gpu_explains(const struct blame_search *search, const struct link_gr
     bool is_at_gpu = false;
     for (int end = 0; end < 2; end++) {
         const bool uses_gpu = link->kind != LINK_RAIL || link->gpu_direct[end] ||
-                              blame->method == METHOD_ENGINE || blame->fractions[index] == 0;
+                              blame->method == METHOD_ENGINE || blame->links[index].fraction == 0;
         is_at_gpu |= uses_gpu && has_gpu(search, group, link->ranks[end]);
     }
     if (!is_at_gpu || blame->is_rare || blame->method == METHOD_ENGINE)
@@ -533,8 +531,8 @@ static bool gpu_explains(const struct blame_search *search, const struct link_gr
             ? fmaxf(group->level, search->parts[search->starts[BLAME_HOST] + group->index].level)
             : group->level;
     return group->kind == LINK_HOST &&
-           (blame->fractions[index] == 0 ||
-            (link->medium != MEDIUM_NVLINK && blame->fractions[index] >= MUCH_SLOWER * level));
+           (blame->links[index].fraction == 0 ||
+            (link->medium != MEDIUM_NVLINK && blame->links[index].fraction >= MUCH_SLOWER * level));
 }
 
 static void collect_bad(struct blame_search *search, enum link_medium medium)
@@ -542,13 +540,14 @@ static void collect_bad(struct blame_search *search, enum link_medium medium)
     struct link_blame *blame = search->blame;
     search->bad_count = 0;
     for (int link = 0; link < search->graph->link_count; link++) {
-        if (blame->states[link] != LINK_BAD || search->graph->links[link].kind != search->kind ||
+        if (blame->links[link].state != LINK_BAD ||
+            search->graph->links[link].kind != search->kind ||
             search->graph->links[link].medium != medium)
             continue;
         search->bad[search->bad_count++] = link;
-        for (int at = 0; at < blame->group_count && blame->group_of[link] == NO_GROUP; at++)
+        for (int at = 0; at < blame->group_count && blame->links[link].group == NO_GROUP; at++)
             if (gpu_explains(search, &blame->groups[at], link))
-                blame->group_of[link] = at;
+                blame->links[link].group = at;
     }
 }
 
@@ -585,7 +584,7 @@ muster_status link_blame_find(struct link_blame *blame, muster_error *error)
     for (int kind = 0; kind < PART_KINDS; kind++)
         search.starts[kind + 1] = search.starts[kind] + counts[kind];
     for (int link = 0; link < graph->link_count; link++)
-        blame->group_of[link] = NO_GROUP;
+        blame->links[link].group = NO_GROUP;
     search.parts = calloc((size_t)search.starts[PART_KINDS], sizeof *search.parts);
     search.bad = calloc((size_t)graph->link_count + 1, sizeof *search.bad);
     search.memory_links = calloc((size_t)graph->rank_count, sizeof *search.memory_links);

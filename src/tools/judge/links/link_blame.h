@@ -29,14 +29,20 @@ struct link_group {
 
 enum { NO_GROUP = -1 };
 
+/* How one link stands with the problem. link_blame_find sets `group`. */
+struct link_evidence {
+    enum link_state state;
+    float fraction; /* of a healthy link's rate; 0 for a bad link without a rate */
+    int group;
+    bool raw_is_bad; /* plain copies have shown this problem or an earlier one */
+};
+
 /* The caller sets the first group of fields, and frees `groups`. */
 struct link_blame {
     const struct link_graph *graph;
     enum link_method method;
-    bool is_rare;           /* a faulty part may have good links too, as with wrong data */
-    const uint8_t *states;  /* by link: enum link_state */
-    const float *fractions; /* by link: of a healthy link's rate; 0 for a bad link without a rate */
-    int *group_of;          /* by link; filled in */
+    bool is_rare; /* a faulty part may have good links too, as with wrong data */
+    struct link_evidence *links;
 
     struct link_group *groups;
     int group_count;

@@ -67,10 +67,10 @@ static void set_device(struct link_finding *finding, const struct link_graph *gr
 }
 
 static void set_part(struct link_finding *finding, const struct link_graph *graph,
-                     const struct link_group_problem *problem_info, int direction)
+                     const struct group_fault *fault, int direction)
 {
-    const struct link_group *group = problem_info->group;
-    const struct graph_link *link = &graph->links[problem_info->example];
+    const struct link_group *group = fault->group;
+    const struct graph_link *link = &graph->links[fault->example];
     const int index = group->index;
     const muster_error on_rail = finding->device_count == 1
                                      ? phrase(" on the rail of %s", finding->devices[0])
@@ -107,7 +107,7 @@ static void set_part(struct link_finding *finding, const struct link_graph *grap
                                name_hosts(graph, &finding->hosts[0]).text,
                                name_hosts(graph, &finding->hosts[1]).text);
     } else {
-        finding->part = problem_info->links > 1
+        finding->part = fault->links > 1
                             ? phrase("%s to %s", link_graph_host_name(graph, link->ranks[0]),
                                      link_graph_host_name(graph, link->ranks[1]))
                             : link_graph_direction_name(graph, link, direction);
@@ -155,15 +155,15 @@ static muster_error describe_speed(const struct graph_link *link, enum blame bla
 }
 
 static muster_error describe_problem(const struct link_graph *graph,
-                                     const struct link_group_problem *problem_info,
+                                     const struct group_fault *fault,
                                      const struct link_speed *speed)
 {
-    const struct graph_link *link = &graph->links[problem_info->example];
-    const struct link_result *result = &graph->results[problem_info->example][problem_info->method];
+    const struct graph_link *link = &graph->links[fault->example];
+    const struct link_result *result = &graph->results[fault->example][fault->method];
     const char *error = result->error ? result->error : "out of memory";
     const muster_error links =
-        problem_info->links > 1 ? phrase(" on %d links", problem_info->links) : phrase("%s", "");
-    switch (problem_info->problem) {
+        fault->links > 1 ? phrase(" on %d links", fault->links) : phrase("%s", "");
+    switch (fault->problem) {
     case PROBLEM_DEAD:
         return phrase("is dead%s (%s)", links.text, error);
     case PROBLEM_MTU:
@@ -173,7 +173,7 @@ static muster_error describe_problem(const struct link_graph *graph,
     case PROBLEM_WRONG:
         return phrase("corrupts data%s (%" PRIu64 " wrong words%s)", links.text,
                       result->directions[0].wrong + result->directions[1].wrong,
-                      problem_info->links > 1 ? " on one of them" : "");
+                      fault->links > 1 ? " on one of them" : "");
     case PROBLEM_LOSSY:
         return phrase("loses packets%s: TCP sent %.2g%% of its segments again", links.text,
                       100 * link_loss_of(result->directions));
@@ -184,21 +184,20 @@ static muster_error describe_problem(const struct link_graph *graph,
                           ? "in latency"
                           : compare_rates(link, speed->value, speed->reference).text);
     case PROBLEM_SLOW:
-        return describe_speed(link, problem_info->group->blame, speed);
+        return describe_speed(link, fault->group->blame, speed);
     default:
         return phrase("failed%s%s (%s)", links.text,
                       result->status == MUSTER_OK ? ", though not when tried again" : "", error);
     }
 }
 
-static const char *advice_for(const struct link_graph *graph,
-                              const struct link_group_problem *problem_info)
+static const char *advice_for(const struct link_graph *graph, const struct group_fault *fault)
 {
-    const struct graph_link *link = &graph->links[problem_info->example];
-    const enum blame blame = problem_info->group->blame;
-    if (problem_info->method == METHOD_ENGINE && link->uses[METHOD_RAW])
+    const struct graph_link *link = &graph->links[fault->example];
+    const enum blame blame = fault->group->blame;
+    if (fault->method == METHOD_ENGINE && link->uses[METHOD_RAW])
         return "Plain copies show no fault, so this may be a fault in Muster's engine.";
-    if (problem_info->problem == PROBLEM_MTU)
+    if (fault->problem == PROBLEM_MTU)
         return "Give the switch ports and the NICs the same MTU.";
     if (link->medium == MEDIUM_NVLINK && blame == BLAME_HOST)
         return "Check its NVSwitches and the log of the Fabric Manager.";
@@ -219,7 +218,7 @@ static const char *advice_for(const struct link_graph *graph,
     return steps[blame];
 }
 
-static const char *advice_for_doubt(const struct link_group_problem *problem_info)
+static const char *advice_for_doubt(const struct group_fault *fault)
 {
     static const char *const steps[] = {
         [DOUBT_NONE] = "",
@@ -233,41 +232,38 @@ static const char *advice_for_doubt(const struct link_group_problem *problem_inf
                           "one of them in another place.",
         [DOUBT_FEW_LINKS] =
             " The evidence for this part is weak; repeat `muster links` to be sure."};
-    return steps[problem_info->group->doubt];
+    return steps[fault->group->doubt];
 }
 
 void link_finding_describe(struct link_finding *finding, const struct link_graph *graph,
-                           const struct link_group_problem *problem_info)
+                           const struct group_fault *fault)
 {
-    const struct graph_link *link = &graph->links[problem_info->example];
-    const struct link_result *result = &graph->results[problem_info->example][problem_info->method];
-    const bool is_congested = problem_info->problem == PROBLEM_CONGESTED;
-    const struct link_speed speed = link_speed_of(
-        graph, link, problem_info->method,
-        is_congested || !problem_info->is_confirmed ? result->together : result->directions);
-    const bool has_rate = is_congested || problem_info->problem == PROBLEM_SLOW;
-    set_part(finding, graph, problem_info,
+    const struct graph_link *link = &graph->links[fault->example];
+    const struct link_result *result = &graph->results[fault->example][fault->method];
+    const bool is_congested = fault->problem == PROBLEM_CONGESTED;
+    const struct link_speed speed =
+        link_speed_of(graph, link, fault->method,
+                      is_congested || !fault->is_confirmed ? result->together : result->directions);
+    const bool has_rate = is_congested || fault->problem == PROBLEM_SLOW;
+    set_part(finding, graph, fault,
              has_rate ? speed.direction && !(speed.bad & metric_bit(speed.metric, 0))
                       : !result->directions[0].wrong && result->directions[1].wrong);
     const bool may_be_hidden = has_rate && speed.basis == BASIS_RATED && link->is_virtual;
-    finding->problem =
-        problem_info->is_confirmed && !may_be_hidden ? problem_info->problem : PROBLEM_UNMEASURED;
-    finding->blame = problem_info->group->blame;
-    finding->method = problem_info->method;
-    finding->may_share_switch = problem_info->group->doubt == DOUBT_SHARED;
-    finding->in_doubt =
-        problem_info->group->doubt != DOUBT_NONE || finding->problem == PROBLEM_UNMEASURED;
+    finding->problem = fault->is_confirmed && !may_be_hidden ? fault->problem : PROBLEM_UNMEASURED;
+    finding->blame = fault->group->blame;
+    finding->method = fault->method;
+    finding->may_share_switch = fault->group->doubt == DOUBT_SHARED;
+    finding->in_doubt = fault->group->doubt != DOUBT_NONE || finding->problem == PROBLEM_UNMEASURED;
     finding->fraction =
         has_rate && speed.metric != METRIC_LATENCY ? speed.value / speed.reference : 0;
     finding->text =
-        phrase("%s %s%s%s.", finding->part.text, describe_problem(graph, problem_info, &speed).text,
-               problem_info->method == METHOD_ENGINE ? ", through the engine" : "",
-               problem_info->is_confirmed ? "" : ", but it was not measured again alone");
+        phrase("%s %s%s%s.", finding->part.text, describe_problem(graph, fault, &speed).text,
+               fault->method == METHOD_ENGINE ? ", through the engine" : "",
+               fault->is_confirmed ? "" : ", but it was not measured again alone");
     finding->advice =
-        may_be_hidden
-            ? phrase("A virtual machine may hide a slower link above the GPU. If that is "
-                     "how it is built, allow for it with --tolerance.")
-            : phrase("%s%s", advice_for(graph, problem_info), advice_for_doubt(problem_info));
+        may_be_hidden ? phrase("A virtual machine may hide a slower link above the GPU. If that is "
+                               "how it is built, allow for it with --tolerance.")
+                      : phrase("%s%s", advice_for(graph, fault), advice_for_doubt(fault));
 }
 
 static bool is_host_in_doubt(const struct link_finding *finding, int host)

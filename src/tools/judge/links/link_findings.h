@@ -5,7 +5,8 @@
 #include "tools/judge/links/link_blame.h"
 #include "tools/judge/thresholds/link_thresholds.h"
 
-struct link_group_problem {
+/* What is wrong with the links of one group. */
+struct group_fault {
     const struct link_group *group;
     enum link_problem problem;
     enum link_method method;
@@ -18,7 +19,7 @@ struct link_group_problem {
 void link_finding_add_link(struct link_finding *finding, const struct link_graph *graph,
                            const struct link_group *group, int index);
 void link_finding_describe(struct link_finding *finding, const struct link_graph *graph,
-                           const struct link_group_problem *problem_info);
+                           const struct group_fault *fault);
 
 /* Adds a switch for each two consecutive hosts that are equally bad, since they may share it. */
 muster_status link_findings_add_switches(struct link_findings *findings,

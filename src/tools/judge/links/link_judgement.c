@@ -31,17 +31,18 @@ struct bad_link {
     int link;
 };
 
+struct round_retests {
+    int last_cleared; /* the last repeat in which a link recovered */
+    uint8_t metrics;  /* to repeat the round with */
+};
+
 struct link_judge {
     const struct link_graph *graph;
     struct link_judgement *judgement;
     enum link_problem problem;
     struct link_blame blame;
-    uint8_t *states;
-    float *fractions;
     struct bad_link *bad_links;
-    bool *raw_is_bad;           /* by link */
-    int *last_cleared;          /* by round: the last repeat in which a link recovered */
-    struct link_retest *wanted; /* by round: the methods and metrics to repeat it with */
+    struct round_retests *rounds;
 };
 
 static const struct link_result *result_of(const struct link_judge *judge, int link)
@@ -70,7 +71,7 @@ static bool shows_problem(struct link_judge *judge, int link)
 {
     const struct link_result *result = result_of(judge, link);
     const bool is_dead = link_status_is_dead(result->status);
-    judge->fractions[link] = 0;
+    judge->blame.links[link].fraction = 0;
     if (judge->problem == PROBLEM_DEAD)
         return is_dead;
     if (judge->problem == PROBLEM_WRONG)
@@ -80,9 +81,9 @@ static bool shows_problem(struct link_judge *judge, int link)
     if (result->status != MUSTER_OK)
         return false;
     if (judge->problem == PROBLEM_LOSSY)
-        return !judge->raw_is_bad[link] && link_loss_of(result->together) > 0;
+        return !judge->blame.links[link].raw_is_bad && link_loss_of(result->together) > 0;
     const struct link_speed speed = loaded_speed_of(judge, link);
-    judge->fractions[link] = (float)speed.fraction;
+    judge->blame.links[link].fraction = (float)speed.fraction;
     return speed.bad;
 }
 
@@ -93,26 +94,27 @@ static int find_bad_links(struct link_judge *judge)
     int count = 0;
     for (int link = 0; link < judge->graph->link_count; link++) {
         const struct link_result *result = result_of(judge, link);
-        const bool counts = result->tried && (is_raw || !judge->raw_is_bad[link]);
+        struct link_evidence *evidence = &judge->blame.links[link];
+        const bool counts = result->tried && (is_raw || !evidence->raw_is_bad);
         const bool is_bad = counts && shows_problem(judge, link);
         const bool is_good = counts && result->status == MUSTER_OK &&
-                             (judge->problem != PROBLEM_LOSSY || !judge->raw_is_bad[link]);
-        judge->states[link] = is_bad ? LINK_BAD : is_good ? LINK_GOOD : LINK_UNKNOWN;
+                             (judge->problem != PROBLEM_LOSSY || !evidence->raw_is_bad);
+        evidence->state = is_bad ? LINK_BAD : is_good ? LINK_GOOD : LINK_UNKNOWN;
         if (is_bad)
-            judge->bad_links[count++] = (struct bad_link){NO_GROUP, judge->fractions[link], link};
-        judge->raw_is_bad[link] |= is_raw && is_bad;
+            judge->bad_links[count++] = (struct bad_link){NO_GROUP, evidence->fraction, link};
+        evidence->raw_is_bad |= is_raw && is_bad;
     }
     return count;
 }
 
 /* ---- Measuring again */
 
-static void find_last_cleared(struct link_judge *judge)
+static void reset_rounds(struct link_judge *judge)
 {
-    memset(judge->last_cleared, 0, (size_t)judge->graph->rounds * sizeof *judge->last_cleared);
+    memset(judge->rounds, 0, (size_t)judge->graph->rounds * sizeof *judge->rounds);
     for (int link = 0; link < judge->graph->link_count; link++) {
-        int *last = &judge->last_cleared[judge->graph->links[link].round];
-        if (judge->states[link] == LINK_GOOD && result_of(judge, link)->repeats > *last)
+        int *last = &judge->rounds[judge->graph->links[link].round].last_cleared;
+        if (judge->blame.links[link].state == LINK_GOOD && result_of(judge, link)->repeats > *last)
             *last = result_of(judge, link)->repeats;
     }
 }
@@ -125,9 +127,9 @@ static bool request_repeats(struct link_judge *judge, const struct bad_link *bad
         const struct link_result *result = result_of(judge, bad->link);
         const int round = judge->graph->links[bad->link].round;
         if (result->repeats >= MAX_REPEATS ||
-            result->repeats >= judge->last_cleared[round] + UNCHANGED_REPEATS)
+            result->repeats >= judge->rounds[round].last_cleared + UNCHANGED_REPEATS)
             continue;
-        judge->wanted[round].metrics |= loaded_speed_of(judge, bad->link).bad;
+        judge->rounds[round].metrics |= loaded_speed_of(judge, bad->link).bad;
         asked = true;
     }
     return asked;
@@ -141,12 +143,11 @@ static muster_status add_repeats(struct link_judge *judge, int bad_count, muster
     for (const struct bad_link *bad = judge->bad_links; bad < judge->bad_links + bad_count; bad++) {
         const int round = judge->graph->links[bad->link].round;
         const struct link_retest retest = {(int)method * judge->graph->rounds + round, bad->link,
-                                           1 << method, judge->wanted[round].metrics, false};
+                                           1 << method, judge->rounds[round].metrics, false};
         if (retest.metrics)
             TRY(list_append(&judgement->retests, &judgement->retest_count, &retest, sizeof retest,
                             error));
     }
-    memset(judge->wanted, 0, (size_t)judge->graph->rounds * sizeof *judge->wanted);
     return MUSTER_OK;
 }
 
@@ -178,7 +179,7 @@ static muster_status request_retests_of_ends(struct link_judge *judge, int index
     const struct link_graph *graph = judge->graph;
     for (int end = 0; end < 2; end++) {
         for (int link = 0, found = 0; link < graph->link_count && found < LINKS_OF_AN_END; link++) {
-            if (judge->states[link] != LINK_GOOD ||
+            if (judge->blame.links[link].state != LINK_GOOD ||
                 !share_end(&graph->links[index], &graph->links[link], end))
                 continue;
             found++;
@@ -268,12 +269,6 @@ static bool is_reported(const struct link_judge *judge, const struct link_group 
             count > MAX_REPEATS);
 }
 
-/* Small messages arrive and large messages do not, in every try. */
-static bool shows_small_mtu(const struct link_judge *judge, int link)
-{
-    return judge->graph->links[link].kind == LINK_RAIL && result_of(judge, link)->passes_small;
-}
-
 static muster_status judge_group(struct link_judge *judge, const struct bad_link *bad_links,
                                  int count, muster_error *error)
 {
@@ -299,17 +294,17 @@ static muster_status judge_group(struct link_judge *judge, const struct bad_link
          (solo == SOLO_CONGESTED && group.blame == BLAME_LINK)))
         group.doubt = DOUBT_FEW_LINKS;
 
-    struct link_group_problem problem_info = {
-        &group,  judge->problem, judge->blame.method,
-        example, count,          .is_confirmed = solo != SOLO_UNDECIDED};
+    struct group_fault fault = {&group,  judge->problem, judge->blame.method,
+                                example, count,          .is_confirmed = solo != SOLO_UNDECIDED};
     if (solo == SOLO_CONGESTED)
-        problem_info.problem = PROBLEM_CONGESTED;
-    else if (judge->problem == PROBLEM_DEAD && shows_small_mtu(judge, example))
-        problem_info.problem = PROBLEM_MTU;
+        fault.problem = PROBLEM_CONGESTED;
+    else if (judge->problem == PROBLEM_DEAD && group.kind == LINK_RAIL &&
+             result_of(judge, example)->passes_small)
+        fault.problem = PROBLEM_MTU;
     struct link_finding finding = {0};
     for (const struct bad_link *bad = bad_links; bad < bad_links + count; bad++)
         link_finding_add_link(&finding, judge->graph, &group, bad->link);
-    link_finding_describe(&finding, judge->graph, &problem_info);
+    link_finding_describe(&finding, judge->graph, &fault);
     return link_findings_append(&judge->judgement->findings, &finding, error);
 }
 
@@ -334,13 +329,13 @@ static muster_status judge_problem(struct link_judge *judge, muster_error *error
 
     /* A link of another kind that a GPU explains is not used as a sample for that GPU. */
     for (struct bad_link *bad = bad_links; bad < bad_links + count; bad++) {
-        const int group = judge->blame.group_of[bad->link];
+        const int group = judge->blame.links[bad->link].group;
         bad->group = judge->blame.groups[group].kind == judge->graph->links[bad->link].kind
                          ? group
                          : NO_GROUP;
     }
     qsort(bad_links, (size_t)count, sizeof *bad_links, compare_bad_links);
-    find_last_cleared(judge);
+    reset_rounds(judge);
     for (int start = 0, end = 0; start < count; start = end) {
         while (end < count && bad_links[end].group == bad_links[start].group)
             end++;
@@ -385,29 +380,18 @@ muster_status link_judgement_make(struct link_judgement *judgement, const struct
                                   muster_error *error)
 {
     const size_t links = (size_t)graph->link_count + 1, rounds = (size_t)graph->rounds + 1;
-    struct link_judge judge = {graph,
-                               judgement,
-                               .states = calloc(links, sizeof *judge.states),
-                               .fractions = calloc(links, sizeof *judge.fractions),
+    struct link_judge judge = {graph, judgement,
+                               .blame = {graph, .links = calloc(links, sizeof *judge.blame.links)},
                                .bad_links = calloc(links, sizeof *judge.bad_links),
-                               .raw_is_bad = calloc(links, sizeof *judge.raw_is_bad),
-                               .last_cleared = calloc(rounds, sizeof *judge.last_cleared),
-                               .wanted = calloc(rounds, sizeof *judge.wanted)};
-    judge.blame = (struct link_blame){graph, .states = judge.states, .fractions = judge.fractions,
-                                      .group_of = calloc(links, sizeof(int))};
+                               .rounds = calloc(rounds, sizeof *judge.rounds)};
     link_judgement_free(judgement);
     const muster_status status =
-        judge.states && judge.fractions && judge.bad_links && judge.raw_is_bad &&
-                judge.last_cleared && judge.wanted && judge.blame.group_of
+        judge.blame.links && judge.bad_links && judge.rounds
             ? judge_all(&judge, error)
             : FAIL(error, MUSTER_NO_MEMORY, "no memory to judge the links");
-    free(judge.states);
-    free(judge.fractions);
     free(judge.bad_links);
-    free(judge.raw_is_bad);
-    free(judge.last_cleared);
-    free(judge.wanted);
-    free(judge.blame.group_of);
+    free(judge.rounds);
+    free(judge.blame.links);
     free(judge.blame.groups);
     return status;
 }
