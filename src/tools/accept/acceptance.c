@@ -176,7 +176,7 @@ muster_status acceptance_add_soak(struct acceptance *acceptance, int collective,
     struct accept_run *run = &acceptance->runs[SERIES_SOAK][collective];
     struct saved_run saved = {0};
     read_document(run, &saved, document);
-    json_t *additions = saved_run_json_additions(document);
+    json_t *additions = json_incref(json_object_get(document, "muster"));
     json_decref(document);
     if (additions)
         acceptance->soaks =

@@ -105,6 +105,14 @@ static inline enum run_series acceptance_series(const struct acceptance *accepta
     return acceptance->options.only_nccl ? SERIES_NCCL : SERIES_MUSTER;
 }
 
+/* A figure that `muster links` gave before the load, for one kind of link; or 0. */
+static inline double acceptance_link_figure(const struct acceptance *acceptance, const char *kind,
+                                            const char *key)
+{
+    const json_t *kinds = json_object_get(acceptance->links[BEFORE_LOAD], "kinds");
+    return json_field_number(json_object_get(kinds, kind), key);
+}
+
 /* The first run that lists its ranks' devices; or NULL. */
 const struct saved_run *acceptance_first_run(const struct acceptance *acceptance);
 

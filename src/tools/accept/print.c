@@ -60,16 +60,11 @@ static void print_start(const struct accept_check *check)
     printf("%-13s%-11s", outcome_word(check), strcmp(check->id, "wrong") == 0 ? "data" : check->id);
 }
 
-static void print_needed_rate(const struct accept_check *check)
+static void print_advice(const struct accept_check *check)
 {
     if (check->needs_rate)
         print_without_controls(
             phrase(" It needs %s (%s).", check->needed.text, check->source.text).text);
-}
-
-static void print_advice(const struct accept_check *check)
-{
-    print_needed_rate(check);
     if (*check->advice.text)
         putchar(' ');
     print_without_controls(check->advice.text);

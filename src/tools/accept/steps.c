@@ -11,7 +11,6 @@
 #include "common/error.h"
 #include "common/format.h"
 #include "common/parse.h"
-#include "tools/doctor/doctor.h"
 #include "tools/judge/thresholds/accept_threshold.h"
 #include "topology/sources.h"
 #include "transport/net/provider.h"
@@ -37,11 +36,12 @@ _Static_assert(sizeof(struct doctor_page) <= BOOTSTRAP_MAX_BYTES, "one exchange 
 
 #define COPY(field, object, key) snprintf(field, sizeof(field), "%s", json_field_text(object, key))
 
-static void add_findings(struct doctor_page *page, const json_t *findings, const char *outcome)
+static void add_findings(struct doctor_page *page, const json_t *document, const char *outcome)
 {
     const bool faults = strcmp(outcome, "fault") == 0;
-    for (size_t i = 0; i < json_array_size(findings) && page->count < MAX_FINDINGS; i++) {
-        const json_t *found = json_array_get(findings, i);
+    for (size_t i = 0; i < json_field_count(document, "findings") && page->count < MAX_FINDINGS;
+         i++) {
+        const json_t *found = json_field_item(document, "findings", i);
         if (!json_field_is(found, "outcome", outcome) || page->skipped-- > 0)
             continue;
         struct doctor_finding *finding = &page->items[page->count].finding;
@@ -95,15 +95,15 @@ static void keep_page(struct acceptance *acceptance, const struct doctor_page *p
 
 /* `all` is NULL except in process 0. */
 static muster_status gather_pages(struct acceptance *acceptance, struct process_group *group,
-                                  struct doctor_page *mine, const json_t *findings,
+                                  struct doctor_page *mine, const json_t *document,
                                   struct doctor_page *all, enum accept_phase phase,
                                   muster_error *error)
 {
     for (int page_number = 0, more = true; more; page_number++) {
         mine->skipped = page_number * MAX_FINDINGS;
         mine->count = 0;
-        add_findings(mine, findings, "fault");
-        add_findings(mine, findings, "warning");
+        add_findings(mine, document, "fault");
+        add_findings(mine, document, "warning");
         TRY(process_group_all_gather(group, mine, sizeof *mine, all, error));
         if (all && page_number == 0 && phase == BEFORE_LOAD)
             acceptance->doctor = json_array();
@@ -114,22 +114,8 @@ static muster_status gather_pages(struct acceptance *acceptance, struct process_
         }
         TRY(process_group_broadcast(group, &more, sizeof more, error));
     }
+    acceptance->doctor_ran[phase] = all != NULL;
     return MUSTER_OK;
-}
-
-static muster_status gather_findings(struct acceptance *acceptance, struct process_group *group,
-                                     struct doctor_page *mine, const json_t *findings,
-                                     enum accept_phase phase, muster_error *error)
-{
-    const int processes = group->launch.processes;
-    struct doctor_page *all =
-        group->launch.process == 0 ? calloc((size_t)processes, sizeof *all) : NULL;
-    if (group->launch.process == 0 && !all)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    const muster_status status = gather_pages(acceptance, group, mine, findings, all, phase, error);
-    acceptance->doctor_ran[phase] = all && status == MUSTER_OK;
-    free(all);
-    return status;
 }
 
 /* Counts the NICs that a job would find. */
@@ -205,8 +191,12 @@ static muster_status examine_hosts(struct acceptance *acceptance, struct process
     const bool runs_doctor = mine.processes > 0 || parse_environment("CUDA_VISIBLE_DEVICES");
     json_t *document = NULL;
     TRY(run_doctor(acceptance, group, runs_doctor ? self : NULL, &page, &document, error));
-    const muster_status status = gather_findings(
-        acceptance, group, &page, json_object_get(document, "findings"), phase, error);
+    const bool is_process_0 = group->launch.process == 0;
+    struct doctor_page *all = is_process_0 ? calloc(group->launch.processes, sizeof *all) : NULL;
+    const muster_status status =
+        is_process_0 && !all ? FAIL_MEMORY(error, "out of host memory")
+                             : gather_pages(acceptance, group, &page, document, all, phase, error);
+    free(all);
     json_decref(document);
     TRY(status);
     if (phase == AFTER_LOAD)
@@ -376,13 +366,6 @@ static muster_status check_baseline(const struct step_context *context, uint64_t
     return refusal;
 }
 
-static muster_status choose_last_size(struct step_context *context, muster_error *error)
-{
-    context->last_size = steps_choose_last_size(context->acceptance);
-    return process_group_broadcast(context->group, &context->last_size, sizeof context->last_size,
-                                   error);
-}
-
 uint64_t steps_last_size(const struct accept_options *options, double links_gbps)
 {
     if (options->max_bytes)
@@ -398,13 +381,11 @@ uint64_t steps_last_size(const struct accept_options *options, double links_gbps
 /* If no plain copy went between the GPUs, they exchange their data through host memory. */
 uint64_t steps_choose_last_size(const struct acceptance *acceptance)
 {
-    const json_t *kinds = json_object_get(acceptance->links[BEFORE_LOAD], "kinds");
-    const bool has_no_copies =
-        kinds && acceptance->ranks > acceptance->host_count &&
-        json_field_number(json_object_get(kinds, "pair"), "raw_both_ways") == 0;
+    const bool has_no_copies = acceptance->ranks > acceptance->host_count &&
+                               acceptance_link_figure(acceptance, "pair", "raw_both_ways") == 0;
     return steps_last_size(&acceptance->options,
                            has_no_copies
-                               ? json_field_number(json_object_get(kinds, "host"), "raw_both_ways")
+                               ? acceptance_link_figure(acceptance, "host", "raw_both_ways")
                                : accept_threshold_raw_capacity(acceptance, OPERATION_ALL_REDUCE));
 }
 
@@ -521,7 +502,8 @@ muster_status steps_run(struct acceptance *acceptance, struct process_group *gro
     /* The links' speed sets the last size. Until it is known, the smallest last size counts. */
     TRY(check_baseline(&context, steps_last_size(&acceptance->options, 1), error));
     TRY(run_links(&context, BEFORE_LOAD, error));
-    TRY(choose_last_size(&context, error));
+    context.last_size = steps_choose_last_size(acceptance);
+    TRY(process_group_broadcast(group, &context.last_size, sizeof context.last_size, error));
     TRY(check_baseline(&context, context.last_size, error));
     TRY(run_load(&context, error));
     print_step(&context, "doctor", ", after the load");

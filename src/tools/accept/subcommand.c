@@ -76,7 +76,6 @@ static enum exit_status run_process(struct accept_command_state *state,
     struct process_group *group = &state->group;
     const uint64_t began = clock_now();
     muster_error error = {""};
-    *group = (struct process_group){.program = "muster accept"};
     muster_status status = launcher_detect(&group->launch, &error);
     if (status != MUSTER_OK)
         return command_fail(line, status, &error);
@@ -112,14 +111,11 @@ static enum exit_status run_process(struct accept_command_state *state,
 
 static enum exit_status run(const struct command_line *line)
 {
-    struct accept_command_state *state = calloc(1, sizeof *state);
-    if (!state)
-        return command_fail(line, MUSTER_NO_MEMORY, &(muster_error){"out of host memory"});
-    const enum exit_status verdict = run_process(state, line);
-    process_group_leave(&state->group);
-    accept_checks_free(&state->checks);
-    acceptance_free(&state->acceptance);
-    free(state);
+    struct accept_command_state state = {.group.program = "muster accept"};
+    const enum exit_status verdict = run_process(&state, line);
+    process_group_leave(&state.group);
+    accept_checks_free(&state.checks);
+    acceptance_free(&state.acceptance);
     return verdict;
 }
 

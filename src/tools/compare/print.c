@@ -98,17 +98,16 @@ static void print_curve(const struct comparison *comparison, const struct compar
 {
     const struct saved_run *run = compared->curve->run;
     const struct size_range range = size_range_of(compared);
-    char sizes[2 * sizeof(struct formatted_text) + 8];
-    snprintf(sizes, sizeof sizes, "%s%s%s", format_size(range.min).text,
-             range.min < range.max ? " to " : "",
-             range.min < range.max ? format_size(range.max).text : "");
+    muster_error sizes = phrase("%s", format_size(range.min).text);
+    if (range.min < range.max)
+        sizes = phrase("%s to %s", sizes.text, format_size(range.max).text);
     printf("%9.2f ", range.busbw);
     if (has_figures(compared))
         printf("%9.2f %+7.1f%%", compared->regression.reference_busbw,
                100 * compared->regression.change);
     else
         printf("%18s", "");
-    printf("  %-19s %-10s %s (%s)\n", sizes,
+    printf("  %-19s %-10s %s (%s)\n", sizes.text,
            run->end == RUN_PASSED ? standing_name(comparison, compared) : end_names[run->end],
            run->source, run->engine);
     if (!compared->shape.levels_off)

@@ -177,8 +177,7 @@ static muster_status find_run(struct csv_parser *parser, muster_error *error)
         TRY(parse_integer(parser, GROUP_RANKS, 0, INT_MAX, &group_ranks, error));
     TRY(reader_add_run(parser->runs, &parser->run, error));
     struct saved_run *run = parser->run;
-    for (int column = 0; column <= START; column++)
-        parser->first_cells[column] = parser->cells[column];
+    memcpy(parser->first_cells, parser->cells, sizeof parser->first_cells);
     collective_name_from_program(run, parser->cells[PROGRAM]);
     READER_COPY(run->engine, parser->cells[ENGINE]);
     READER_COPY(run->engine_version, parser->cells[ENGINE_VERSION]);

@@ -319,11 +319,6 @@ muster_status saved_run_from_json(struct saved_run *run, const json_t *document,
     return read_run(run, document, "", error);
 }
 
-json_t *saved_run_json_additions(const json_t *document)
-{
-    return json_incref(json_object_get(document, "muster"));
-}
-
 /* ---- Files */
 
 static muster_status add_run(struct saved_runs *runs, const json_t *document, const char *source,

@@ -453,35 +453,32 @@ static muster_status enter_stage(struct log_parser *parser, enum log_stage stage
     return MUSTER_OK;
 }
 
-static void parse_muster_version(struct log_parser *parser, const char *line, const char *rest)
+static void parse_muster_version(struct log_parser *parser, const char *rest)
 {
     struct saved_run *run = parser->run;
-    const char *library = after(line, " library=");
-    copy_word(run->engine, sizeof run->engine, after(line, " engine="));
+    const char *library = after(rest, " library=");
+    copy_word(run->engine, sizeof run->engine, after(rest, " engine="));
     if (library)
         READER_COPY(run->engine_version, library);
     else
         copy_word(run->engine_version, sizeof run->engine_version, rest);
 }
 
-static void parse_nccl_tests_version(struct log_parser *parser, const char *line, const char *rest)
+static void parse_nccl_tests_version(struct log_parser *parser, const char *rest)
 {
-    (void)line;
     const char *library = after(rest, "nccl-library=");
     reader_set_nccl_version(parser->run, library ? strtoll(library, NULL, 10) : 0);
 }
 
-static void parse_program(struct log_parser *parser, const char *line, const char *rest)
+static void parse_program(struct log_parser *parser, const char *rest)
 {
-    (void)line;
     collective_name_from_program(parser->run, rest);
     parser->last_stage = CONCLUDED;
 }
 
 /* The form is "Rank 0 Group 0 Pid 1 on HOST device 0 [BUS] NAME". Older logs have fewer words. */
-static void parse_device(struct log_parser *parser, const char *line, const char *rest)
+static void parse_device(struct log_parser *parser, const char *rest)
 {
-    (void)line;
     char host[sizeof parser->run->host], bus[24];
     const char *device = after(rest, " device ");
     copy_word(host, sizeof host, after(rest, " on "));
@@ -496,9 +493,8 @@ static void parse_device(struct log_parser *parser, const char *line, const char
                                                 .name = after(rest, "] ")});
 }
 
-static void parse_bounds(struct log_parser *parser, const char *line, const char *rest)
+static void parse_bounds(struct log_parser *parser, const char *rest)
 {
-    (void)line;
     if (strtol(rest + strspn(rest, ": "), NULL, 10) != 0)
         reader_set_end(parser->run, RUN_FAILED, "wrong data: line %zu says FAILED",
                        parser->line_number);
@@ -509,7 +505,7 @@ static void parse_bounds(struct log_parser *parser, const char *line, const char
 static const struct log_marker {
     const char *words, *more_words;
     enum log_stage stage;
-    void (*parse)(struct log_parser *parser, const char *line, const char *rest);
+    void (*parse)(struct log_parser *parser, const char *rest);
 } markers[] = {
     {"# muster version ", " engine=", VERSION, parse_muster_version},
     {"-tests version ", "headers=", VERSION, parse_nccl_tests_version},
@@ -606,7 +602,7 @@ static muster_status parse_line(struct log_parser *parser, char *line, muster_er
         found = &markers[i];
         TRY(enter_stage(parser, found->stage, error));
         if (found->parse)
-            found->parse(parser, line, rest);
+            found->parse(parser, rest);
     }
     TRY(parse_failure(parser, line, error));
     if (!found && strstr(line, "_perf") && is_between_runs)

@@ -103,9 +103,6 @@ muster_status saved_run_from_json(struct saved_run *run, const json_t *document,
                                   muster_error *error);
 void saved_run_free(struct saved_run *run);
 
-/* A new reference to what Muster adds to that JSON outside its rows; or NULL. */
-json_t *saved_run_json_additions(const json_t *document);
-
 /* Start from zeros. */
 struct saved_runs {
     struct saved_run *list;

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "common/error.h"
 #include "common/format.h"
 #include "tools/json_fields.h"
 
@@ -123,14 +124,13 @@ static void print_level(const struct line_chart *chart, double place)
     markup_print(chart->out, "%g %s</text>\n", pow(10, place - 3 * (unit - 1)), units[unit]);
 }
 
-static void print_tick(const struct line_chart *chart, double place, const char *label,
-                       const char *unit)
+static void print_tick(const struct line_chart *chart, double place, const char *label)
 {
     const double x = x_at(chart, place);
     markup_print(chart->out,
                  "<path class=\"grid\" d=\"M%.1f %dV%d\"/>"
-                 "<text x=\"%.1f\" y=\"%d\" text-anchor=\"middle\">%s%s</text>\n",
-                 x, TOP, BOTTOM + 4, x, BOTTOM + 20, label, unit);
+                 "<text x=\"%.1f\" y=\"%d\" text-anchor=\"middle\">%s</text>\n",
+                 x, TOP, BOTTOM + 4, x, BOTTOM + 20, label);
 }
 
 static bool is_on_axis(const struct chart_axis *axis, int tick)
@@ -236,7 +236,7 @@ void line_chart_print(struct markup *out, enum chart_kind kind, const struct cha
     const struct chart_axis *across = &chart.across;
     for (int power = (int)across->high; power >= across->low; power -= (int)across->step)
         if (power < 64)
-            print_tick(&chart, power, format_size(UINT64_C(1) << power).text, "");
+            print_tick(&chart, power, format_size(UINT64_C(1) << power).text);
     size_t coloured = 0;
     for (size_t i = 0; i < count; i++)
         coloured += lines[i].style < CHART_STYLES;
@@ -262,11 +262,8 @@ void line_chart_print_soak(struct markup *out, const char *title, const json_t *
     const struct line_chart chart = {out, CHART_BUSBW, from_zero(max_seconds), from_zero(max_busbw),
                                      CURVE_BEST};
     open_chart(&chart, title, "time");
-    for (int tick = 0; is_on_axis(&chart.across, tick); tick++) {
-        char label[32];
-        snprintf(label, sizeof label, "%g", tick * chart.across.step);
-        print_tick(&chart, tick * chart.across.step, label, " s");
-    }
+    for (int tick = 0; is_on_axis(&chart.across, tick); tick++)
+        print_tick(&chart, tick * chart.across.step, phrase("%g s", tick * chart.across.step).text);
     open_style(out, 0);
     struct svg_path path = path_begin(out);
     for (size_t i = 0; (point = json_array_get(points, i)); i++)

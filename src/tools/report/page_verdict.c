@@ -1,4 +1,5 @@
 /* The verdict at the top of the page. A document that cannot be understood never passes. */
+#include "common/error.h"
 #include "common/format.h"
 #include "tools/json_fields.h"
 #include "tools/report/page.h"
@@ -58,14 +59,12 @@ const json_t *page_content_links(const struct page_content *content)
     return json_is_object(content->links) ? content->links : accepted_links(content);
 }
 
-__attribute__((format(printf, 3, 4))) static void add(struct page_verdict *page,
-                                                      enum verdict verdict, const char *format, ...)
+__attribute__((format(printf, 3, 4))) static void
+add_sentence(struct page_verdict *page, enum verdict verdict, const char *format, ...)
 {
     char sentence[sizeof page->reason.text];
     FORMAT_INTO(sentence, format);
-    const size_t used = strlen(page->reason.text);
-    snprintf(page->reason.text + used, sizeof page->reason.text - used, "%s%.*s", used ? " " : "",
-             (int)sizeof sentence, sentence);
+    page->reason = phrase("%s%s%s", page->reason.text, *page->reason.text ? " " : "", sentence);
     page->verdict = verdict_worse(page->verdict, verdict);
 }
 
@@ -86,9 +85,9 @@ static void add_runs_verdict(struct page_verdict *page, const struct comparison 
                           : counts[verdict] == 1    ? "is inconclusive"
                                                     : "are inconclusive";
         if (counts[verdict] == 1 && all == 1)
-            add(page, verdict, "The %srun %s.", other, end);
+            add_sentence(page, verdict, "The %srun %s.", other, end);
         else if (counts[verdict] > 0)
-            add(page, verdict, "%zu of %zu %sruns %s.", counts[verdict], all, other, end);
+            add_sentence(page, verdict, "%zu of %zu %sruns %s.", counts[verdict], all, other, end);
     }
 }
 
@@ -100,12 +99,13 @@ static void add_links_verdict(struct page_verdict *page, const json_t *links)
         verdict = verdict_worse(
             verdict, page_verdict_of_link_finding(json_field_item(links, "findings", i)));
     if (findings > 0)
-        add(page, verdict, "The links have %zu finding%s.", findings, findings == 1 ? "" : "s");
+        add_sentence(page, verdict, "The links have %zu finding%s.", findings,
+                     findings == 1 ? "" : "s");
     else if (json_field_count(links, "links") > 0 &&
              json_is_array(json_object_get(links, "findings")))
-        add(page, VERDICT_PASS, "No link is slow, dead or wrong.");
+        add_sentence(page, VERDICT_PASS, "No link is slow, dead or wrong.");
     else
-        add(page, VERDICT_INCONCLUSIVE, "No link was judged.");
+        add_sentence(page, VERDICT_INCONCLUSIVE, "No link was judged.");
 }
 
 struct page_verdict page_verdict(const struct page_content *content)
@@ -114,13 +114,14 @@ struct page_verdict page_verdict(const struct page_content *content)
     if (content->acceptance) {
         page.verdict = page_verdict_of_acceptance(content->acceptance);
         if (!json_field_is(content->acceptance, "verdict", verdict_names[page.verdict]))
-            add(&page, page.verdict, "The file gives no verdict that its checks bear out.");
+            add_sentence(&page, page.verdict,
+                         "The file gives no verdict that its checks bear out.");
     }
     if (content->comparison)
         add_runs_verdict(&page, content->comparison, content->acceptance ? "other " : "");
     if (page_content_links(content) && !accepted_links(content))
         add_links_verdict(&page, page_content_links(content));
     if (page.verdict == VERDICT_SKIPPED)
-        add(&page, VERDICT_INCONCLUSIVE, "There is nothing to judge.");
+        add_sentence(&page, VERDICT_INCONCLUSIVE, "There is nothing to judge.");
     return page;
 }

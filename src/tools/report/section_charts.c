@@ -45,10 +45,9 @@ static void print_figures(struct markup *out, const struct chart_line *line)
 {
     double peak = 0, min_time = INFINITY;
     for (size_t i = 0; i < line->curve->count; i++) {
-        const struct curve_figures half =
-            curve_figures_of(&line->curve->points[i], line->placement);
-        peak = fmax(peak, half.busbw);
-        min_time = half.time_us > 0 ? fmin(min_time, half.time_us) : min_time;
+        const struct curve_figures own = curve_figures_of(&line->curve->points[i], line->placement);
+        peak = fmax(peak, own.busbw);
+        min_time = own.time_us > 0 ? fmin(min_time, own.time_us) : min_time;
     }
     markup_print(out, " <span class=\"faint\">up to %s&nbsp;GB/s", three_digits(peak).text);
     if (isfinite(min_time))
@@ -158,9 +157,10 @@ static void add_runs(struct chart_lines *lines, const struct report_page *page,
             for (size_t i = 0; i < shown->curves.count; i++) {
                 const struct curve *curve = &shown->curves.list[i];
                 add_line(lines, curve, CURVE_BEST, matters || all <= CHART_STYLES);
-                for (enum curve_placement half = CURVE_OUT_OF_PLACE; half <= CURVE_IN_PLACE; half++)
-                    if (matters && curve_uses_links(curve) && is_slower_placement(curve, half))
-                        add_line(lines, curve, half, true);
+                for (enum curve_placement placement = CURVE_OUT_OF_PLACE;
+                     placement <= CURVE_IN_PLACE; placement++)
+                    if (matters && curve_uses_links(curve) && is_slower_placement(curve, placement))
+                        add_line(lines, curve, placement, true);
             }
         }
     }
@@ -274,9 +274,9 @@ void section_soaks_print(const struct report_page *page)
     const json_t *series;
     for (size_t i = 0; (series = json_field_item(page->acceptance, "soak_series", i)); i++) {
         const uint64_t bytes = (uint64_t)fmin(fmax(json_field_number(series, "size"), 0), 1e18);
-        muster_error title;
-        error_format(&title, "%s of %s: bus bandwidth (GB/s)",
-                     json_field_text(series, "collective"), format_size(bytes).text);
+        const muster_error title =
+            phrase("%s of %s: bus bandwidth (GB/s)", json_field_text(series, "collective"),
+                   format_size(bytes).text);
         line_chart_print_soak(page->out, title.text, json_object_get(series, "points"));
     }
     markup_print(page->out, "</article>\n</section>\n");

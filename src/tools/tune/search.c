@@ -31,9 +31,7 @@ struct tune_search {
     double deadline; /* which leaves time for the confirmation */
 };
 
-/*
- * Two choices take turns. `before` is first and last of every four, which cancels a steady drift.
- */
+/* Two choices take turns. `before` is first and last of every four, which cancels a drift. */
 struct ab_test {
     struct knob_choice before;
     struct knob_choice after;

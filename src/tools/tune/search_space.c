@@ -47,11 +47,9 @@ static void add_value(struct knob_range *range, const char *value)
         snprintf(range->values[range->count++], ENV_VALUE_SIZE, "%s", value);
 }
 
-static void add_number(struct knob_range *range, uint64_t number)
+static void add_number(struct knob_range *range, unsigned long long number)
 {
-    char text[24];
-    snprintf(text, sizeof text, "%llu", (unsigned long long)number);
-    add_value(range, text);
+    add_value(range, phrase("%llu", number).text);
 }
 
 /* Other collectives keep what they have: a later entry overrides an earlier one for its own. */

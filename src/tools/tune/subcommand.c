@@ -1,6 +1,5 @@
 /* `muster tune`: the settings that make a collective faster, found by running its benchmark. */
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "common/error.h"
@@ -113,7 +112,6 @@ static muster_status prepare(struct tuner *tuner, const struct command_line *lin
     return child_find(tuner->tuning.collective, tuner->program, error);
 }
 
-/* What processes must agree in, besides the baseline. The benchmarks compare the rest. */
 static void run_experiment(void *context, struct experiment *experiment)
 {
     struct tuner *tuner = context;
@@ -193,6 +191,7 @@ static enum exit_status run_search(struct tuner *tuner, const struct command_lin
     return verdict;
 }
 
+/* Processes must agree in the baseline and the collective. The benchmarks compare the rest. */
 static muster_status compare_processes(const struct tuner *tuner, struct process_group *group,
                                        muster_error *error)
 {
@@ -213,7 +212,6 @@ static enum exit_status run_process(struct tuner *tuner, const struct command_li
     if (status != MUSTER_OK)
         return command_fail(line, status, &error);
     const muster_status refusal = prepare(tuner, line, &error);
-    group->program = "muster tune";
     status = process_group_join(group, refusal, &error);
     if (status == MUSTER_OK)
         status = compare_processes(tuner, group, &error);
@@ -231,12 +229,9 @@ static enum exit_status run_process(struct tuner *tuner, const struct command_li
 
 static enum exit_status run_tune(const struct command_line *line)
 {
-    struct tuner *tuner = calloc(1, sizeof *tuner);
-    if (!tuner)
-        return command_fail(line, MUSTER_NO_MEMORY, &(muster_error){"out of host memory"});
-    const enum exit_status verdict = run_process(tuner, line);
-    process_group_leave(&tuner->runner.group);
-    free(tuner);
+    struct tuner tuner = {.runner.group.program = "muster tune"};
+    const enum exit_status verdict = run_process(&tuner, line);
+    process_group_leave(&tuner.runner.group);
     return verdict;
 }
 

@@ -22,8 +22,7 @@ struct suspected_part {
     bool may_be_engine;                /* nothing but Muster's engine shows it */
     const char *hosts[2], *devices[2]; /* the second for the far end of a link */
     const char *bus;
-    const json_t
-        *links_finding; /* the finding of `muster links`, which has all hosts and devices */
+    const json_t *links_finding; /* of `muster links`; it has all hosts and devices */
 };
 
 struct accept_check {
@@ -46,9 +45,8 @@ struct accept_checks {
     struct accept_check *list; /* from causes to their effects */
     int count;
     enum verdict verdict;
-    const struct accept_check
-        *deciding_check; /* the first of the worst findings; NULL for a pass */
-    bool judged_speed;   /* some rate was compared with a figure from outside this run */
+    const struct accept_check *deciding_check; /* the first of the worst findings; or NULL */
+    bool judged_speed; /* some rate was compared with a figure from outside this run */
     enum nccl_outcome nccl;
     bool out_of_memory;
 };

@@ -137,14 +137,6 @@ static void check_finding(struct accept_checks *checks, const struct acceptance 
     accept_checks_add(checks, &check);
 }
 
-static int count_links(const json_t *links)
-{
-    const json_t *kinds = json_object_get(links, "kinds");
-    return (int)(json_field_number(json_object_get(kinds, "pair"), "links") +
-                 json_field_number(json_object_get(kinds, "host"), "links") +
-                 json_field_number(json_object_get(kinds, "rail"), "links"));
-}
-
 void link_checks_add(struct accept_checks *checks, const struct acceptance *acceptance)
 {
     const int before = checks->count;
@@ -159,7 +151,9 @@ void link_checks_add(struct accept_checks *checks, const struct acceptance *acce
                 check_finding(checks, acceptance, finding, phase);
     }
     struct accept_check check = base;
-    const int count = count_links(acceptance->links[BEFORE_LOAD]);
+    const int count = (int)(acceptance_link_figure(acceptance, "pair", "links") +
+                            acceptance_link_figure(acceptance, "host", "links") +
+                            acceptance_link_figure(acceptance, "rail", "links"));
     check.outcome = VERDICT_PASS;
     check.measured = check.brief =
         phrase("%d link%s good, before and after the load", count, count == 1 ? " is" : "s are");

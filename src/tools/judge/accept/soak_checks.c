@@ -20,7 +20,7 @@ static double tolerance_of(const struct acceptance *acceptance)
 /* Returns the second best point, as one may be luck, but nothing far below the sweep's rate. */
 static double usual_rate(const struct acceptance *acceptance, int collective)
 {
-    double best[2] = {0, 0}, sweep_rate = 0;
+    double best[2] = {0, 0};
     uint64_t bytes = 0;
     int count = 0;
     for (int i = 0; i < acceptance->point_count; i++) {
@@ -34,10 +34,8 @@ static double usual_rate(const struct acceptance *acceptance, int collective)
     }
     const struct curve *curve =
         accept_run_curve(&acceptance->runs[acceptance_series(acceptance)][collective]);
-    for (size_t i = 0; curve && i < curve->count; i++)
-        if (curve->points[i].bytes == bytes)
-            sweep_rate = curve->points[i].min_busbw;
-    return fmax(best[count > 3], (1 - CHECKING_COST) * sweep_rate);
+    const struct curve_point *swept = curve ? curve_point_at(curve, bytes) : NULL;
+    return fmax(best[count > 3], swept ? (1 - CHECKING_COST) * swept->min_busbw : 0);
 }
 
 struct soak_slowdown soak_checks_find_slowdown(const struct acceptance *acceptance)

@@ -56,24 +56,18 @@ static struct system_spec system_of(const struct acceptance *acceptance)
     return system;
 }
 
-static const json_t *links_of_kind(const struct acceptance *acceptance, const char *kind)
-{
-    return json_object_get(json_object_get(acceptance->links[BEFORE_LOAD], "kinds"), kind);
-}
-
 double accept_threshold_raw_capacity(const struct acceptance *acceptance, enum operation operation)
 {
     const double ranks = acceptance->ranks, hosts = acceptance->host_count;
     const bool has_nvls = operation == OPERATION_ALL_REDUCE && acceptance->hosts->has_nvswitch;
-    const double inside =
-        ranks > hosts ? json_field_number(links_of_kind(acceptance, "pair"), "raw_both_ways") *
-                            (has_nvls ? NVLS_GAIN : 1)
-                      : INFINITY;
+    const double inside = ranks > hosts
+                              ? acceptance_link_figure(acceptance, "pair", "raw_both_ways") *
+                                    (has_nvls ? NVLS_GAIN : 1)
+                              : INFINITY;
     if (hosts <= 1 || acceptance_expects_mnnvl(acceptance) || acceptance_has_efa(acceptance))
         return isinf(inside) ? 0 : inside;
     const double rails = (double)json_field_count(acceptance->links[BEFORE_LOAD], "nics") / hosts;
-    const double of_host =
-        json_field_number(links_of_kind(acceptance, "rail"), "raw_both_ways") * rails;
+    const double of_host = acceptance_link_figure(acceptance, "rail", "raw_both_ways") * rails;
     /* busbw counts (n-1)/n of a rank's buffer, of which a host sends the other hosts' shards. */
     const double sent = (hosts - 1) / hosts * (operation == OPERATION_ALLTOALL ? ranks / hosts : 1);
     return fmin(inside, of_host / sent * (ranks - 1) / ranks);
@@ -82,10 +76,10 @@ double accept_threshold_raw_capacity(const struct acceptance *acceptance, enum o
 /* Whether plain copies were compared with a rated speed inside each host, and between the hosts. */
 static bool has_rated_links(const struct acceptance *acceptance)
 {
-    return (json_field_number(links_of_kind(acceptance, "pair"), "rated") > 0 ||
-            json_field_number(links_of_kind(acceptance, "host"), "rated") > 0) &&
+    return (acceptance_link_figure(acceptance, "pair", "rated") > 0 ||
+            acceptance_link_figure(acceptance, "host", "rated") > 0) &&
            (acceptance->host_count == acceptance_largest_domain(acceptance) ||
-            json_field_number(links_of_kind(acceptance, "rail"), "rated") > 0);
+            acceptance_link_figure(acceptance, "rail", "rated") > 0);
 }
 
 /* ---- A figure */

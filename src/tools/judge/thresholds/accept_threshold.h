@@ -8,8 +8,7 @@
 
 struct accept_threshold {
     enum verdict verdict; /* FAIL if the sweep is too slow, whoever's fault that is */
-    bool
-        advisory; /* the reference is only a guide, and the links were compared with rated speeds */
+    bool advisory;        /* the reference is only a guide, and the links have rated speeds */
     bool is_reference;    /* the verdict rests on a figure from outside this run */
     double busbw, needed; /* GB/s; `needed` is 0 if there is no figure */
     muster_error measured, source, advice;
