@@ -12,12 +12,7 @@ static enum verdict counted_as(const json_t *check)
     return verdict == VERDICT_PASS || check_is_required(check) ? verdict : VERDICT_SKIPPED;
 }
 
-static const char *element_for(enum verdict verdict)
-{
-    return verdict == VERDICT_FAIL           ? "failure"
-           : verdict == VERDICT_INCONCLUSIVE ? "error"
-                                             : "skipped";
-}
+static const char *const elements[VERDICTS] = {"skipped", "system-out", "error", "failure"};
 
 static void print_details(struct markup *out, const json_t *check)
 {
@@ -34,8 +29,7 @@ static void print_case(struct markup *out, const json_t *check)
     markup_print(out, "    <testcase classname=\"muster.accept.%s\" name=\"%s%s%s\">\n",
                  check_is_required(check) ? "required" : "advisory", json_field_text(check, "id"),
                  *subject ? " " : "", subject);
-    const char *element = verdict == VERDICT_PASS ? "system-out" : element_for(verdict);
-    markup_print(out, "      <%s", element);
+    markup_print(out, "      <%s", elements[verdict]);
     if (verdict != VERDICT_PASS)
         markup_print(out, " message=\"%s: %s\"",
                      check_is_warning(check) ? "warning"
@@ -43,7 +37,7 @@ static void print_case(struct markup *out, const json_t *check)
                      json_field_text(check, "measured"));
     markup_print(out, ">");
     print_details(out, check);
-    markup_print(out, "</%s>\n    </testcase>\n", element);
+    markup_print(out, "</%s>\n    </testcase>\n", elements[verdict]);
 }
 
 static void print_totals(struct markup *out, const size_t *counts, const json_t *acceptance)
@@ -79,7 +73,7 @@ muster_status junit_write(FILE *stream, const json_t *acceptance, muster_error *
         markup_print(&out,
                      "    <testcase classname=\"muster.accept.required\" name=\"verdict\">\n"
                      "      <%s message=\"%s: %s\"/>\n    </testcase>\n",
-                     element_for(verdict), verdict_names[verdict],
+                     elements[verdict], verdict_names[verdict],
                      json_field_text(acceptance, "summary"));
     markup_print(&out, "    <system-out>%s: %s</system-out>\n  </testsuite>\n</testsuites>\n",
                  verdict_names[verdict], json_field_text(acceptance, "summary"));

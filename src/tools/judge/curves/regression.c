@@ -51,13 +51,6 @@ struct curve_pair {
     double tolerance;
 };
 
-/* One size of both curves. */
-struct size_pair {
-    uint64_t bytes;
-    struct curve_figures own, reference;
-    double speed; /* as a fraction of the reference's; NaN if either lacks the figures */
-};
-
 double regression_speed(struct curve_figures own, struct curve_figures reference)
 {
     if (own.time_us > 0 && reference.time_us > 0 && reference.busbw < COARSE_BUSBW)
@@ -85,17 +78,12 @@ static bool is_slow(const struct curve_pair *pair, double speed, double noise)
 
 static void range_add(struct slow_range *range, const struct size_pair *row)
 {
-    if (range->sizes == 0 ||
-        row->speed <= regression_speed(range->slowest, range->slowest_reference)) {
-        range->slowest_bytes = row->bytes;
-        range->slowest = row->own;
-        range->slowest_reference = row->reference;
-    }
+    if (range->sizes == 0 || row->speed <= range->slowest.speed)
+        range->slowest = *row;
     if (range->sizes++ == 0)
         range->first_bytes = row->bytes;
     range->last_bytes = row->bytes;
-    range->last = row->own;
-    range->last_reference = row->reference;
+    range->last = *row;
     range->slowdown += (1 - row->speed - range->slowdown) / (double)range->sizes;
 }
 
@@ -185,7 +173,7 @@ static bool has_single_outlier(const struct curve_pair *pair,
 {
     const struct slow_range *range = &plateau->range;
     const double sizes = (double)range->sizes;
-    const double slowest = regression_speed(range->slowest, range->slowest_reference);
+    const double slowest = range->slowest.speed;
     const double others = range->sizes > 1 ? (sizes * (1 - range->slowdown) - slowest) / (sizes - 1)
                                            : plateau->speed_below;
     return !is_slow(pair, others, 0) && slowest * (1 + ROW_NOISE) < others;
@@ -209,11 +197,7 @@ static struct placement_result judge_placement(const struct curve_pair *pair,
         if (!has_single_outlier(pair, &plateau))
             result.slow = range_worse(result.slow, plateau.range);
         else
-            range_add(&result.outlier,
-                      &(struct size_pair){plateau.range.slowest_bytes, plateau.range.slowest,
-                                          plateau.range.slowest_reference,
-                                          regression_speed(plateau.range.slowest,
-                                                           plateau.range.slowest_reference)});
+            range_add(&result.outlier, &plateau.range.slowest);
     }
     result.slow.placement = result.outlier.placement = pair->placement;
     return result;
@@ -306,11 +290,9 @@ struct regression regression_judge(const struct curve *curve, const struct curve
 static muster_error range_text(const struct slow_range *range, const char *reference)
 {
     /* Operators know large sizes' figures best, so the last size is shown if it is typical. */
-    const bool shows_last =
-        1 - regression_speed(range->last, range->last_reference) >= 0.9 * range->slowdown;
-    const struct curve_figures *own = shows_last ? &range->last : &range->slowest;
-    const struct curve_figures *usual =
-        shows_last ? &range->last_reference : &range->slowest_reference;
+    const struct size_pair *shown =
+        1 - range->last.speed >= 0.9 * range->slowdown ? &range->last : &range->slowest;
+    const struct curve_figures *own = &shown->own, *usual = &shown->reference;
     const bool by_time = usual->busbw < COARSE_BUSBW && own->time_us > 0 && usual->time_us > 0;
     muster_error sizes = phrase("at %s", format_size(range->first_bytes).text);
     if (range->sizes > 1)
@@ -321,8 +303,7 @@ static muster_error range_text(const struct slow_range *range, const char *refer
                   curve_placement_name(range->placement),
                   three_digits(by_time ? own->time_us : own->busbw).text,
                   three_digits(by_time ? usual->time_us : usual->busbw).text,
-                  by_time ? "us" : "GB/s",
-                  format_size(shows_last ? range->last_bytes : range->slowest_bytes).text);
+                  by_time ? "us" : "GB/s", format_size(shown->bytes).text);
 }
 
 muster_error regression_text(const struct regression *regression, const char *reference)

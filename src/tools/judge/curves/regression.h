@@ -23,16 +23,20 @@ enum regression_cause {
     REGRESSION_LARGEST_SIZE_SLOW, /* that size alone, which may be noise or the start of a cliff */
 };
 
+/* One size of both curves. */
+struct size_pair {
+    uint64_t bytes;
+    struct curve_figures own, reference;
+    double speed; /* as a fraction of the reference's; NaN if either lacks the figures */
+};
+
 /* Neighbouring sizes that are all slow. */
 struct slow_range {
     size_t sizes;                   /* 0 if there is no such range */
     enum curve_placement placement; /* CURVE_BEST if both placements are slow */
     uint64_t first_bytes, last_bytes;
     double slowdown; /* the mean over its sizes, as a fraction of the reference's speed */
-
-    uint64_t slowest_bytes; /* the size that has lost most, and its figures: */
-    struct curve_figures slowest, slowest_reference;
-    struct curve_figures last, last_reference; /* the figures of its last size */
+    struct size_pair slowest, last;
 };
 
 struct regression {

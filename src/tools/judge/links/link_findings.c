@@ -218,22 +218,16 @@ static const char *advice_for(const struct link_graph *graph, const struct group
     return steps[blame];
 }
 
-static const char *advice_for_doubt(const struct group_fault *fault)
-{
-    static const char *const steps[] = {
-        [DOUBT_NONE] = "",
-        [DOUBT_EITHER_END] = " Either end may be at fault; a run with one more partner for each "
-                             "would tell them apart.",
-        [DOUBT_ONLY_NIC] = " The host has no other NIC to compare it with, so the host itself may "
-                           "be at fault.",
-        [DOUBT_SHARED] =
-            " Another part is equally bad, so first look for a switch that they share.",
-        [DOUBT_MEMBERS] = " Each of its GPUs, NICs or hosts may instead have the same fault; try "
-                          "one of them in another place.",
-        [DOUBT_FEW_LINKS] =
-            " The evidence for this part is weak; repeat `muster links` to be sure."};
-    return steps[fault->group->doubt];
-}
+static const char *const doubt_advice[] = {
+    [DOUBT_NONE] = "",
+    [DOUBT_EITHER_END] = " Either end may be at fault; a run with one more partner for each "
+                         "would tell them apart.",
+    [DOUBT_ONLY_NIC] = " The host has no other NIC to compare it with, so the host itself may "
+                       "be at fault.",
+    [DOUBT_SHARED] = " Another part is equally bad, so first look for a switch that they share.",
+    [DOUBT_MEMBERS] = " Each of its GPUs, NICs or hosts may instead have the same fault; try "
+                      "one of them in another place.",
+    [DOUBT_FEW_LINKS] = " The evidence for this part is weak; repeat `muster links` to be sure."};
 
 void link_finding_describe(struct link_finding *finding, const struct link_graph *graph,
                            const struct group_fault *fault)
@@ -263,7 +257,7 @@ void link_finding_describe(struct link_finding *finding, const struct link_graph
     finding->advice =
         may_be_hidden ? phrase("A virtual machine may hide a slower link above the GPU. If that is "
                                "how it is built, allow for it with --tolerance.")
-                      : phrase("%s%s", advice_for(graph, fault), advice_for_doubt(fault));
+                      : phrase("%s%s", advice_for(graph, fault), doubt_advice[fault->group->doubt]);
 }
 
 static bool is_host_in_doubt(const struct link_finding *finding, int host)
