@@ -187,7 +187,8 @@ static muster_status read_row(struct saved_run *run, const json_t *result, muste
     const json_t *size = json_object_get(result, "size");
     const json_t *root = json_object_get(result, "root");
     if (!json_is_integer(size) || json_integer_value(size) < 0 || !*json_field_text(result, "type"))
-        return FAIL(error, MUSTER_INVALID, "results[%zu] lacks its size or type", run->row_count);
+        return FAIL(error, MUSTER_INVALID,
+                    "results[%zu] needs a type, and a size that is an integer", run->row_count);
     const double root_rank = json_is_string(root)   ? strtod(json_string_value(root), NULL)
                              : json_is_number(root) ? json_number_value(root)
                                                     : -1;
