@@ -49,7 +49,9 @@ static void add_value(struct knob_range *range, const char *value)
 
 static void add_number(struct knob_range *range, unsigned long long number)
 {
-    add_value(range, phrase("%llu", number).text);
+    char text[24];
+    snprintf(text, sizeof text, "%llu", number);
+    add_value(range, text);
 }
 
 /* Other collectives keep what they have: a later entry overrides an earlier one for its own. */
