@@ -62,6 +62,15 @@ muster_status process_group_all_gather(struct process_group *group, const void *
     return MUSTER_OK;
 }
 
+muster_status process_group_gather(struct process_group *group, const void *mine, size_t bytes,
+                                   muster_error *error)
+{
+    free(group->gathered);
+    group->gathered = calloc((size_t)group->launch.processes, bytes);
+    return group->gathered ? process_group_all_gather(group, mine, bytes, group->gathered, error)
+                           : FAIL_MEMORY(error, "out of host memory");
+}
+
 muster_status process_group_broadcast(struct process_group *group, void *data, size_t bytes,
                                       muster_error *error)
 {
@@ -297,16 +306,10 @@ static muster_status exchange_identities(struct process_group *group, muster_err
     struct process_identity mine = {.net_namespace = host_net_namespace(),
                                     .needs_mpi = group->needs_mpi};
     snprintf(mine.program, sizeof mine.program, "%s %s", group->program, MUSTER_VERSION);
-    struct process_identity *all = calloc((size_t)group->expected, sizeof *all);
-    if (!all)
-        return FAIL_MEMORY(error, "out of host memory");
-    muster_status status = process_group_all_gather(group, &mine, sizeof mine, all, error);
+    const muster_status status = process_group_gather(group, &mine, sizeof mine, error);
     /* Process 0 knows nothing of a process that has come too late. */
     group->prints_errors |= status == MUSTER_ABORTED;
-    if (status == MUSTER_OK)
-        status = compare_identities(group, all, error);
-    free(all);
-    return status;
+    return status == MUSTER_OK ? compare_identities(group, group->gathered, error) : status;
 }
 
 muster_status process_group_join(struct process_group *group, muster_status status,
@@ -366,4 +369,5 @@ void process_group_leave(struct process_group *group)
     bootstrap_leave(group->bootstrap);
     group->bootstrap = NULL;
     pthread_mutex_unlock(&bootstrap_lock);
+    free(group->gathered);
 }

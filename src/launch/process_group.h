@@ -32,6 +32,7 @@ struct process_group {
     int launcher_ranks[BOOTSTRAP_MAX_RANKS]; /* of each process of `launch` */
 
     struct bootstrap *bootstrap; /* NULL for a single process; it uses the launcher's ranks */
+    void *gathered;              /* see process_group_gather */
     bool one_host;               /* all processes reach each other through loopback */
     bool has_no_secret;          /* the rendezvous had no MUSTER_JOB_TOKEN */
     bool failure_is_agreed;      /* no other process needs to be told of the failure */
@@ -56,6 +57,10 @@ muster_status process_group_require_same(struct process_group *group, uint64_t d
 /* As bootstrap_all_gather. */
 muster_status process_group_all_gather(struct process_group *group, const void *mine, size_t bytes,
                                        void *all, muster_error *error);
+
+/* The same into the group's `gathered`, which stays until the next such call. */
+muster_status process_group_gather(struct process_group *group, const void *mine, size_t bytes,
+                                   muster_error *error);
 
 /* Gives every process the bytes of process 0. It costs as much as an all-gather. */
 muster_status process_group_broadcast(struct process_group *group, void *data, size_t bytes,
@@ -82,7 +87,7 @@ void process_group_fail(struct process_group *group, muster_status status, const
 /* The same with MUSTER_ABORTED. If the group has already failed, `reason` becomes that failure. */
 void process_group_abort(struct process_group *group, muster_error *reason);
 
-/* Waits for all processes. Call it after a failed join too, once the failure has been printed. */
+/* Waits for all processes. Call it once, after a failed join too, when the failure is printed. */
 void process_group_leave(struct process_group *group);
 
 #endif

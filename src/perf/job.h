@@ -44,9 +44,9 @@ struct job {
     int group_ranks;
     struct split_position split; /* of this process */
     struct cpu_sharing cpus;
-    struct rank_info *rank_infos; /* of all ranks */
-    int *clock_leaders;           /* for each rank, the first on its host; NULL on one host */
-    struct rank *locals;          /* this process's ranks */
+    struct rank_info *rank_infos;           /* of all ranks */
+    int clock_leaders[BOOTSTRAP_MAX_RANKS]; /* for each rank, the first on its host */
+    struct rank *locals;                    /* this process's ranks */
 
     /* Each keeps the ranks' sessions open, and the first their bootstraps too. */
     pthread_mutex_t handles_lock;

@@ -15,41 +15,33 @@ muster_status rank_barrier(struct rank *rank)
     return MUSTER_OK;
 }
 
-static muster_status gather(struct rank *rank, const void *mine, size_t bytes, bool wanted,
-                            void **all)
+static muster_status gather(struct rank *rank, const void *mine, size_t bytes, bool receives)
 {
-    void *records = wanted ? calloc((size_t)rank->job->ranks, bytes) : NULL;
-    if (wanted && !records)
+    free(rank->gathered);
+    rank->gathered = receives ? calloc((size_t)rank->job->ranks, bytes) : NULL;
+    if (receives && !rank->gathered)
         return FAIL_MEMORY(&rank->error, "out of host memory");
-    const muster_status status =
-        bootstrap_all_gather(rank->bootstrap, mine, bytes, records, &rank->error);
-    if (status != MUSTER_OK) {
-        free(records);
-        return status;
-    }
+    TRY(bootstrap_all_gather(rank->bootstrap, mine, bytes, rank->gathered, &rank->error));
     watchdog_progress(&rank->job->watchdog);
-    *all = records;
     return MUSTER_OK;
 }
 
-muster_status rank_all_gather(struct rank *rank, const void *mine, size_t bytes, void **all)
+muster_status rank_all_gather(struct rank *rank, const void *mine, size_t bytes)
 {
-    return gather(rank, mine, bytes, true, all);
+    return gather(rank, mine, bytes, true);
 }
 
-muster_status rank_gather(struct rank *rank, const void *mine, size_t bytes, void **all)
+muster_status rank_gather(struct rank *rank, const void *mine, size_t bytes)
 {
-    return gather(rank, mine, bytes, rank->index == 0, all);
+    return gather(rank, mine, bytes, rank->index == 0);
 }
 
 muster_status rank_all_max(struct rank *rank, int64_t *value)
 {
-    void *gathered = NULL;
-    TRY(rank_all_gather(rank, value, sizeof *value, &gathered));
-    const int64_t *all = gathered;
+    TRY(rank_all_gather(rank, value, sizeof *value));
+    const int64_t *all = rank->gathered;
     for (int other = 0; other < rank->job->ranks; other++)
         *value = all[other] > *value ? all[other] : *value;
-    free(gathered);
     return MUSTER_OK;
 }
 

@@ -22,7 +22,8 @@ struct rank {
     struct bootstrap *bootstrap;
     struct session *session;
 
-    void *stream; /* NULL in host memory, and under -y */
+    void *gathered; /* from malloc; see rank_all_gather */
+    void *stream;   /* NULL in host memory, and under -y */
     bool has_stream;
     struct buffers buffers;
     struct clock_sync clock;
@@ -62,11 +63,11 @@ static inline void rank_set_activity(const struct rank *rank, const char *activi
 /* These four use the harness's own bootstrap, never the backend under test. */
 muster_status rank_barrier(struct rank *rank);
 
-/* `*all` receives every rank's record, and must be freed. */
-muster_status rank_all_gather(struct rank *rank, const void *mine, size_t bytes, void **all);
+/* Puts the bytes of all ranks into the rank's `gathered`, where they stay until its next gather. */
+muster_status rank_all_gather(struct rank *rank, const void *mine, size_t bytes);
 
-/* The same, but only rank 0 receives the records. Other ranks get NULL. */
-muster_status rank_gather(struct rank *rank, const void *mine, size_t bytes, void **all);
+/* The same, but only rank 0 receives them. In other ranks, `gathered` is NULL. */
+muster_status rank_gather(struct rank *rank, const void *mine, size_t bytes);
 
 /* Replaces `value` with the largest value of any rank. */
 muster_status rank_all_max(struct rank *rank, int64_t *value);

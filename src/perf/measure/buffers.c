@@ -61,15 +61,13 @@ static muster_status agree_on_size(struct rank *rank, uint64_t *room, uint64_t *
     const uint64_t mine = buffers_limit(
         available, gpu_assignment_ranks_on_device(job->rank_infos, job->ranks, rank->info),
         rank->info->device != MUSTER_HOST);
-    void *gathered = NULL;
-    TRY(rank_all_gather(rank, &mine, sizeof mine, &gathered));
-    const uint64_t *limits = gathered;
+    TRY(rank_all_gather(rank, &mine, sizeof mine));
+    const uint64_t *limits = rank->gathered;
     int tightest = 0;
     for (int other = 1; other < job->ranks; other++)
         tightest = limits[other] < limits[tightest] ? other : tightest;
     *room = limits[tightest] - size_min(limits[tightest], unaligned_bytes(&job->options));
     *limit = largest_size(&job->options, *room);
-    free(gathered);
 
     if ((uint64_t)job->options.min_bytes > *limit)
         return FAIL(&rank->error, MUSTER_NO_MEMORY,

@@ -222,9 +222,8 @@ muster_status checking_begin(const struct test_case_loop *loop, uint64_t iterati
 static muster_status add_wrong_data(struct rank *rank, const struct wrong_data *mine,
                                     struct measurement *measurement)
 {
-    void *gathered = NULL;
-    TRY(rank_all_gather(rank, mine, sizeof *mine, &gathered));
-    const struct wrong_data *all = gathered;
+    TRY(rank_all_gather(rank, mine, sizeof *mine));
+    const struct wrong_data *all = rank->gathered;
     struct wrong_data *total = &measurement->wrong_data;
     const uint64_t before = total->wrong;
     for (int other = 0; other < rank->job->ranks; other++) {
@@ -233,7 +232,6 @@ static muster_status add_wrong_data(struct rank *rank, const struct wrong_data *
         else
             total->wrong += all[other].wrong;
     }
-    free(gathered);
     measurement->checked = true;
     measurement->failed_checks += total->wrong > before;
     return MUSTER_OK;

@@ -18,45 +18,32 @@ struct arrival {
     uint64_t offset_ns;
 };
 
-muster_status clock_sync_choose_leaders(struct job *job, muster_error *error)
+void clock_sync_choose_leaders(struct job *job)
 {
-    if (job->processes.one_host)
-        return MUSTER_OK;
-    job->clock_leaders = calloc((size_t)job->ranks, sizeof *job->clock_leaders);
-    if (!job->clock_leaders)
-        return FAIL_MEMORY(error, "out of host memory");
     for (int rank = 0; rank < job->ranks; rank++)
         while (job->rank_infos[job->clock_leaders[rank]].net_namespace !=
                job->rank_infos[rank].net_namespace)
             job->clock_leaders[rank]++;
-    return MUSTER_OK;
-}
-
-static int leader_of(const struct job *job, int rank)
-{
-    return job->clock_leaders ? job->clock_leaders[rank] : 0;
 }
 
 muster_status clock_sync_barrier(struct rank *rank, uint64_t *last_arrival)
 {
     const struct job *job = rank->job;
-    const int leader = leader_of(job, rank->index);
+    const int leader = job->clock_leaders[rank->index];
     if (leader == rank->index && leader != 0 &&
         clock_now() - rank->clock.measured_at > MAX_OFFSET_AGE_NS) {
         TRY(bootstrap_clock_offset(rank->bootstrap, &rank->clock.offset_ns, &rank->error));
         rank->clock.measured_at = clock_now();
     }
     const struct arrival mine = {clock_now(), rank->clock.offset_ns};
-    void *gathered = NULL;
-    TRY(rank_all_gather(rank, &mine, sizeof mine, &gathered));
-    const struct arrival *all = gathered;
+    TRY(rank_all_gather(rank, &mine, sizeof mine));
+    const struct arrival *all = rank->gathered;
     *last_arrival = mine.instant;
     for (int other = 0; other < job->ranks; other++) {
         const uint64_t instant =
-            all[other].instant - all[leader_of(job, other)].offset_ns + all[leader].offset_ns;
+            all[other].instant - all[job->clock_leaders[other]].offset_ns + all[leader].offset_ns;
         if ((int64_t)(instant - *last_arrival) > 0)
             *last_arrival = instant;
     }
-    free(gathered);
     return MUSTER_OK;
 }

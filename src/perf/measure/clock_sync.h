@@ -16,7 +16,7 @@ struct clock_sync {
 };
 
 /* Call it once the job's `rank_infos` are known. */
-muster_status clock_sync_choose_leaders(struct job *job, muster_error *error);
+void clock_sync_choose_leaders(struct job *job);
 
 /* A barrier, which tells when the last rank came to it, by this rank's clock. */
 muster_status clock_sync_barrier(struct rank *rank, uint64_t *last_arrival);

@@ -112,15 +112,13 @@ muster_status iteration_timer_combine(struct rank *rank, struct measurement *mea
     const uint64_t processes = timer->process_times ? (uint64_t)job->processes.launch.processes : 0;
     for (uint64_t done = 0; done < timer->count; done += piece) {
         const uint64_t count = size_min(piece, timer->count - done);
-        void *gathered = NULL;
-        TRY(rank_all_gather(rank, timer->times + done, count * sizeof(double), &gathered));
-        const double *all = gathered;
+        TRY(rank_all_gather(rank, timer->times + done, count * sizeof(double)));
+        const double *all = rank->gathered;
         keep_slowest(timer->times + done, all, job->ranks, count);
         for (uint64_t process = 0; process < processes; process++)
             keep_slowest(timer->process_times + process * timer->count + done,
                          all + process * (uint64_t)job->local_ranks * count, job->local_ranks,
                          count);
-        free(gathered);
     }
     measurement->iterations =
         (struct iteration_times){timer->times, timer->count, (uint64_t)job->options.skipped};

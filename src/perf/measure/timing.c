@@ -171,9 +171,8 @@ static muster_status combine(struct rank *rank, struct rank_times *times)
 {
     const struct job *job = rank->job;
     const int64_t average = job->options.average;
-    void *gathered = NULL;
-    TRY(rank_all_gather(rank, times, sizeof *times, &gathered));
-    const struct rank_times *all = gathered;
+    TRY(rank_all_gather(rank, times, sizeof *times));
+    const struct rank_times *all = rank->gathered;
     *times = all[0];
     for (int other = 1; other < job->ranks; other++) {
         times->elapsed_ns = fold(average, times->elapsed_ns, all[other].elapsed_ns);
@@ -181,7 +180,6 @@ static muster_status combine(struct rank *rank, struct rank_times *times)
         times->late_ns = size_max(times->late_ns, all[other].late_ns);
         times->release_ns = size_max(times->release_ns, all[other].release_ns);
     }
-    free(gathered);
     if (average == AVERAGE_MEAN) {
         times->elapsed_ns /= (uint64_t)job->ranks;
         times->enqueue_ns /= (uint64_t)job->ranks;

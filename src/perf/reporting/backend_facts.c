@@ -37,24 +37,10 @@ static bool read_fact_of_group(const struct rank *rank, int index, struct fact_e
     return true;
 }
 
-struct optional_record {
+struct optional_fact {
     bool present;
     struct fact_entry entry;
 };
-
-static muster_status collect_round(struct rank *rank, int index, struct fact_list *found)
-{
-    struct optional_record mine = {0};
-    mine.present = rank->group_rank == 0 && read_fact_of_group(rank, index, &mine.entry);
-    void *collected = NULL;
-    TRY(rank_gather(rank, &mine, sizeof mine, &collected));
-    const struct optional_record *all = collected;
-    for (int other = 0; all && other < rank->job->ranks; other++)
-        if (all[other].present)
-            fact_list_add_entry(found, &all[other].entry);
-    free(collected);
-    return MUSTER_OK;
-}
 
 static muster_status collect_from_groups(struct rank *rank, struct fact_list *found)
 {
@@ -63,8 +49,15 @@ static muster_status collect_from_groups(struct rank *rank, struct fact_list *fo
         own++;
     int64_t most = own;
     TRY(rank_all_max(rank, &most));
-    for (int index = 0; index < most; index++)
-        TRY(collect_round(rank, index, found));
+    for (int index = 0; index < most; index++) {
+        struct optional_fact mine = {0};
+        mine.present = rank->group_rank == 0 && read_fact_of_group(rank, index, &mine.entry);
+        TRY(rank_gather(rank, &mine, sizeof mine));
+        const struct optional_fact *all = rank->gathered;
+        for (int other = 0; all && other < rank->job->ranks; other++)
+            if (all[other].present)
+                fact_list_add_entry(found, &all[other].entry);
+    }
     return MUSTER_OK;
 }
 

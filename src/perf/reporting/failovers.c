@@ -1,6 +1,4 @@
-/* Failovers on their way from each rank's backend to rank 0. Without any, this costs one small
- * exchange.
- */
+/* Bringing each rank's failovers to rank 0. Without any, this costs one small exchange. */
 #include "perf/reporting/failovers.h"
 
 #include <stdlib.h>
@@ -96,11 +94,10 @@ static muster_status report_batch(struct rank *rank, const struct failover_curso
     struct failover_cursor at = rank->failovers.cursor;
     while (mine.count < BATCH_SIZE && read_next(rank, &at, end, &mine.failovers[mine.count]))
         mine.count++;
-    void *all = NULL;
-    TRY(rank_gather(rank, &mine, sizeof mine, &all));
+    TRY(rank_gather(rank, &mine, sizeof mine));
+    const struct failover_batch *all = rank->gathered;
     for (int other = 0; all && other < job->ranks; other++)
-        publish(rank, (const struct failover_batch *)all + other);
-    free(all);
+        publish(rank, &all[other]);
     pthread_mutex_lock(&job->session_lock);
     rank->failovers.cursor = at;
     pthread_mutex_unlock(&job->session_lock);
@@ -133,9 +130,8 @@ muster_status failovers_report(struct rank *rank)
     struct job *job = rank->job;
     struct failover_cursor counted = rank->failovers.cursor;
     const struct event_counts mine = count_new_events(rank, &counted);
-    void *gathered = NULL;
-    TRY(rank_all_gather(rank, &mine, sizeof mine, &gathered));
-    const struct event_counts *all = gathered;
+    TRY(rank_all_gather(rank, &mine, sizeof mine));
+    const struct event_counts *all = rank->gathered;
     int most = 0;
     int reconnected = 0;
     int first_reconnected = 0;
@@ -147,7 +143,6 @@ muster_status failovers_report(struct rank *rank)
     }
     if (rank->index == 0)
         record_reconnects(job, all);
-    free(gathered);
     if (rank->index == 0 && reconnected > 0)
         output_note(job, "Bootstrap: " RECONNECT_MESSAGE ", for %d of %d ranks (first rank %d, %s)",
                     reconnected, job->ranks, first_reconnected,

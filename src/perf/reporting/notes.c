@@ -241,9 +241,8 @@ muster_status notes_on_other_groups(struct rank *rank)
     const char *note = NULL;
     for (int i = 0; (note = job->backend->note(rank->session, i)); i++)
         snprintf(last.text, sizeof last.text, "%s", note);
-    void *gathered = NULL;
-    TRY(rank_all_gather(rank, &last, sizeof last, &gathered));
-    const muster_error *all = gathered;
+    TRY(rank_all_gather(rank, &last, sizeof last));
+    const muster_error *all = rank->gathered;
     for (int other = 1; other < job->ranks && rank->index == 0; other++) {
         int first = 0;
         while (strcmp(all[first].text, all[other].text) != 0)
@@ -252,7 +251,6 @@ muster_status notes_on_other_groups(struct rank *rank)
             output_note(job, "In the group of rank %d, by its own numbers: %s", other,
                         all[other].text);
     }
-    free(gathered);
     return MUSTER_OK;
 }
 

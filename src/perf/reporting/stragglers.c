@@ -56,12 +56,9 @@ muster_status stragglers_observe(struct rank *rank, uint64_t operations)
     if (!record)
         return MUSTER_OK;
     const struct rank_pace mine = straggler_pace_of(record, operations);
-    void *paces = NULL;
-    TRY(rank_gather(rank, &mine, sizeof mine, &paces));
-    if (!paces)
-        return MUSTER_OK;
-    count_measurement(&job->stragglers, straggler_find_rank(paces, job->ranks));
-    free(paces);
+    TRY(rank_gather(rank, &mine, sizeof mine));
+    if (rank->gathered)
+        count_measurement(&job->stragglers, straggler_find_rank(rank->gathered, job->ranks));
     return MUSTER_OK;
 }
 
@@ -112,9 +109,10 @@ static void record_slow_link(struct job *job, const struct nic_traffic *logs, ui
     fact_list_add(&job->stragglers.found, record);
 }
 
-/* Judges the window if it is long enough, and then begins the next window, which keeps `logs`. */
-static void end_window(struct job *job, struct nic_traffic *logs)
+/* Judges the window if it is long enough, and then begins the next window. */
+static void end_window(struct rank *rank, struct nic_traffic *logs)
 {
+    struct job *job = rank->job;
     struct straggler_search *search = &job->stragglers;
     if (clock_now() - search->window_start_ns < MIN_WINDOW_NS)
         return;
@@ -130,6 +128,7 @@ static void end_window(struct job *job, struct nic_traffic *logs)
     record_slow_link(job, since ? since : logs, search->window_start_ns);
     free(since);
     search->window_traffic = logs;
+    rank->gathered = NULL; /* so that the next gather does not free the logs */
     search->window_start_ns = clock_now();
     search->window_measurements = 0;
     results_file_records(job->output.results, &search->found);
@@ -146,18 +145,17 @@ static muster_status collect_traffic(struct rank *rank, struct nic_traffic **log
     straggler_read_traffic(&mine, record);
     for (int nic = 0; nic < RECORD_NICS; nic++)
         mine.nics[nic].peer = record->rank_infos[mine.nics[nic].peer].job_rank;
-    return rank_gather(rank, &mine, sizeof mine, (void **)logs);
+    TRY(rank_gather(rank, &mine, sizeof mine));
+    *logs = rank->gathered;
+    return MUSTER_OK;
 }
 
 muster_status stragglers_end_sweep(struct rank *rank)
 {
     struct nic_traffic *logs;
     TRY(collect_traffic(rank, &logs));
-    if (!logs)
-        return MUSTER_OK;
-    end_window(rank->job, logs);
-    if (logs != rank->job->stragglers.window_traffic)
-        free(logs);
+    if (logs)
+        end_window(rank, logs);
     return MUSTER_OK;
 }
 
@@ -169,13 +167,11 @@ muster_status stragglers_report(struct rank *rank)
     TRY(collect_traffic(rank, &logs));
     if (!logs)
         return MUSTER_OK;
-    end_window(job, logs);
+    end_window(rank, logs);
     for (int index = 0; index < job->ranks; index++)
         if (is_often(search->ranks[index].count, search->measurements))
             record_late_rank(job, index, search->ranks[index].first_ns);
     record_slow_link(job, logs, search->start_ns);
-    if (logs != search->window_traffic)
-        free(logs);
     results_file_records(job->output.results, &search->found);
     for (int i = 0; i < search->found.count; i++)
         output_note(job, "Straggler: %s", search->found.entries[i].fact.text.text);

@@ -18,14 +18,11 @@ muster_status tracing_collect(struct rank *rank)
     TRY(rank_all_max(rank, &rounds));
     while (rounds-- > 0) {
         struct trace_chunk mine;
-        void *all = NULL;
         trace_chunk_take(&mine, record, &rank->traced);
-        TRY(rank_gather(rank, &mine, sizeof mine, &all));
-        const muster_status status =
-            all ? chrome_trace_add(job->output.trace, all, (size_t)job->ranks, &rank->error)
-                : MUSTER_OK;
-        free(all);
-        TRY(status);
+        TRY(rank_gather(rank, &mine, sizeof mine));
+        if (rank->gathered)
+            TRY(chrome_trace_add(job->output.trace, rank->gathered, (size_t)job->ranks,
+                                 &rank->error));
     }
     return MUSTER_OK;
 }

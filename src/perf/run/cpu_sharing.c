@@ -45,12 +45,7 @@ muster_status cpu_sharing_exchange(struct cpu_sharing *sharing, struct process_g
     /* It fails only where there are more cores than the set holds. */
     if (sched_getaffinity(0, sizeof mine.cores, &mine.cores) != 0)
         memset(&mine.cores, 0xff, sizeof mine.cores);
-    struct process_cpus *all = calloc((size_t)group->launch.processes, sizeof *all);
-    if (!all)
-        return FAIL_MEMORY(error, "out of host memory");
-    const muster_status status = process_group_all_gather(group, &mine, sizeof mine, all, error);
-    if (status == MUSTER_OK)
-        count_cores(sharing, &group->launch, local_ranks, all);
-    free(all);
-    return status;
+    TRY(process_group_gather(group, &mine, sizeof mine, error));
+    count_cores(sharing, &group->launch, local_ranks, group->gathered);
+    return MUSTER_OK;
 }

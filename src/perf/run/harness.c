@@ -109,7 +109,6 @@ static int run_job(struct job *job)
     free(job->library.state);
     free(job->benchmark_state);
     free(job->rank_infos);
-    free(job->clock_leaders);
     free(job->locals);
     return exit_status;
 }

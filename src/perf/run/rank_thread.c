@@ -31,12 +31,10 @@ static muster_status exchange_unique_id(struct rank *rank, muster_id *id)
     *id = (muster_id){0};
     if (rank->index == maker && job->backend->id_create)
         TRY(job->backend->id_create(job->library.state, job->processes.one_host, id, &rank->error));
-    void *ids = NULL;
     bootstrap_mask_id(rank->bootstrap, id);
-    TRY(rank_all_gather(rank, id, sizeof *id, &ids));
-    *id = ((const muster_id *)ids)[maker];
+    TRY(rank_all_gather(rank, id, sizeof *id));
+    *id = ((const muster_id *)rank->gathered)[maker];
     bootstrap_mask_id(rank->bootstrap, id);
-    free(ids);
     return MUSTER_OK;
 }
 
@@ -123,6 +121,7 @@ static muster_status tear_down(struct rank *rank)
     if (job->backend->close)
         job->backend->close(session);
     free(session);
+    free(rank->gathered);
     iteration_timer_destroy(rank);
     job->verifiable->close(rank->scratch);
     job->device->stream_destroy(rank->stream);

@@ -102,10 +102,8 @@ static muster_status run_row(struct rank *rank, const struct sweep_point *point)
 static muster_status time_soak(struct rank *rank, uint64_t start)
 {
     const double mine = (double)(clock_now() - start) / NS_PER_S;
-    void *gathered = NULL;
-    TRY(rank_all_gather(rank, &mine, sizeof mine, &gathered));
-    rank->summary.soak.seconds = *(const double *)gathered;
-    free(gathered);
+    TRY(rank_all_gather(rank, &mine, sizeof mine));
+    rank->summary.soak.seconds = *(const double *)rank->gathered;
     return MUSTER_OK;
 }
 
@@ -151,14 +149,12 @@ static muster_status agree_on_verdict(struct rank *rank)
     const struct rank_verdict mine = {summary->bus_bandwidth_sum,
                                       job->backend->degraded &&
                                           job->backend->degraded(rank->session)};
-    void *gathered = NULL;
-    TRY(rank_all_gather(rank, &mine, sizeof mine, &gathered));
-    const struct rank_verdict *all = gathered;
+    TRY(rank_all_gather(rank, &mine, sizeof mine));
+    const struct rank_verdict *all = rank->gathered;
     summary->gate = job->options.min_bandwidth;
     summary->bus_bandwidth_sum = all[0].bus_bandwidth_sum;
     for (int other = 0; other < job->ranks; other++)
         summary->fails_for_link |= all[other].degraded && !job->options.allow_degraded;
-    free(gathered);
     return MUSTER_OK;
 }
 

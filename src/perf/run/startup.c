@@ -134,16 +134,16 @@ static muster_status compare_configs(struct job *job, const struct process_confi
 static void fix_size(struct job *job, const struct process_config *all)
 {
     uint64_t bytes = 0;
-    for (int process = 0; process < job->processes.launch.processes; process++)
+    bool average_is_default = true;
+    for (int process = 0; process < job->processes.launch.processes; process++) {
         bytes = size_max(bytes, all[process].fixed_bytes);
+        average_is_default &= all[process].options.average_is_default != 0;
+    }
     job->options.min_bytes = job->options.max_bytes = (int64_t)bytes;
     job->sweep.first.bytes = job->sweep.last.bytes = bytes;
 
     /* The size is the busiest rank's, so the mean time of all ranks would overstate its rate. */
-    bool is_default = true;
-    for (int process = 0; process < job->processes.launch.processes; process++)
-        is_default &= all[process].options.average_is_default != 0;
-    if (is_default)
+    if (average_is_default)
         job->options.average = AVERAGE_SLOWEST;
 }
 
@@ -157,18 +157,10 @@ static muster_status exchange_configs(struct job *job)
         mine.fixed = job->benchmark->fixed_size(job->benchmark_state, &mine.fixed_bytes);
     if (job->benchmark->digest)
         mine.digest = job->benchmark->digest(job->benchmark_state);
-    struct process_config *all = calloc((size_t)job->processes.launch.processes, sizeof *all);
-    if (!all)
-        return FAIL_MEMORY(&job->error, "out of host memory");
-    muster_status status =
-        process_group_all_gather(&job->processes, &mine, sizeof mine, all, &job->error);
-    if (status == MUSTER_OK) {
-        if (mine.fixed)
-            fix_size(job, all);
-        status = agree(job, compare_configs(job, all));
-    }
-    free(all);
-    return status;
+    TRY(process_group_gather(&job->processes, &mine, sizeof mine, &job->error));
+    if (mine.fixed)
+        fix_size(job, job->processes.gathered);
+    return agree(job, compare_configs(job, job->processes.gathered));
 }
 
 static struct rank_info *local_rank_infos(const struct job *job)
@@ -196,16 +188,14 @@ static muster_status find_devices(struct job *job, muster_error *error)
 /* One exchange for each local rank, since all of a process's might not fit into one. */
 static muster_status exchange_rank_infos(struct job *job)
 {
-    struct rank_info *all = calloc((size_t)job->processes.launch.processes, sizeof *all);
-    muster_status status = all ? MUSTER_OK : FAIL_MEMORY(&job->error, "out of host memory");
-    for (int local = 0; local < job->local_ranks && status == MUSTER_OK; local++) {
-        status = process_group_all_gather(&job->processes, &local_rank_infos(job)[local],
-                                          sizeof *all, all, &job->error);
+    for (int local = 0; local < job->local_ranks; local++) {
+        const struct rank_info *mine = &local_rank_infos(job)[local];
+        TRY(process_group_gather(&job->processes, mine, sizeof *mine, &job->error));
+        const struct rank_info *all = job->processes.gathered;
         for (int process = 0; process < job->processes.launch.processes; process++)
             job->rank_infos[process * job->local_ranks + local] = all[process];
     }
-    free(all);
-    return status;
+    return MUSTER_OK;
 }
 
 static muster_status check_assignment(struct job *job, muster_error *error)
@@ -216,7 +206,7 @@ static muster_status check_assignment(struct job *job, muster_error *error)
             return FAIL(error, MUSTER_DEVICE, "only one of ranks 0 and %d finds a GPU", rank);
     TRY(gpu_assignment_check(&job->options, job->rank_infos, job->processes.launch.processes,
                              error));
-    TRY(clock_sync_choose_leaders(job, error));
+    clock_sync_choose_leaders(job);
     job->requested_options = job->options;
     TRY(option_rules_apply(
         &job->options, job->device != &device_host,

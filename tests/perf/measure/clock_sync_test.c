@@ -40,7 +40,7 @@ Test(perf_clocks, the_last_arrival_is_given_in_the_local_clock, .timeout = 60)
     pthread_t thread;
     cr_assert_eq(pthread_create(&thread, NULL, fake_bootstrap_root, &listener), 0);
     cr_assert_eq(bootstrap_join(&rank.bootstrap, (muster_id *)&id, &config, NULL), MUSTER_OK);
-    cr_assert_eq(clock_sync_choose_leaders(&job, NULL), MUSTER_OK);
+    clock_sync_choose_leaders(&job);
 
     uint64_t last = 0;
     const uint64_t before = clock_now();
@@ -49,5 +49,5 @@ Test(perf_clocks, the_last_arrival_is_given_in_the_local_clock, .timeout = 60)
     cr_assert(last >= before + LATE_NS && last <= after + LATE_NS + (after - before));
     bootstrap_leave(rank.bootstrap);
     pthread_join(thread, NULL);
-    free(job.clock_leaders);
+    free(rank.gathered);
 }

@@ -319,6 +319,7 @@ static double milliseconds_with(enum average average)
     for (int i = 0; i < RANKS; i++) {
         pthread_join(threads[i].rank.thread, NULL);
         cr_assert_eq(threads[i].status, MUSTER_OK, "%s", threads[i].rank.error.text);
+        free(threads[i].rank.gathered);
     }
     return threads[0].measurement.microseconds / 1e3;
 }
