@@ -9,9 +9,9 @@
 
 struct wrong_data_values wrong_data_format(const struct wrong_data *wrong_data, muster_type type)
 {
-    const bool element_size =
+    const bool is_element =
         wrong_data->region == REGION_OUTPUT || wrong_data->region == REGION_INPUT;
-    const muster_type shown = element_size ? type : MUSTER_UINT8;
+    const muster_type shown = is_element ? type : MUSTER_UINT8;
     struct wrong_data_values values;
     verifiable_format(shown, wrong_data->expected, values.expected, sizeof values.expected);
     verifiable_format(shown, wrong_data->found, values.found, sizeof values.found);

@@ -35,8 +35,7 @@ struct wrong_data {
     uint64_t offset; /* in bytes, from the start of the output, or of the input */
     uint64_t expected;
     uint64_t found;
-    enum wrong_data_region
-        region; /* outside the output, elements are bytes and `offset` is a distance */
+    enum wrong_data_region region; /* in a guard, elements are bytes and `offset` is a distance */
     int rank;
 };
 

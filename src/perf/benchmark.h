@@ -28,9 +28,7 @@ struct buffer_shape {
     uint64_t input_offset;
     uint64_t output_offset;
 
-    /* Enough for any rank's buffers, in place too. It is the same on all ranks, and at most the
-     * requested size.
-     */
+    /* Enough for any rank's buffers, in place too. Equal on all ranks, and within the request. */
     uint64_t max_count;
 };
 

@@ -27,45 +27,16 @@ struct mpi_session {
     struct growable_buffer requests;
 };
 
-static MPI_Datatype mpi_type(int64_t type)
-{
-    switch (type) {
-    case MUSTER_INT8:
-        return MPI_INT8_T;
-    case MUSTER_UINT8:
-        return MPI_UINT8_T;
-    case MUSTER_INT32:
-        return MPI_INT32_T;
-    case MUSTER_UINT32:
-        return MPI_UINT32_T;
-    case MUSTER_INT64:
-        return MPI_INT64_T;
-    case MUSTER_UINT64:
-        return MPI_UINT64_T;
-    case MUSTER_FLOAT:
-        return MPI_FLOAT;
-    case MUSTER_DOUBLE:
-        return MPI_DOUBLE;
-    default:
-        return MPI_DATATYPE_NULL;
-    }
-}
-
-static MPI_Op mpi_op(int64_t op)
-{
-    switch (op) {
-    case MUSTER_SUM:
-        return MPI_SUM;
-    case MUSTER_PROD:
-        return MPI_PROD;
-    case MUSTER_MAX:
-        return MPI_MAX;
-    case MUSTER_MIN:
-        return MPI_MIN;
-    default:
-        return MPI_OP_NULL;
-    }
-}
+/* Zero where MPI has none, and for "all". */
+static const MPI_Datatype mpi_types[TYPE_COUNT + 1] = {
+    [MUSTER_INT8] = MPI_INT8_T,     [MUSTER_UINT8] = MPI_UINT8_T, [MUSTER_INT32] = MPI_INT32_T,
+    [MUSTER_UINT32] = MPI_UINT32_T, [MUSTER_INT64] = MPI_INT64_T, [MUSTER_UINT64] = MPI_UINT64_T,
+    [MUSTER_FLOAT] = MPI_FLOAT,     [MUSTER_DOUBLE] = MPI_DOUBLE,
+};
+static const MPI_Op mpi_ops[OP_COUNT + 1] = {[MUSTER_SUM] = MPI_SUM,
+                                             [MUSTER_PROD] = MPI_PROD,
+                                             [MUSTER_MAX] = MPI_MAX,
+                                             [MUSTER_MIN] = MPI_MIN};
 
 static muster_status check_options(const struct options *options, bool reduces, muster_error *error)
 {
@@ -76,10 +47,10 @@ static muster_status check_options(const struct options *options, bool reduces, 
                     "--engine mpi has one rank per process; use mpirun -np in place of -g and -t");
     if (options->registration != REGISTER_NONE)
         return FAIL(error, MUSTER_INVALID, "--engine mpi cannot register buffers; use -R 0");
-    if (reduces && mpi_type(options->type) == MPI_DATATYPE_NULL)
+    if (reduces && !mpi_types[options->type])
         return FAIL(error, MUSTER_INVALID,
                     "--engine mpi cannot reduce half, bfloat16 or fp8; give -d one other type");
-    if (reduces && mpi_op(options->op) == MPI_OP_NULL)
+    if (reduces && !mpi_ops[options->op])
         return FAIL(error, MUSTER_INVALID,
                     "--engine mpi has no avg or mulsum; give -o sum, prod, max or min");
     return MUSTER_OK;
@@ -118,12 +89,12 @@ static int run_piece(const struct mpi_session *self, const struct op_args *piece
     const bool root = self->base.config.rank == piece->root;
     const void *input = piece->input == piece->output ? MPI_IN_PLACE : piece->input;
     if (piece->operation == OPERATION_ALL_REDUCE)
-        return MPI_Allreduce(input, piece->output, (int)piece->count, mpi_type(piece->type),
-                             mpi_op(piece->op), self->comm);
+        return MPI_Allreduce(input, piece->output, (int)piece->count, mpi_types[piece->type],
+                             mpi_ops[piece->op], self->comm);
     if (piece->operation == OPERATION_REDUCE)
         return MPI_Reduce(root ? input : piece->input, root ? piece->output : NULL,
-                          (int)piece->count, mpi_type(piece->type), mpi_op(piece->op), piece->root,
-                          self->comm);
+                          (int)piece->count, mpi_types[piece->type], mpi_ops[piece->op],
+                          piece->root, self->comm);
     /* MPI's broadcast has one buffer. */
     if (root && piece->input != piece->output)
         memcpy(piece->output, piece->input, op_args_bytes(piece));
@@ -182,7 +153,7 @@ static muster_status reduce_scatter(struct mpi_session *self, const struct op_ar
         TRY(reserve(&self->scratch, bytes, self->base.error));
     TRY(mpi_status(MPI_Reduce_scatter_block(
                        args->input, in_place ? self->scratch.memory : args->output,
-                       (int)args->count, mpi_type(args->type), mpi_op(args->op), self->comm),
+                       (int)args->count, mpi_types[args->type], mpi_ops[args->op], self->comm),
                    "finish a collective", self->base.error));
     if (in_place)
         memcpy(args->output, self->scratch.memory, bytes);

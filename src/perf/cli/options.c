@@ -27,7 +27,7 @@ static const char *const device_names[DEVICE_CHOICES] = {"auto", "gpu", "cpu"};
 #define SWITCH(field) INTEGER(field, 0, 1), .initial = "0"
 #define NUMBER(field, to) INTO(field, OPTION_NUMBER), .high = (to)
 #define WORDS(field, form, list) INTO(field, form), .words = (list), .high = COUNT_OF(list)
-#define NAMED(short_form, pipelined_variant) .letter = (short_form), .name = (pipelined_variant)
+#define NAMED(short_form, long_form) .letter = (short_form), .name = (long_form)
 #define READ_ELSEWHERE(name) .variable = (name), .kind = OPTION_ELSEWHERE
 #define UNSUPPORTED(value, missing) \
     .kind = OPTION_UNSUPPORTED, .initial = (value), .help = (missing)
@@ -147,8 +147,6 @@ const struct option_entry option_table[] = {
 
 const int option_count = COUNT_OF(option_table);
 
-_Static_assert(COUNT_OF(option_table) < OPTION_TABLE_CAPACITY, "getopt's tables have this size");
-
 /* What getopt returns for a long option is this plus its index: above every letter. */
 enum { LONG_FORM = 256 };
 
@@ -259,8 +257,8 @@ static muster_status read_defaults(struct options *options, muster_error *error)
 }
 
 struct getopt_tables {
-    char letters[2 * OPTION_TABLE_CAPACITY + 2];
-    struct option names[OPTION_TABLE_CAPACITY];
+    char letters[2 * COUNT_OF(option_table) + 3];
+    struct option names[COUNT_OF(option_table) + 1];
 };
 
 static void build_getopt_tables(struct getopt_tables *tables)

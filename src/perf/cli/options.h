@@ -95,7 +95,7 @@ struct option_entry {
     bool per_process; /* processes of one job may differ in it */
 };
 
-enum { OPTION_TABLE_CAPACITY = 64, OPTION_MAX_TIMEOUT = 1000000 };
+enum { OPTION_MAX_TIMEOUT = 1000000 };
 
 extern const struct option_entry option_table[];
 extern const int option_count;

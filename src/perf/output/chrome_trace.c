@@ -9,6 +9,7 @@
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "common/list.h"
 #include "engine/diagnosis/format.h"
 #include "formats/atomic_append.h"
 #include "formats/json_build.h"
@@ -91,14 +92,11 @@ static double microseconds_at(const struct chrome_trace *trace, const struct tra
 
 static struct track *add_track(struct chrome_trace *trace, const struct record_head *head)
 {
-    struct track *tracks =
-        reallocarray(trace->tracks, (size_t)trace->track_count + 1, sizeof *tracks);
-    if (!tracks)
+    const struct track added = {.head = *head};
+    if (list_append(&trace->tracks, &trace->track_count, &added, sizeof added, NULL) != MUSTER_OK)
         return NULL;
-    trace->tracks = tracks;
-    struct track *track = &tracks[trace->track_count++];
-    *track = (struct track){.head = *head};
-    for (const struct track *other = tracks; other < track && !track->process; other++)
+    struct track *track = &trace->tracks[trace->track_count - 1];
+    for (const struct track *other = trace->tracks; other < track && !track->process; other++)
         track->process =
             strcmp(other->head.rank_info.host, head->rank_info.host) == 0 ? other->process : 0;
     if (!track->process) {

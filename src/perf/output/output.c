@@ -1,4 +1,4 @@
-/* Hands rank 0's records to the writers. The text goes first, since a disk may block. */
+/* Hands rank 0's results to the writers. The text goes first, since a disk may block. */
 #include "perf/output/output.h"
 
 #include "common/clock.h"

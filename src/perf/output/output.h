@@ -1,4 +1,4 @@
-/* Hands rank 0's records to the text output and to the file of -J. */
+/* Hands rank 0's results to the text output and to the file of -J. */
 #ifndef MUSTER_PERF_OUTPUT_OUTPUT_H
 #define MUSTER_PERF_OUTPUT_OUTPUT_H
 
@@ -13,8 +13,7 @@ struct output {
     struct text_output text;
     _Atomic(struct results_file *) results; /* NULL without -J */
     _Atomic(struct chrome_trace *) trace;   /* NULL without --trace */
-    char
-        series_program[64]; /* of a later sweep; other threads may be reading the job's `program` */
+    char series_program[64]; /* of a later sweep, since other threads read job->program */
 };
 
 /* In process 0, before anything else here. */

@@ -142,7 +142,7 @@ static bool put_row(FILE *out, const struct run_description *run, const struct r
 static bool put_status(FILE *out, const struct run_description *run)
 {
     if (run->rows > 0 && (run->error || run->finished))
-        fputs(run->error ? "unfinished" : summary_passes(&run->summary) ? "passed" : "failed", out);
+        fputs(run_description_status(run), out);
     fputc('\n', out);
     return true;
 }

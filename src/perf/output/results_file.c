@@ -19,7 +19,7 @@
 #include "perf/run/gpu_assignment.h"
 
 /* A piece that is being composed. */
-struct piece_stream {
+struct draft {
     FILE *out;
     struct append_piece piece;
 };
@@ -53,13 +53,13 @@ muster_status results_file_check_name(const char *path, muster_error *error)
     return MUSTER_OK;
 }
 
-static bool draft_begin(struct piece_stream *draft)
+static bool draft_begin(struct draft *draft)
 {
     draft->out = open_memstream(&draft->piece.text, &draft->piece.size);
     return draft->out != NULL;
 }
 
-static bool draft_end(const struct results_file *file, struct piece_stream *draft)
+static bool draft_end(const struct results_file *file, struct draft *draft)
 {
     draft->piece.ending_at = (size_t)ftello(draft->out);
     bool complete = !file->format->ending || file->format->ending(draft->out, &file->run);
@@ -71,7 +71,7 @@ static bool draft_end(const struct results_file *file, struct piece_stream *draf
 }
 
 /* Adds the ending, and writes the piece if it is `complete`. The file keeps any failure. */
-static void commit(struct results_file *file, struct piece_stream *draft, bool complete)
+static void commit(struct results_file *file, struct draft *draft, bool complete)
 {
     if (draft->out && draft_end(file, draft) && complete) {
         file->cause = atomic_append_piece(&file->disk, draft->piece);
@@ -83,19 +83,23 @@ static void commit(struct results_file *file, struct piece_stream *draft, bool c
 
 static void rewrite_ending(struct results_file *file)
 {
-    struct piece_stream draft = {0};
+    struct draft draft = {0};
     commit(file, &draft, draft_begin(&draft));
 }
 
-/* Takes the lock, and tells whether the file may still be written. */
+/* Takes the lock, and tells whether the file may still be written. Both accept NULL. */
 static bool lock_file(struct results_file *file)
 {
+    if (!file)
+        return false;
     pthread_mutex_lock(&file->lock);
     return file->cause == 0 && !file->frozen;
 }
 
 static muster_status unlock_file(struct results_file *file, muster_error *error)
 {
+    if (!file)
+        return MUSTER_OK;
     const int cause = file->cause;
     pthread_mutex_unlock(&file->lock);
     errno = cause;
@@ -105,7 +109,7 @@ static muster_status unlock_file(struct results_file *file, muster_error *error)
 static muster_status write_opening(struct results_file *file, int argc, char **argv,
                                    muster_error *error)
 {
-    struct piece_stream draft = {0};
+    struct draft draft = {0};
     if (lock_file(file))
         commit(file, &draft,
                draft_begin(&draft) && file->format->opening(draft.out, &file->run, argc, argv));
@@ -174,8 +178,6 @@ muster_status results_file_header(struct results_file *file, const struct option
                                   const char *engine_version, const struct rank_info *rank_infos,
                                   int ranks, muster_error *error)
 {
-    if (!file)
-        return MUSTER_OK;
     if (lock_file(file)) {
         struct run_description *run = &file->run;
         run->options = *options;
@@ -186,7 +188,7 @@ muster_status results_file_header(struct results_file *file, const struct option
         run->shared_gpu_blocks = gpu_assignment_nccl_max_ctas(options, rank_infos, ranks);
         for (int rank = 0; rank < ranks; rank++)
             run->group_ranks += rank_infos[rank].group == rank_infos[0].group;
-        struct piece_stream draft = {0};
+        struct draft draft = {0};
         if (file->format->header)
             commit(file, &draft,
                    draft_begin(&draft) && file->format->header(draft.out, run, rank_infos));
@@ -196,8 +198,6 @@ muster_status results_file_header(struct results_file *file, const struct option
 
 void results_file_note(struct results_file *file, const char *note)
 {
-    if (!file)
-        return;
     if (lock_file(file)) {
         struct run_description *run = &file->run;
         if (run->note_count < MAX_NOTES && !(run->notes[run->note_count] = strdup(note))) {
@@ -210,9 +210,9 @@ void results_file_note(struct results_file *file, const char *note)
     (void)unlock_file(file, NULL);
 }
 
-void results_file_records(struct results_file *file, struct fact_list *facts)
+void results_file_facts(struct results_file *file, struct fact_list *facts)
 {
-    if (!file || (facts->count == 0 && !facts->incomplete))
+    if (facts->count == 0 && !facts->incomplete)
         return;
     if (lock_file(file)) {
         for (int i = 0; i < facts->count; i++)
@@ -252,7 +252,7 @@ static bool add_failover(struct run_description *run, const struct timed_failove
 void results_file_failovers(struct results_file *file, const struct timed_failover *failovers,
                             int count)
 {
-    if (!file || count == 0)
+    if (count == 0)
         return;
     if (lock_file(file)) {
         bool complete = true;
@@ -269,10 +269,8 @@ void results_file_failovers(struct results_file *file, const struct timed_failov
 muster_status results_file_row(struct results_file *file, const struct result_row *result,
                                muster_error *error)
 {
-    if (!file)
-        return MUSTER_OK;
     if (lock_file(file)) {
-        struct piece_stream draft = {0};
+        struct draft draft = {0};
         const bool complete =
             draft_begin(&draft) && file->format->row(draft.out, &file->run, result);
         file->run.rows++;
@@ -286,8 +284,6 @@ muster_status results_file_row(struct results_file *file, const struct result_ro
 muster_status results_file_summary(struct results_file *file, const struct summary *summary,
                                    muster_error *error)
 {
-    if (!file)
-        return MUSTER_OK;
     if (lock_file(file)) {
         file->run.summary = *summary;
         file->run.finished = true;

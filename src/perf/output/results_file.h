@@ -46,7 +46,7 @@ muster_status results_file_header(struct results_file *file, const struct option
 void results_file_note(struct results_file *file, const char *note);
 
 /* Adds facts to the file, without a limit. A failure is returned later, as with a note. */
-void results_file_records(struct results_file *file, struct fact_list *facts);
+void results_file_facts(struct results_file *file, struct fact_list *facts);
 
 /* Likewise. Past a limit it keeps only the first that degrades the run at each rank's NIC. */
 void results_file_failovers(struct results_file *file, const struct timed_failover *failovers,

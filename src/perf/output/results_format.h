@@ -44,6 +44,13 @@ struct run_description {
     const char *error; /* or NULL */
 };
 
+static inline const char *run_description_status(const struct run_description *run)
+{
+    if (run->error || !run->finished)
+        return "unfinished";
+    return summary_passes(&run->summary) ? "passed" : "failed";
+}
+
 /*
  * A file is the opening, the header and the rows, followed by an ending that each write replaces.
  * Entries return false when memory runs out.
@@ -55,7 +62,8 @@ struct results_format {
     bool (*row)(FILE *out, const struct run_description *run, const struct result_row *result);
 
     /* Optional. A format with an ending must allow spaces after it. */
-    bool (*header)(FILE *out, const struct run_description *run, const struct rank_info *seats);
+    bool (*header)(FILE *out, const struct run_description *run,
+                   const struct rank_info *rank_infos);
     bool (*ending)(FILE *out, const struct run_description *run);
 };
 

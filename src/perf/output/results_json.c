@@ -285,13 +285,6 @@ static json_t *summary_additions(const struct run_description *run)
                           {"checks", natural(soak->checks)})});
 }
 
-static const char *outcome(const struct run_description *run)
-{
-    if (run->error || !run->finished)
-        return "unfinished";
-    return summary_passes(&run->summary) ? "passed" : "failed";
-}
-
 static json_t *failover_entry(const struct kept_failover *kept)
 {
     const struct failover *failover = &kept->timed.failover;
@@ -307,7 +300,7 @@ static json_t *failover_entry(const struct kept_failover *kept)
         {"row", natural(kept->row)}, {"unix_us", natural(kept->timed.unix_us)});
 }
 
-static json_t *record_object(const struct fact_entry *entry)
+static json_t *fact_object(const struct fact_entry *entry)
 {
     const struct run_fact *fact = &entry->fact;
     const bool cause = fact->kind == FACT_CAUSE;
@@ -333,12 +326,12 @@ static json_t *record_object(const struct fact_entry *entry)
                   {*fact->text.text ? "text" : NULL, json_text(fact->text.text)});
 }
 
-static struct json_member records_of(const struct run_description *run, enum fact_kind kind)
+static struct json_member facts_of_kind(const struct run_description *run, enum fact_kind kind)
 {
     json_t *list = json_array();
     for (int i = 0; i < run->facts.count; i++)
         if (run->facts.entries[i].fact.kind == kind)
-            list = json_appended(list, record_object(&run->facts.entries[i]));
+            list = json_appended(list, fact_object(&run->facts.entries[i]));
     return (struct json_member){run_fact_names[kind].key, list};
 }
 
@@ -356,16 +349,16 @@ static json_t *additions(const struct run_description *run)
         {"format_version", json_integer(MUSTER_FORMAT_VERSION)},
         {"version", json_text(MUSTER_VERSION)},
         {"program", json_text(run->program)},
-        {"status", json_text(outcome(run))},
+        {"status", json_text(run_description_status(run))},
         {"start_time", json_text(text_format_utc_time(run->start).text)},
         {"notes", notes},
         {"notes_omitted", natural(run->note_count - kept)},
         {"failovers", failovers},
         {"failovers_omitted", natural(run->failover_count - listed)},
-        records_of(run, FACT_TRANSPORT),
-        records_of(run, FACT_FALLBACK),
-        records_of(run, FACT_STRAGGLER),
-        records_of(run, FACT_CAUSE),
+        facts_of_kind(run, FACT_TRANSPORT),
+        facts_of_kind(run, FACT_FALLBACK),
+        facts_of_kind(run, FACT_STRAGGLER),
+        facts_of_kind(run, FACT_CAUSE),
         {run->ranks ? "config" : NULL, config_additions(run)},
         {run->finished ? "summary" : NULL, summary_additions(run)},
     };

@@ -21,13 +21,6 @@
 #include "launch/progress_line.h"
 #include "perf/measure/statistics.h"
 
-static void blank_controls(char *line)
-{
-    for (char *letter = line; *letter; letter++)
-        if (iscntrl((unsigned char)*letter))
-            *letter = ' ';
-}
-
 /* Returns an errno, or 0. */
 static int write_all(int descriptor, const char *line, size_t length)
 {
@@ -43,11 +36,13 @@ static int write_all(int descriptor, const char *line, size_t length)
     return 0;
 }
 
-/* The newline takes the place of the terminator. */
+/* Control characters become blanks, and the newline takes the place of the terminator. */
 static int write_line(int descriptor, char *line)
 {
     const size_t length = strlen(line);
-    blank_controls(line);
+    for (char *letter = line; *letter; letter++)
+        if (iscntrl((unsigned char)*letter))
+            *letter = ' ';
     line[length] = '\n';
     progress_line_pause(descriptor);
     const int cause = write_all(descriptor, line, length + 1);
@@ -62,6 +57,16 @@ __attribute__((format(printf, 2, 3))) static void put(struct text_output *text, 
     FORMAT_INTO(line, format);
     if (text->cause == 0)
         text->cause = write_line(text->descriptor, line);
+}
+
+__attribute__((format(printf, 2, 3))) static void add(char line[TEXT_LINE_SIZE], const char *format,
+                                                      ...)
+{
+    const size_t used = strlen(line);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line + used, TEXT_LINE_SIZE - used, format, arguments);
+    va_end(arguments);
 }
 
 muster_status text_output_status(const struct text_output *text, muster_error *error)
@@ -81,12 +86,9 @@ void text_output_comment(struct text_output *text, const char *format, ...)
 
 void text_output_error(const char *program, const char *format, ...)
 {
-    char line[TEXT_LINE_SIZE];
-    const size_t used = (size_t)snprintf(line, sizeof line, "%.64s: ", program);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(line + used, sizeof line - used, format, arguments);
-    va_end(arguments);
+    char message[TEXT_LINE_SIZE], line[TEXT_LINE_SIZE] = "";
+    FORMAT_INTO(message, format);
+    add(line, "%.64s: %s", program, message);
     (void)write_line(STDERR_FILENO, line);
 }
 
@@ -157,16 +159,6 @@ void text_output_columns(struct text_output *text)
         text->timestamps ? "            timestamp" : "");
     put(text, "#        (B)    (elements) %25s%-*s%-*s%s", "", width, units,
         text->timestamps ? width : 0, units, text->timestamps ? "    " LOCAL_TIME_FORMAT : "");
-}
-
-__attribute__((format(printf, 2, 3))) static void add(char line[TEXT_LINE_SIZE], const char *format,
-                                                      ...)
-{
-    const size_t used = strlen(line);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(line + used, TEXT_LINE_SIZE - used, format, arguments);
-    va_end(arguments);
 }
 
 /* With two decimals, or as many as fit the column. */

@@ -73,7 +73,7 @@ muster_status backend_facts_report(struct rank *rank)
     const muster_status status =
         job->split.groups > 1 ? collect_from_groups(rank, &found) : MUSTER_OK;
     if (rank->index == 0)
-        results_file_records(job->output.results, &found);
+        results_file_facts(job->output.results, &found);
     fact_list_free(&found);
     return status;
 }

@@ -111,7 +111,7 @@ static void record_reconnects(struct job *job, const struct event_counts *all)
         if (all[rank].reconnects > 0)
             fact_list_add(&found, run_fact_make(FACT_FALLBACK, FALLBACK_BOOTSTRAP_PATH,
                                                 SOURCE_MUSTER, rank, RECONNECT_MESSAGE));
-    results_file_records(job->output.results, &found);
+    results_file_facts(job->output.results, &found);
     fact_list_free(&found);
 }
 

@@ -62,7 +62,7 @@ muster_status stragglers_observe(struct rank *rank, uint64_t operations)
     return MUSTER_OK;
 }
 
-static struct record_rank_info seat_of(const struct job *job, int index)
+static struct record_rank_info record_info_of(const struct job *job, int index)
 {
     const struct rank_info *rank_info = &job->rank_infos[index];
     struct record_rank_info known = {
@@ -80,7 +80,7 @@ static void record_late_rank(struct job *job, int index, uint64_t since_ns)
 {
     struct straggler_search *search = &job->stragglers;
     struct late_counts *late = &search->ranks[index];
-    const struct record_rank_info rank_info = seat_of(job, index);
+    const struct record_rank_info rank_info = record_info_of(job, index);
     const uint64_t mean_ns = late->sum_ns / late->count;
     struct run_fact record = run_fact_make(FACT_STRAGGLER, STRAGGLER_RANK, SOURCE_MUSTER, index,
                                            "%s, in %" PRIu64 " of %" PRIu64 " measurements",
@@ -97,8 +97,8 @@ static void record_slow_link(struct job *job, const struct nic_traffic *logs, ui
     const struct slow_link link = straggler_find_link(logs, job->ranks);
     if (link.rank < 0)
         return;
-    const struct record_rank_info from = seat_of(job, link.rank);
-    const struct record_rank_info to = seat_of(job, (int)link.nic.peer);
+    const struct record_rank_info from = record_info_of(job, link.rank);
+    const struct record_rank_info to = record_info_of(job, (int)link.nic.peer);
     struct run_fact record = run_fact_make(FACT_STRAGGLER, STRAGGLER_LINK, SOURCE_MUSTER, link.rank,
                                            "%s", straggler_describe_link(&from, &to, &link).text);
     record.peer = (int)link.nic.peer;
@@ -131,7 +131,7 @@ static void end_window(struct rank *rank, struct nic_traffic *logs)
     rank->gathered = NULL; /* so that the next gather does not free the logs */
     search->window_start_ns = clock_now();
     search->window_measurements = 0;
-    results_file_records(job->output.results, &search->found);
+    results_file_facts(job->output.results, &search->found);
 }
 
 /* Only rank 0 gets the logs, and only where the backend keeps a flight record. */
@@ -172,7 +172,7 @@ muster_status stragglers_report(struct rank *rank)
         if (is_often(search->ranks[index].count, search->measurements))
             record_late_rank(job, index, search->ranks[index].first_ns);
     record_slow_link(job, logs, search->start_ns);
-    results_file_records(job->output.results, &search->found);
+    results_file_facts(job->output.results, &search->found);
     for (int i = 0; i < search->found.count; i++)
         output_note(job, "Straggler: %s", search->found.entries[i].fact.text.text);
     stragglers_close(job);

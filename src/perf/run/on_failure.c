@@ -33,9 +33,7 @@ muster_status on_failure_poll(void *context, muster_error *error)
     return status;
 }
 
-/* What the postmortems of this process's ranks have found. A session may close, so these are
- * copies.
- */
+/* What the postmortems of the local ranks have found. These are copies: a session may close. */
 struct failure_summary {
     char diagnosis[DIAGNOSIS_TEXT_SIZE];
     struct fact_entry causes[MAX_CAUSES + 1];
@@ -105,8 +103,7 @@ static void save_diagnosis(struct job *job, char *diagnosis)
 }
 
 /* An unfinished run always has a cause, if only an unknown one. */
-static void save_records(struct job *job, const struct failure_summary *summary,
-                         const char *symptom)
+static void save_facts(struct job *job, const struct failure_summary *summary, const char *symptom)
 {
     struct fact_list found = {0};
     backend_facts_after_failure(job, &found);
@@ -122,7 +119,7 @@ static void save_records(struct job *job, const struct failure_summary *summary,
         unknown.fits = 1U << CAUSE_UNKNOWN;
         fact_list_add(&found, unknown);
     }
-    results_file_records(job->output.results, &found);
+    results_file_facts(job->output.results, &found);
     fact_list_free(&found);
 }
 
@@ -162,7 +159,7 @@ int on_failure_report(void *context, muster_status status, const char *text, con
         text_output_error(job->program, "%s", symptom);
     job->on_failure.diagnosed = found;
     write_cause_to_parent(job, &summary);
-    save_records(job, &summary, symptom);
+    save_facts(job, &summary, symptom);
     save_diagnosis(job, summary.diagnosis);
     failovers_after_failure(job, symptom);
     chrome_trace_freeze(job->output.trace);

@@ -101,7 +101,8 @@ static muster_status switch_to_sweep(struct rank *rank, const struct invocation 
     return MUSTER_OK;
 }
 
-static muster_status announce(struct job *job, const struct invocation *next, muster_error *error)
+static muster_status start_output(struct job *job, const struct invocation *next,
+                                  muster_error *error)
 {
     snprintf(job->output.series_program, sizeof job->output.series_program, "%s_perf",
              job->benchmark->name);
@@ -121,7 +122,7 @@ muster_status series_run(struct rank *rank)
          next && summary_passes(&rank->summary); next = next->next) {
         TRY(switch_to_sweep(rank, next, capacity));
         if (rank->index == 0)
-            TRY(announce(job, next, &rank->error));
+            TRY(start_output(job, next, &rank->error));
         TRY(rows_run(rank));
     }
     return MUSTER_OK;

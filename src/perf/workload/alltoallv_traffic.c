@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/error.h"
+#include "common/hash.h"
 #include "common/parse.h"
 #include "perf/workload/alltoallv_matrix.h"
 #include "perf/workload/shapes.h"
@@ -141,6 +142,6 @@ uint64_t alltoallv_traffic_digest(const struct alltoallv_traffic *traffic)
     if (!traffic->from_matrix)
         memcpy(&digest, &traffic->spread, sizeof digest);
     for (size_t i = 0; i < cells_of(traffic); i++)
-        digest = (digest ^ (traffic->amounts[i] / SHARD_ALIGNMENT)) * UINT64_C(0x100000001b3);
+        digest = hash_word(digest, traffic->amounts[i] / SHARD_ALIGNMENT);
     return digest;
 }
