@@ -3,7 +3,6 @@
 #define MUSTER_FORMATS_ATOMIC_APPEND_H
 
 #include <limits.h>
-#include <stdbool.h>
 #include <sys/types.h>
 
 #include "common/temporary.h"

@@ -1,7 +1,6 @@
 /* Finding, starting and ending a benchmark's process. */
 #include "launch/child.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>

@@ -36,15 +36,16 @@ struct benchmark {
     const char *name;
     enum operation operation; /* OPERATION_P2P if it is made of sends and receives */
     bool reduces;
-    bool shows_op; /* its redop column repeats -o, though it reduces nothing */
-    bool rooted;
+    bool shows_op;           /* its redop column repeats -o, though it reduces nothing */
+    bool rooted;             /* only the root has an input, unless `root_receives` */
+    bool root_receives;      /* only the root has an output */
     bool unchecked_in_place; /* in place, it overwrites what it has yet to send */
     bool has_stages; /* each stage needs the result of the last, so -m must not group them */
 
     /*
      * Optional; once in each process, before anything starts. Reads the benchmark's variables, and
      * refuses bad values or a bad number of ranks with MUSTER_INVALID. The state is one block from
-     * malloc.
+     * malloc, which the caller frees after a failure too.
      */
     muster_status (*configure)(void **state, int ranks, muster_error *error);
 
@@ -58,6 +59,7 @@ struct benchmark {
     /* Optional. True if a comment about a rank follows each row; any rank's can be asked for. */
     bool (*describe_rank)(const struct buffer_shape *shape, char *text, size_t size);
 
+    /* Of a rooted benchmark, the root's. test_case_shape takes away what other ranks lack. */
     struct buffer_shape (*shape)(uint64_t elements, struct rank_role role);
 
     /* algbw counts the size column times the first of these, which is optional. */

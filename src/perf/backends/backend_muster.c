@@ -2,8 +2,6 @@
 #include <stdatomic.h>
 
 #include "common/error.h"
-#include "common/exec/layout.h"
-#include "common/exec/plan.h"
 #include "common/types.h"
 #include "engine/api/comm_control.h"
 #include "engine/api/comm_create.h"

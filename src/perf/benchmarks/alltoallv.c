@@ -17,19 +17,6 @@ static uint64_t count_of(traffic_measure *measure, const struct buffer_shape *sh
     return measure(shape->role.state, shape->count * element_size, rank, other) / element_size;
 }
 
-static muster_status configure(void **state, int ranks, muster_error *error)
-{
-    struct alltoallv_traffic *traffic = NULL;
-    TRY(alltoallv_traffic_create(&traffic, ranks, error));
-    *state = traffic;
-    return MUSTER_OK;
-}
-
-static uint64_t digest(const void *state)
-{
-    return alltoallv_traffic_digest(state);
-}
-
 static bool fixed_size(const void *state, uint64_t *bytes)
 {
     const struct alltoallv_traffic *traffic = state;
@@ -98,8 +85,8 @@ const struct benchmark benchmark_alltoallv = {
     .name = "alltoallv",
     .operation = OPERATION_P2P,
     .unchecked_in_place = true,
-    .configure = configure,
-    .digest = digest,
+    .configure = alltoallv_traffic_create,
+    .digest = alltoallv_traffic_digest,
     .digest_subject = "the NCCL_TESTS_ALLTOALLV_* variables or the matrix",
     .fixed_size = fixed_size,
     .describe_rank = describe_rank,

@@ -1,14 +1,6 @@
 /* broadcast_perf: every rank ends with the root's input. */
 #include "perf/workload/shapes.h"
 
-static struct buffer_shape shape_of(uint64_t elements, struct rank_role role)
-{
-    struct buffer_shape shape = shape_whole_buffer(elements, role);
-    if (role.rank != role.root)
-        shape.input_count = 0;
-    return shape;
-}
-
 static struct span expect(const struct pattern *pattern, const struct buffer_shape *shape,
                           uint64_t at)
 {
@@ -19,7 +11,7 @@ const struct benchmark benchmark_broadcast = {
     .name = "broadcast",
     .operation = OPERATION_BROADCAST,
     .rooted = true,
-    .shape = shape_of,
+    .shape = shape_whole_buffer,
     .bus_factor = factor_one,
     .run = run_collective,
     .expect = expect,

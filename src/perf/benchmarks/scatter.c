@@ -1,14 +1,6 @@
 /* scatter_perf: every rank ends with its shard of the root's input. */
 #include "perf/workload/shapes.h"
 
-static struct buffer_shape shape_of(uint64_t elements, struct rank_role role)
-{
-    struct buffer_shape shape = shape_scattering(elements, role);
-    if (role.rank != role.root)
-        shape.input_count = 0;
-    return shape;
-}
-
 static struct span expect(const struct pattern *pattern, const struct buffer_shape *shape,
                           uint64_t at)
 {
@@ -19,7 +11,7 @@ const struct benchmark benchmark_scatter = {
     .name = "scatter",
     .operation = OPERATION_SCATTER,
     .rooted = true,
-    .shape = shape_of,
+    .shape = shape_scattering,
     .bus_factor = factor_other_shards,
     .run = run_collective,
     .expect = expect,

@@ -5,7 +5,6 @@
 #include "perf/measure/buffers.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "common/error.h"
 #include "common/sizes.h"

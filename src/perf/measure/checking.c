@@ -7,8 +7,6 @@
  */
 #include "perf/measure/checking.h"
 
-#include <stdlib.h>
-
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/types.h"

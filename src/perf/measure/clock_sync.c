@@ -4,8 +4,6 @@
  */
 #include "perf/measure/clock_sync.h"
 
-#include <stdlib.h>
-
 #include "common/clock.h"
 #include "common/error.h"
 #include "perf/rank.h"

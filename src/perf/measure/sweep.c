@@ -32,13 +32,31 @@ static muster_status check_sizes(const struct options *options, muster_error *er
     return MUSTER_OK;
 }
 
+static muster_status check_moves_data(const struct sweep *sweep, const struct benchmark *benchmark,
+                                      int ranks, const void *state, muster_error *error)
+{
+    const uint64_t top = sweep_max_size(sweep, UINT64_MAX);
+    const struct rank_role role = {0, ranks, 0, type_size(sweep->first.type), state};
+    if (benchmark->shape(top / role.element_size, role).total > 0)
+        return MUSTER_OK;
+    uint64_t least = 1;
+    while (benchmark->shape(least, role).total == 0)
+        least++;
+    return FAIL(error, MUSTER_INVALID,
+                "the largest size, %" PRIu64 " bytes, rounds down to 0, so the run would test "
+                "nothing; %s of %s on %d rank%s needs a size of at least %" PRIu64 " bytes",
+                top, benchmark->name, type_names[sweep->first.type], ranks, ranks == 1 ? "" : "s",
+                least * role.element_size);
+}
+
 muster_status sweep_init(struct sweep *sweep, const struct options *options,
-                         const struct benchmark *benchmark, int ranks, muster_error *error)
+                         const struct benchmark *benchmark, const void *state, int ranks,
+                         int fewest_ranks, muster_error *error)
 {
     TRY(check_sizes(options, error));
-    if (benchmark->rooted && options->root >= ranks)
+    if (benchmark->rooted && options->root >= fewest_ranks)
         return FAIL(error, MUSTER_INVALID, "-r (--root) is %" PRId64 ", but the last rank is %d",
-                    options->root, ranks - 1);
+                    options->root, fewest_ranks - 1);
 
     const bool each_type = options->type == TYPE_COUNT;
     const bool each_op = options->op == OP_COUNT;
@@ -53,30 +71,13 @@ muster_status sweep_init(struct sweep *sweep, const struct options *options,
         .bytes = (uint64_t)options->max_bytes,
         .type = each_type ? (muster_type)(TYPE_COUNT - 1) : first.type,
         .op = each_op && benchmark->reduces ? (muster_op)(OP_COUNT - 1) : first.op,
-        .root = each_root && benchmark->rooted ? ranks - 1 : first.root,
+        .root = each_root && benchmark->rooted ? fewest_ranks - 1 : first.root,
     };
     *sweep = (struct sweep){options, first, last};
     if (sweep_rows(sweep, last.bytes) > SWEEP_MAX_ROWS)
         return FAIL(error, MUSTER_INVALID,
                     "the sweep has more than %d rows; raise -i, or give -f 2", SWEEP_MAX_ROWS);
-    return MUSTER_OK;
-}
-
-muster_status sweep_check_moves_data(const struct sweep *sweep, const struct benchmark *benchmark,
-                                     int ranks, const void *state, muster_error *error)
-{
-    const uint64_t top = sweep_max_size(sweep, UINT64_MAX);
-    const struct rank_role role = {0, ranks, 0, type_size(sweep->first.type), state};
-    if (benchmark->shape(top / role.element_size, role).total > 0)
-        return MUSTER_OK;
-    uint64_t least = 1;
-    while (benchmark->shape(least, role).total == 0)
-        least++;
-    return FAIL(error, MUSTER_INVALID,
-                "the largest size, %" PRIu64 " bytes, rounds down to 0, so the run would test "
-                "nothing; %s of %s on %d rank%s needs a size of at least %" PRIu64 " bytes",
-                top, benchmark->name, type_names[sweep->first.type], ranks, ranks == 1 ? "" : "s",
-                least * role.element_size);
+    return check_moves_data(sweep, benchmark, ranks, state, error);
 }
 
 uint64_t sweep_max_size(const struct sweep *sweep, uint64_t limit)

@@ -21,11 +21,13 @@ struct sweep {
 };
 
 /*
- * Refuses a sweep that is empty, endless, longer than SWEEP_MAX_ROWS, or has a root that is not
- * among `ranks`.
+ * Refuses a sweep that is empty, endless or longer than SWEEP_MAX_ROWS, whose rows all have size 0
+ * on this group's `ranks`, or whose root is missing from the smallest group. `state` is the
+ * benchmark's.
  */
 muster_status sweep_init(struct sweep *sweep, const struct options *options,
-                         const struct benchmark *benchmark, int ranks, muster_error *error);
+                         const struct benchmark *benchmark, const void *state, int ranks,
+                         int fewest_ranks, muster_error *error);
 
 /* The largest size that is at most `limit`, which must be at least the first size. */
 uint64_t sweep_max_size(const struct sweep *sweep, uint64_t limit);
@@ -35,9 +37,5 @@ uint64_t sweep_rows(const struct sweep *sweep, uint64_t top);
 
 /* False after the last row. */
 bool sweep_next(const struct sweep *sweep, uint64_t top, struct sweep_point *point);
-
-/* Refuses a sweep whose rows all have size 0 on `ranks` ranks. `state` is the benchmark's. */
-muster_status sweep_check_moves_data(const struct sweep *sweep, const struct benchmark *benchmark,
-                                     int ranks, const void *state, muster_error *error);
 
 #endif

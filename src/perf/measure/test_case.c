@@ -20,7 +20,14 @@ struct buffer_shape test_case_shape(const struct job *job, const struct sweep_po
     const size_t element_size = type_size(point->type);
     const struct rank_role role = {group_rank, job->group_ranks, point->root, element_size,
                                    job->benchmark_state};
-    return job->benchmark->shape(point->bytes / element_size, role);
+    struct buffer_shape shape = job->benchmark->shape(point->bytes / element_size, role);
+    if (!job->benchmark->rooted || role.rank == role.root)
+        return shape;
+    if (job->benchmark->root_receives)
+        shape.output_count = 0;
+    else
+        shape.input_count = 0;
+    return shape;
 }
 
 muster_status test_case_init(struct test_case *test, struct rank *rank,

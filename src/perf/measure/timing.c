@@ -9,11 +9,9 @@
 #include "perf/measure/timing.h"
 
 #include <sched.h>
-#include <stdlib.h>
 
 #include "common/clock.h"
 #include "common/error.h"
-#include "common/types.h"
 #include "perf/measure/buffers.h"
 #include "perf/measure/checking.h"
 #include "perf/measure/clock_sync.h"

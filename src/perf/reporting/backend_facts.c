@@ -1,8 +1,6 @@
 /* Every rank knows the facts of the whole job and of its own group, so only groups send any. */
 #include "perf/reporting/backend_facts.h"
 
-#include <stdlib.h>
-
 #include "common/error.h"
 
 static struct fact_list *list_of(const struct rank *rank, enum comm_scope scope)

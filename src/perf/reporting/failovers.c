@@ -104,15 +104,23 @@ static muster_status report_batch(struct rank *rank, const struct failover_curso
     return MUSTER_OK;
 }
 
-static void record_reconnects(struct job *job, const struct event_counts *all)
+static void report_reconnects(struct job *job, const struct event_counts *all)
 {
     struct fact_list found = {0};
-    for (int rank = 0; rank < job->ranks; rank++)
-        if (all[rank].reconnects > 0)
-            fact_list_add(&found, run_fact_make(FACT_FALLBACK, FALLBACK_BOOTSTRAP_PATH,
-                                                SOURCE_MUSTER, rank, RECONNECT_MESSAGE));
+    int count = 0, first = 0;
+    for (int rank = 0; rank < job->ranks; rank++) {
+        if (all[rank].reconnects == 0)
+            continue;
+        if (count++ == 0)
+            first = rank;
+        fact_list_add(&found, run_fact_make(FACT_FALLBACK, FALLBACK_BOOTSTRAP_PATH, SOURCE_MUSTER,
+                                            rank, RECONNECT_MESSAGE));
+    }
     results_file_facts(job->output.results, &found);
     fact_list_free(&found);
+    if (count > 0)
+        output_note(job, "Bootstrap: " RECONNECT_MESSAGE ", for %d of %d ranks (first rank %d, %s)",
+                    count, job->ranks, first, job->rank_infos[first].host);
 }
 
 static struct event_counts count_new_events(struct rank *rank, struct failover_cursor *at)
@@ -133,20 +141,12 @@ muster_status failovers_report(struct rank *rank)
     TRY(rank_all_gather(rank, &mine, sizeof mine));
     const struct event_counts *all = rank->gathered;
     int most = 0;
-    int reconnected = 0;
-    int first_reconnected = 0;
-    for (int other = job->ranks - 1; other >= 0; other--) {
+    for (int other = 0; other < job->ranks; other++) {
         most = all[other].failovers > most ? all[other].failovers : most;
         rank->summary.fails_for_failover |= all[other].degrades && !job->options.allow_degraded;
-        reconnected += all[other].reconnects > 0;
-        first_reconnected = all[other].reconnects > 0 ? other : first_reconnected;
     }
     if (rank->index == 0)
-        record_reconnects(job, all);
-    if (rank->index == 0 && reconnected > 0)
-        output_note(job, "Bootstrap: " RECONNECT_MESSAGE ", for %d of %d ranks (first rank %d, %s)",
-                    reconnected, job->ranks, first_reconnected,
-                    job->rank_infos[first_reconnected].host);
+        report_reconnects(job, all);
     for (int reported = 0; reported < most; reported += BATCH_SIZE)
         TRY(report_batch(rank, &counted));
     return MUSTER_OK;

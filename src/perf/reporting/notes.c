@@ -2,7 +2,6 @@
 #include "perf/reporting/notes.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 

@@ -2,7 +2,6 @@
 #include "perf/reporting/tracing.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "common/error.h"
 #include "perf/output/output.h"

@@ -2,7 +2,6 @@
 #include "perf/run/cpu_sharing.h"
 
 #include <sched.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "common/error.h"

@@ -3,7 +3,6 @@
 
 #include <limits.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "common/clock.h"
 #include "engine/diagnosis/diagnosis.h"

@@ -2,7 +2,6 @@
 #include "perf/run/rows.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "common/clock.h"
 #include "common/error.h"
@@ -98,15 +97,6 @@ static muster_status run_row(struct rank *rank, const struct sweep_point *point)
     return text_output_status(&job->output.text, &rank->error);
 }
 
-/* Rank 0's clock decides. */
-static muster_status time_soak(struct rank *rank, uint64_t start)
-{
-    const double mine = (double)(clock_now() - start) / NS_PER_S;
-    TRY(rank_all_gather(rank, &mine, sizeof mine));
-    rank->summary.soak.seconds = *(const double *)rank->gathered;
-    return MUSTER_OK;
-}
-
 /* A soak finishes its first sweep, and after that may end at any row. */
 static muster_status run_cycles(struct rank *rank)
 {
@@ -127,7 +117,10 @@ static muster_status run_cycles(struct rank *rank)
             point = job->sweep.first;
         if (!soaking || done + 1 < rows)
             continue;
-        TRY(time_soak(rank, start));
+        /* Rank 0's clock decides. */
+        const double seconds = (double)(clock_now() - start) / NS_PER_S;
+        TRY(rank_all_gather(rank, &seconds, sizeof seconds));
+        rank->summary.soak.seconds = *(const double *)rank->gathered;
         rank->summary.soak.sweeps = done / rows + 1;
         if (rank->summary.soak.seconds >= job->options.soak_seconds)
             break;

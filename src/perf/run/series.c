@@ -45,8 +45,8 @@ static muster_status plan(const struct job *job, const struct benchmark *benchma
     uint64_t bytes = 0;
     if (benchmark->fixed_size && benchmark->fixed_size(*state, &bytes))
         return FAIL(error, MUSTER_INVALID, "a series cannot take a matrix for %s", benchmark->name);
-    TRY(sweep_init(sweep, options, benchmark, job->split.smallest, error));
-    return sweep_check_moves_data(sweep, benchmark, job->group_ranks, *state, error);
+    return sweep_init(sweep, options, benchmark, *state, job->group_ranks, job->split.smallest,
+                      error);
 }
 
 muster_status series_validate(const struct job *job, muster_error *error)

@@ -68,10 +68,8 @@ static muster_status plan_groups(struct job *job, muster_error *error)
                     job->ranks);
     if (benchmark->configure)
         TRY(benchmark->configure(&job->benchmark_state, job->group_ranks, error));
-    TRY(sweep_init(&job->sweep, &job->options, benchmark, job->split.smallest * job->local_ranks,
-                   error));
-    return sweep_check_moves_data(&job->sweep, benchmark, job->group_ranks, job->benchmark_state,
-                                  error);
+    return sweep_init(&job->sweep, &job->options, benchmark, job->benchmark_state, job->group_ranks,
+                      job->split.smallest * job->local_ranks, error);
 }
 
 muster_status startup_validate(struct job *job, muster_error *error)

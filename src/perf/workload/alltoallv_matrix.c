@@ -6,7 +6,6 @@
  */
 #include "perf/workload/alltoallv_matrix.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -65,8 +65,7 @@ static size_t cells_of(const struct alltoallv_traffic *traffic)
     return traffic->from_matrix ? (size_t)traffic->ranks * (size_t)traffic->ranks : 0;
 }
 
-muster_status alltoallv_traffic_create(struct alltoallv_traffic **traffic, int ranks,
-                                       muster_error *error)
+muster_status alltoallv_traffic_create(void **state, int ranks, muster_error *error)
 {
     const char *path = parse_environment(MATRIX_FILE);
     const char *summary = parse_environment(PRINT_SUMMARY);
@@ -82,12 +81,8 @@ muster_status alltoallv_traffic_create(struct alltoallv_traffic **traffic, int r
     if (!created)
         return FAIL_MEMORY(error, "out of host memory");
     *created = settings;
-    const muster_status status = path ? load_matrix(created, path, scale, error) : MUSTER_OK;
-    if (status == MUSTER_OK)
-        *traffic = created;
-    else
-        free(created);
-    return status;
+    *state = created;
+    return path ? load_matrix(created, path, scale, error) : MUSTER_OK;
 }
 
 /* The distances 0 to n-1 add up to n(n-1)/2, so a rank sends n shards in all at any spread. */
@@ -136,8 +131,9 @@ int alltoallv_traffic_cells_rounded_away(const struct alltoallv_traffic *traffic
     return count;
 }
 
-uint64_t alltoallv_traffic_digest(const struct alltoallv_traffic *traffic)
+uint64_t alltoallv_traffic_digest(const void *state)
 {
+    const struct alltoallv_traffic *traffic = state;
     uint64_t digest = 1;
     if (!traffic->from_matrix)
         memcpy(&digest, &traffic->spread, sizeof digest);

@@ -16,9 +16,8 @@ struct alltoallv_traffic {
     uint64_t amounts[];      /* its rows */
 };
 
-/* The result is one block from malloc. A refusal is MUSTER_INVALID. */
-muster_status alltoallv_traffic_create(struct alltoallv_traffic **traffic, int ranks,
-                                       muster_error *error);
+/* The benchmark's `configure`. The state is a struct alltoallv_traffic. */
+muster_status alltoallv_traffic_create(void **state, int ranks, muster_error *error);
 
 /* `shard` is what each rank would send each rank with even amounts. A matrix ignores it. */
 uint64_t alltoallv_traffic_bytes(const struct alltoallv_traffic *traffic, uint64_t shard, int from,
@@ -34,6 +33,6 @@ uint64_t alltoallv_traffic_received(const struct alltoallv_traffic *traffic, uin
 int alltoallv_traffic_cells_rounded_away(const struct alltoallv_traffic *traffic, int from);
 
 /* Differs where the amounts do. */
-uint64_t alltoallv_traffic_digest(const struct alltoallv_traffic *traffic);
+uint64_t alltoallv_traffic_digest(const void *state);
 
 #endif

@@ -177,7 +177,8 @@ static struct measurement run_part(test_case_part *part, enum placement placemen
     struct measurement measurement = {0};
     uint64_t limit = 0;
     seen.operations = seen.groups = seen.launches = 0;
-    cr_assert_eq(sweep_init(&job.sweep, &job.options, &fake_benchmark, 1, NULL), MUSTER_OK);
+    cr_assert_eq(sweep_init(&job.sweep, &job.options, &fake_benchmark, NULL, 1, 1, NULL),
+                 MUSTER_OK);
     cr_assert_eq(buffers_create(&rank, &limit), MUSTER_OK);
     cr_assert_eq(test_case_init(&test_case, &rank, &job.sweep.first, placement), MUSTER_OK);
     cr_assert_eq(part(&test_case, &measurement), MUSTER_OK, "%s", rank.error.text);
