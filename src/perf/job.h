@@ -48,8 +48,7 @@ struct job {
     int clock_leaders[BOOTSTRAP_MAX_RANKS]; /* for each rank, the first on its host */
     struct rank *locals;                    /* this process's ranks */
 
-    /* Either lock keeps the ranks' sessions open. `handles_lock` keeps their bootstraps open too.
-     */
+    /* Either lock keeps the ranks' sessions open. `handles_lock` keeps their bootstraps too. */
     pthread_mutex_t handles_lock;
     pthread_mutex_t session_lock; /* never held for long */
 
