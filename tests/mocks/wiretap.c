@@ -46,9 +46,10 @@ static void replay(const struct sockaddr_in6 *peer, const void *challenge,
     const int again = socket(peer->sin6_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     const bool sent = again >= 0 &&
                       connect(again, (const struct sockaddr *)peer, sizeof *peer) == 0 &&
-                      write(again, challenge, CHALLENGE_BYTES) == CHALLENGE_BYTES &&
-                      recv(again, &response, sizeof response, MSG_WAITALL) == sizeof response &&
-                      write(again, hello, sizeof *hello) == sizeof *hello;
+                      write(again, challenge, CHALLENGE_BYTES) == CHALLENGE_BYTES;
+    if (sent && recv(again, &response, sizeof response, MSG_WAITALL) == sizeof response &&
+        write(again, hello, sizeof *hello) != sizeof *hello)
+        abort();
     const bool refused = sent && recv(again, &response, 1, 0) == 0;
     const bool has_host_name = hello->payload[offsetof(struct wire_hello, host)] != 0;
     dprintf(STDERR_FILENO, "replay to %s: %s\n", has_host_name ? "a bootstrap root" : "a peer",

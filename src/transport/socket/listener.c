@@ -100,6 +100,17 @@ struct secret listener_secret(const struct listener *listener, uint32_t serial)
                                        : listener->secret;
 }
 
+/* A dialer never repeats a nonce. Without this, one recorded challenge could fill the queue. */
+static bool is_replay(const struct listener *listener, const struct secret *nonce)
+{
+    for (const struct listener_pending *other =
+             TAILQ_FIRST(&listener->pending[LISTENER_AWAITS_HELLO]);
+         other; other = TAILQ_NEXT(other, link))
+        if (memcmp(&other->handshake.nonces[0], nonce, sizeof *nonce) == 0)
+            return true;
+    return false;
+}
+
 static void read_challenge(struct listener *listener, struct listener_pending *pending)
 {
     struct handshake *handshake = &pending->handshake;
@@ -110,6 +121,7 @@ static void read_challenge(struct listener *listener, struct listener_pending *p
     handshake->serial = (uint32_t)handshake->message.serial;
     handshake->secret = listener_secret(listener, handshake->serial);
     if (result == HANDSHAKE_OK && handshake_verify(handshake) &&
+        !is_replay(listener, &handshake->message.nonce) &&
         handshake_send(handshake, pending->socket, HANDSHAKE_RESPONSE, listener->banner,
                        sizeof listener->banner)) {
         if (listener->peer_timeout_ns)

@@ -3,7 +3,8 @@
  *
  * It never waits for one connection. Unfinished handshakes wait in queues of limited length, where
  * a new connection displaces the oldest, and a connection that has sent a valid challenge is not
- * displaced by one that has not. So strays cost a bounded number of descriptors and delay nobody.
+ * displaced by one that has not. Copies of a challenge get one place between them. So strays cost a
+ * bounded number of descriptors and delay nobody.
  */
 #ifndef MUSTER_TRANSPORT_SOCKET_LISTENER_H
 #define MUSTER_TRANSPORT_SOCKET_LISTENER_H

@@ -115,6 +115,45 @@ Test(net_listener, a_hello_that_was_changed_on_its_way_is_refused)
     cr_assert(scripted_was_closed(dialer.winner->socket));
 }
 
+/* Returns a connection that has sent the challenge, once the listener has answered it. */
+static int send_challenge(const struct handshake_message *challenge)
+{
+    const int socket = scripted_connect(port);
+    const ssize_t size = offsetof(struct handshake_message, payload);
+    cr_assert_eq(send(socket, challenge, size, 0), size);
+    while (!socket_await(socket, POLLIN, socket_until(0)))
+        cr_assert_lt(step_listener(), 0);
+    return socket;
+}
+
+Test(net_listener, a_replayed_handshake_holds_one_place_at_most_and_is_not_admitted)
+{
+    int relay[2];
+    struct handshake handshake = {.secret = secret};
+    struct handshake_message challenge, true_hello;
+    cr_assert_eq(socketpair(AF_UNIX, SOCK_STREAM, 0, relay), 0);
+    cr_assert(handshake_send(&handshake, relay[0], HANDSHAKE_CHALLENGE, NULL, 0));
+    cr_assert_gt(recv(relay[1], &challenge, sizeof challenge, 0), 0);
+    const int first = send_challenge(&challenge);
+    for (int i = 0; i < 20; i++)
+        (void)send_challenge(&challenge);
+    cr_assert_eq(listener.counts[LISTENER_AWAITS_HELLO], 1);
+
+    cr_assert(handshake_read(&handshake, first, HANDSHAKE_RESPONSE) == HANDSHAKE_OK &&
+              handshake_verify(&handshake));
+    cr_assert(handshake_send(&handshake, relay[0], HANDSHAKE_HELLO, "hello", sizeof hello));
+    cr_assert_eq(recv(relay[1], &true_hello, sizeof true_hello, 0), sizeof true_hello);
+    cr_assert_eq(send(first, &true_hello, sizeof true_hello, 0), sizeof true_hello);
+    cr_assert_geq(listener_accept(&listener, hello, sizeof hello, socket_until(CLOCK_NEVER)), 0);
+
+    const int later = send_challenge(&challenge);
+    cr_assert_eq(handshake_read(&handshake, later, HANDSHAKE_RESPONSE), HANDSHAKE_OK);
+    cr_assert_eq(send(later, &true_hello, sizeof true_hello, 0), sizeof true_hello);
+    while (!socket_await(later, POLLIN, socket_until(0)))
+        cr_assert_lt(step_listener(), 0);
+    cr_assert(scripted_was_closed(later));
+}
+
 /* The numbers are spelt out, because every version must keep them. */
 Test(net_listener, both_ends_recognise_another_version)
 {
