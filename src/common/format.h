@@ -17,6 +17,9 @@
         va_end(arguments);                                \
     } while (0)
 
+/* Copies as much of a text as fits into an array. */
+#define SET_TEXT(array, text) snprintf(array, sizeof(array), "%.*s", (int)sizeof(array) - 1, text)
+
 struct formatted_text {
     char text[200];
 };

@@ -74,7 +74,7 @@ muster_status process_group_gather(struct process_group *group, const void *mine
 muster_status process_group_broadcast(struct process_group *group, void *data, size_t bytes,
                                       muster_error *error)
 {
-    return group->bootstrap ? bootstrap_broadcast(group->bootstrap, 0, true, data, bytes, error)
+    return group->bootstrap ? bootstrap_broadcast(group->bootstrap, 0, data, bytes, error)
                             : MUSTER_OK;
 }
 
@@ -83,7 +83,7 @@ muster_status process_group_broadcast_message(struct process_group *group, int p
 {
     process = group->launcher_ranks[process];
     if (group->bootstrap)
-        TRY(bootstrap_broadcast(group->bootstrap, process, true, message, sizeof *message, error));
+        TRY(bootstrap_broadcast(group->bootstrap, process, message, sizeof *message, error));
     if (process != 0)
         error_format(message, "process %d: %s", process, message->text);
     return MUSTER_OK;

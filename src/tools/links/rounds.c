@@ -192,7 +192,7 @@ static muster_status run_retests(struct rounds_ctx *ctx, uint64_t rounds_ns, mus
         struct retest_step step = {.round = -1};
         if (ctx->reports && clock_now() < deadline)
             TRY(choose_step(ctx, &step, error));
-        TRY(bootstrap_broadcast(state->bootstrap, 0, true, &step, sizeof step, error));
+        TRY(bootstrap_broadcast(state->bootstrap, 0, &step, sizeof step, error));
         if (step.round < 0)
             return MUSTER_OK;
         watchdog_describe(state->job->watchdog, "measuring links of round %d again",

@@ -71,9 +71,7 @@ static void publish_failure(struct bootstrap *bootstrap)
 static void fail_because_of_root(struct bootstrap *bootstrap, muster_status status,
                                  const char *what)
 {
-    muster_error error;
-    error_format(&error, "%s %s", bootstrap->connection.root_name, what);
-    record_failure(bootstrap, status, error.text);
+    record_failure(bootstrap, status, phrase("%s %s", bootstrap->connection.root_name, what).text);
     publish_failure(bootstrap);
 }
 
@@ -161,8 +159,7 @@ static void end_connection(struct bootstrap *bootstrap, enum wire_progress cause
 
 static void forward_notice(const struct bootstrap *bootstrap, const char *text)
 {
-    muster_error notice;
-    error_format(&notice, "rank %d %s", bootstrap->config.rank, text);
+    const muster_error notice = phrase("rank %d %s", bootstrap->config.rank, text);
     if (bootstrap->notice)
         bootstrap->notice(bootstrap->notice_context, notice.text);
 }
@@ -415,14 +412,14 @@ muster_status bootstrap_agree(struct bootstrap *bootstrap, muster_status status,
     return status;
 }
 
-muster_status bootstrap_broadcast(struct bootstrap *bootstrap, int root, bool receives, void *data,
-                                  size_t bytes, muster_error *error)
+muster_status bootstrap_broadcast(struct bootstrap *bootstrap, int root, void *data, size_t bytes,
+                                  muster_error *error)
 {
-    char *all = receives ? calloc((size_t)bootstrap->config.ranks, bytes) : NULL;
-    if (receives && !all)
+    char *all = calloc((size_t)bootstrap->config.ranks, bytes);
+    if (!all)
         return FAIL_MEMORY(error, "out of host memory");
     const muster_status status = bootstrap_all_gather(bootstrap, data, bytes, all, error);
-    if (status == MUSTER_OK && receives)
+    if (status == MUSTER_OK)
         memcpy(data, all + (size_t)root * bytes, bytes);
     free(all);
     return status;
@@ -450,7 +447,7 @@ muster_status bootstrap_broadcast_id(struct bootstrap *bootstrap, muster_id *id,
                                      muster_error *error)
 {
     bootstrap_mask_id(bootstrap, id);
-    const muster_status status = bootstrap_broadcast(bootstrap, 0, true, id, sizeof *id, error);
+    const muster_status status = bootstrap_broadcast(bootstrap, 0, id, sizeof *id, error);
     bootstrap_mask_id(bootstrap, id);
     return status;
 }

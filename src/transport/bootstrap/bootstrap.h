@@ -87,8 +87,7 @@ struct bootstrap_rendezvous {
     int port_count;
     const char *origin; /* for messages: the variables that all this came from */
 
-    /* The job's secret follows from these two. If `secret` is NULL, it can be guessed from `job`.
-     */
+    /* The job's secret follows from these two. With a NULL `secret`, it can be guessed. */
     const char *job;
     const char *secret;
 
@@ -125,9 +124,9 @@ muster_status bootstrap_barrier(struct bootstrap *bootstrap, muster_error *error
 muster_status bootstrap_agree(struct bootstrap *bootstrap, muster_status status,
                               muster_error *error);
 
-/* Replaces `data` with that of rank `root`, on every rank that `receives`. */
-muster_status bootstrap_broadcast(struct bootstrap *bootstrap, int root, bool receives, void *data,
-                                  size_t bytes, muster_error *error);
+/* Replaces `data` with that of rank `root`. */
+muster_status bootstrap_broadcast(struct bootstrap *bootstrap, int root, void *data, size_t bytes,
+                                  muster_error *error);
 
 /*
  * A secret that all ranks of the job derive, so that it is never sent. Each purpose has its own,

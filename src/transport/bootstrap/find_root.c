@@ -60,9 +60,9 @@ muster_status find_root_by_id(struct find_root_search *search, const struct uniq
     if (dialer_shortage(dialer))
         return fail_to_dial(search, error);
 
-    muster_error remedy, offer, tried;
+    muster_error offer, tried;
     const enum dialer_failure failure = dialer_explain(dialer, &tried);
-    error_format(&remedy, "%s", failures[failure].remedy);
+    muster_error remedy = phrase("%s", failures[failure].remedy);
     if (unique_id_leads_to_own_host(dialer, id, &offer))
         error_format(&remedy,
                      "It is on another host and offers %s: set NCCL_SOCKET_IFNAME there to an "
@@ -180,8 +180,8 @@ muster_status find_root_by_rendezvous(struct find_root_search *search,
             return FAIL(error, MUSTER_ABORTED, "rank %d stopped waiting for rank 0", search->rank);
         explain_wait(search, rendezvous, code, &text);
         if (!told && clock_now() - start >= WIRE_NOTICE_NS) {
-            muster_error notice;
-            error_format(&notice, "rank %d is waiting for rank 0 at %s", search->rank, text.text);
+            const muster_error notice =
+                phrase("rank %d is waiting for rank 0 at %s", search->rank, text.text);
             rendezvous->notice(rendezvous->context, notice.text);
             told = true;
         }

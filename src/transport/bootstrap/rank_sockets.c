@@ -2,7 +2,6 @@
 #include "transport/bootstrap/rank_sockets.h"
 
 #include <errno.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>

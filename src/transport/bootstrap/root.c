@@ -12,13 +12,12 @@
 #include "transport/bootstrap/root.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/error.h"
-#include "common/sizes.h"
+#include "common/format.h"
 #include "common/threads.h"
 
 #define CHECK_INTERVAL_NS (500 * NS_PER_MS)
@@ -277,7 +276,7 @@ static void fail_job(struct bootstrap_root *root, muster_status status, const mu
     if (has_failed(root))
         return;
     root->failure.status = status;
-    snprintf(root->failure.error.text, sizeof error->text, "%s", error->text);
+    SET_TEXT(root->failure.error.text, error->text);
     root->members.gather.deadline = CLOCK_NEVER;
     root->hold_deadline = clock_now() + WIRE_FAILURE_HOLD_NS;
     for (struct rank_socket *client = first_client(root); client; client = next_client(client))

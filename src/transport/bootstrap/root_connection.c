@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "common/error.h"
-#include "common/sizes.h"
 
 #define POLL_INTERVAL_NS (250 * NS_PER_MS)
 

@@ -17,8 +17,7 @@ struct unique_id_location {
     uint32_t serial; /* tells apart the roots that share a port */
     uint16_t port;
 
-    /* Best first: each is its IP version, then its 4 or 16 bytes. Or the byte 1, and a host name.
-     */
+    /* Best first: each is its IP version, then its 4 or 16 bytes. Or a 1, then a host name. */
     uint8_t addresses[90];
 };
 

@@ -21,6 +21,12 @@ struct net_remote_range {
     uint64_t bytes[REGION_COUNT];
 };
 
+/* It cannot overflow, so the numbers may come from the network. */
+static inline bool net_lies_within(uint64_t start, uint64_t bytes, uint64_t whole)
+{
+    return start <= whole && bytes <= whole - start;
+}
+
 /* Words of the sender's choice, which the receiver gets once the message's bytes have arrived. */
 struct net_tag {
     uint64_t words[2];

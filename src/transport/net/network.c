@@ -156,15 +156,10 @@ muster_status network_check_nics(struct network *network, struct network_facts *
     return peer_table_check_nics(&network->peer_table, facts, error);
 }
 
-static bool lies_within(uint64_t start, uint64_t bytes, uint64_t whole)
+static void name_nics(const struct peer_entry *entry, char *names, size_t size)
 {
-    return start <= whole && bytes <= whole - start;
-}
-
-static void name_nics(const struct peer_entry *card, char *names, size_t size)
-{
-    for (int i = 0; i < card->nic_count; i++)
-        nic_names_append(names, size, card->nics[i].name);
+    for (int i = 0; i < entry->nic_count; i++)
+        nic_names_append(names, size, entry->nics[i].name);
 }
 
 /* This runs before any operation, so that both ends report the same and neither seems dead. */
@@ -198,8 +193,8 @@ muster_status network_start(struct network *network, const struct net_remote_ran
             TRY(require_nic_pair(&network->peer_table, peer, error));
         for (int kind = 0; kind < REGION_COUNT; kind++)
             if (ranges[peer].bytes[kind] > 0 &&
-                !lies_within(ranges[peer].start[kind], ranges[peer].bytes[kind],
-                             network->regions[kind].bytes))
+                !net_lies_within(ranges[peer].start[kind], ranges[peer].bytes[kind],
+                                 network->regions[kind].bytes))
                 return FAIL(error, MUSTER_INVALID,
                             "the remote range of rank %d lies outside the registered memory", peer);
     }
@@ -224,10 +219,10 @@ static bool fits(const struct network *network, int peer, const struct net_messa
         return true;
     const struct net_region *region = &network->regions[message->region];
     return network->ranges && message->length <= NET_MESSAGE_MAX_BYTES &&
-           lies_within((uintptr_t)message->source - (uintptr_t)region->start, message->length,
-                       region->bytes) &&
-           lies_within(message->offset, message->length,
-                       network->ranges[peer].bytes[message->region]);
+           net_lies_within((uintptr_t)message->source - (uintptr_t)region->start, message->length,
+                           region->bytes) &&
+           net_lies_within(message->offset, message->length,
+                           network->ranges[peer].bytes[message->region]);
 }
 
 void network_send(struct network *network, int peer, const struct net_message *message)

@@ -1,18 +1,15 @@
 /* Gathering the peer table, and what follows from it. A rank assigns only its host's NICs. */
 #include "transport/net/peer_table.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/error.h"
-#include "common/sizes.h"
+#include "common/format.h"
 #include "topology/topology.h"
 #include "transport/net/nic/nic_health.h"
 
 enum { STREAMS_PER_RANK = 640 };
-
-#define SET_TEXT(field, text) snprintf(field, sizeof(field), "%.*s", (int)sizeof(field) - 1, text)
 
 static struct peer_entry *entry_at(const struct peer_table *table, int rank)
 {
@@ -269,15 +266,15 @@ static void summarize_issues(const struct peer_table *table, const struct nic_is
     else if (nic)
         snprintf(facts->warnings[kind], sizeof facts->warnings[kind],
                  "%d of %d ranks must send by a NIC that is not their own, which has no partner at "
-                 "the peer: "
-                 "rank %d to rank %d by %s",
+                 "the peer: rank %d to rank %d by %s",
                  count, table->ranks, first, issues[first].peer, nic);
 }
 
-static muster_status gather_issues(struct peer_table *table, struct nic_issue *all,
-                                   struct network_facts *facts, muster_error *error)
+muster_status peer_table_check_nics(struct peer_table *table, struct network_facts *facts,
+                                    muster_error *error)
 {
     struct bootstrap *bootstrap = table->bootstrap;
+    struct nic_issue all[BOOTSTRAP_MAX_RANKS];
     struct nic_issue mine = {.nics = table->provider->refused};
     TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, all, error));
     for (int rank = 0; rank < table->ranks; rank++)
@@ -288,17 +285,6 @@ static muster_status gather_issues(struct peer_table *table, struct nic_issue *a
     TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, all, error));
     summarize_issues(table, all, NETWORK_WARNING_OTHER_NIC, facts);
     return MUSTER_OK;
-}
-
-muster_status peer_table_check_nics(struct peer_table *table, struct network_facts *facts,
-                                    muster_error *error)
-{
-    struct nic_issue *all = calloc((size_t)table->ranks, sizeof *all);
-    if (!all)
-        return FAIL_MEMORY(error, "no memory for the ranks' NICs");
-    const muster_status status = gather_issues(table, all, facts, error);
-    free(all);
-    return status;
 }
 
 void peer_table_close(struct peer_table *table)

@@ -1,10 +1,9 @@
 /* Choosing verbs if every rank can use it, and otherwise TCP, with the reason for users. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/error.h"
-#include "common/sizes.h"
+#include "common/format.h"
 #include "transport/net/peer_table.h"
 
 struct provider_vote {
@@ -30,7 +29,7 @@ static void try_verbs(const struct network_config *config, struct net_provider *
     if (status == MUSTER_OK) {
         vote->verbs_nics = (uint8_t)(*verbs)->nic_count;
         vote->degraded = (*verbs)->degraded;
-        snprintf(vote->reason, sizeof vote->reason, "%s", (*verbs)->missing);
+        SET_TEXT(vote->reason, (*verbs)->missing);
         return;
     }
     *verbs = NULL;
@@ -38,7 +37,7 @@ static void try_verbs(const struct network_config *config, struct net_provider *
     if (vote->degraded && settings->ib_hca[0])
         error_format(&why, "NCCL_IB_HCA=%.60s is set, but %s", settings->ib_hca, why.text);
     log_line(config->log, vote->degraded ? LOG_WARN : LOG_INFO, "no RDMA: %s", why.text);
-    snprintf(vote->reason, sizeof vote->reason, "%.*s", (int)sizeof vote->reason - 1, why.text);
+    SET_TEXT(vote->reason, why.text);
 }
 
 static int count_votes(struct provider_vote *votes, int ranks, struct network_facts *facts)
@@ -72,8 +71,7 @@ static int count_votes(struct provider_vote *votes, int ranks, struct network_fa
     else if (degraded >= 0)
         error_format(&text, "RDMA, but rank %d on %s cannot use %s, which NCCL_IB_HCA names",
                      degraded, votes[degraded].host, votes[degraded].reason);
-    snprintf(facts->transport, sizeof facts->transport, "%.*s", (int)sizeof facts->transport - 1,
-             text.text);
+    SET_TEXT(facts->transport, text.text);
     return (int)size_min(facts->rdma ? max_verbs : max_tcp, MAX_NICS);
 }
 
@@ -88,7 +86,7 @@ static void record_votes(const struct provider_vote *votes, int ranks, struct fa
             run_fact_fault(FALLBACK_NO_RDMA, SOURCE_HARDWARE, rank, vote->reason);
         if (vote->verbs_nics) {
             fact.subkind = FALLBACK_NIC_MISSING;
-            snprintf(fact.nic, sizeof fact.nic, "%.63s", vote->reason);
+            SET_TEXT(fact.nic, vote->reason);
             error_format(&fact.text, "NCCL_IB_HCA names %s, which cannot be used", fact.nic);
         } else if (vote->disabled || (!vote->degraded && !any_verbs)) {
             fact.degrades = false;

@@ -1,23 +1,16 @@
 /* Exchanging IPC handles, so that all ranks map each other's memory. */
 #include "transport/p2p/ipc_exchange.h"
 
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/host.h"
 #include "transport/p2p/fd_passing.h"
-
-/* Tells processes apart, also those in different containers. */
-struct process_id {
-    uint64_t pid_namespace;
-    uint64_t pid;
-};
 
 struct ipc_offer {
     struct ipc_handle handle;
-    struct process_id process;
+    uint64_t process; /* from host_process_hash */
 };
 
 struct ipc_swap {
@@ -27,17 +20,9 @@ struct ipc_swap {
     struct ipc_offer offers[PLAN_MAX_RANKS];
 };
 
-static struct process_id process_id(void)
-{
-    struct stat file;
-    return (struct process_id){stat("/proc/self/ns/pid", &file) == 0 ? file.st_ino : 0, getpid()};
-}
-
-/* Different hosts can have equal pids, so this holds only for handles that stay on one host. */
 static bool same_process(const struct ipc_swap *swap, int peer)
 {
-    const struct process_id a = swap->offers[peer].process, b = swap->offers[swap->rank].process;
-    return a.pid_namespace == b.pid_namespace && a.pid == b.pid;
+    return swap->offers[peer].process == swap->offers[swap->rank].process;
 }
 
 static muster_status import_offer(void *context, int peer, int descriptor, muster_error *error)
@@ -56,9 +41,9 @@ static muster_status import_offers(struct ipc_swap *swap, struct bootstrap *boot
     bool send_to[PLAN_MAX_RANKS] = {0};
     bool receive_from[PLAN_MAX_RANKS] = {0};
     for (int peer = 0; peer < ranks; peer++) {
-        const bool far = with[peer] && !same_process(swap, peer);
-        send_to[peer] = far && own_descriptor >= 0;
-        receive_from[peer] = far && swap->offers[peer].handle.descriptor >= 0;
+        const bool elsewhere = with[peer] && !same_process(swap, peer);
+        send_to[peer] = elsewhere && own_descriptor >= 0;
+        receive_from[peer] = elsewhere && swap->offers[peer].handle.descriptor >= 0;
     }
     TRY(fd_passing_exchange(bootstrap, own_descriptor, send_to, receive_from, import_offer, swap,
                             error));
@@ -75,7 +60,7 @@ muster_status ipc_exchange_handles(struct bootstrap *bootstrap, muster_status st
                                    ipc_handle_importer *handler, void *context, muster_error *error)
 {
     struct ipc_swap swap = {handler, context, .rank = bootstrap_config(bootstrap)->rank};
-    const struct ipc_offer offer = {*handle, process_id()};
+    const struct ipc_offer offer = {*handle, host_process_hash()};
     status = bootstrap_agree(bootstrap, status, error);
     if (status == MUSTER_OK)
         status = bootstrap_all_gather(bootstrap, &offer, sizeof offer, swap.offers, error);

@@ -1,5 +1,4 @@
 /* IPC memory on the host: an anonymous file, whose first page says how to share and free it. */
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdatomic.h>

@@ -8,7 +8,7 @@
 /* An arena has a block for each peer, with each traffic class's fifo_ctrls and Simple buffers. */
 struct link_table_setup {
     struct link_table *links;
-    const struct link_map *wiring;
+    const struct link_map *link_map;
     const struct fifo_sizes *traffic_classes;
     int rank;
 };
@@ -44,13 +44,13 @@ static muster_status open_arena(const struct link_table_setup *setup, enum arena
                                 muster_error *error)
 {
     struct link_table *links = setup->links;
-    const struct layout *layout = &setup->wiring->layout;
+    const struct layout *layout = &setup->link_map->layout;
     const int local_ranks = layout_island_size(layout, layout->island_of[setup->rank]);
-    const size_t bytes = peers_below(setup->wiring, setup->rank, kind, local_ranks) *
+    const size_t bytes = peers_below(setup->link_map, setup->rank, kind, local_ranks) *
                          traffic_classes_below(setup->traffic_classes, TRAFFIC_CLASS_COUNT);
     struct link_arena *arena = &links->arenas[kind];
     struct ipc_memory *ipc = &arena->ipc;
-    *ipc = ipc_memory_for(links->driver, link_map_spans_hosts(setup->wiring, setup->rank));
+    *ipc = ipc_memory_for(links->driver, link_map_spans_hosts(setup->link_map, setup->rank));
     if (links->driver && kind == ARENA_HOST)
         ipc->ops = &ipc_memory_pinned;
     if (bytes > 0)
@@ -60,7 +60,7 @@ static muster_status open_arena(const struct link_table_setup *setup, enum arena
 
     bool with[PLAN_MAX_RANKS];
     for (int peer = 0; peer < layout->ranks; peer++)
-        with[peer] = uses_arena(setup->wiring, setup->rank, peer, kind);
+        with[peer] = uses_arena(setup->link_map, setup->rank, peer, kind);
     with[setup->rank] = bytes > 0 && kind == ARENA_HOST;
     return ipc_exchange_open(&arena->exchange, links->bootstrap, ipc, arena->memory, bytes, with,
                              error);
@@ -73,9 +73,10 @@ static struct fifo_view find_fifos(const struct link_table_setup *setup, enum ar
     const struct link_arena *arena = &setup->links->arenas[kind];
     char *start =
         owner == setup->rank && kind == ARENA_GPU ? arena->memory : arena->exchange.views[owner];
-    start += peers_below(setup->wiring, owner, kind, setup->wiring->layout.local_rank_of[writer]) *
-                 traffic_classes_below(setup->traffic_classes, TRAFFIC_CLASS_COUNT) +
-             traffic_classes_below(setup->traffic_classes, traffic_class);
+    start +=
+        peers_below(setup->link_map, owner, kind, setup->link_map->layout.local_rank_of[writer]) *
+            traffic_classes_below(setup->traffic_classes, TRAFFIC_CLASS_COUNT) +
+        traffic_classes_below(setup->traffic_classes, traffic_class);
     const struct fifo_sizes *sizes = &setup->traffic_classes[traffic_class];
     return (struct fifo_view){(struct fifo_ctrl *)start,
                               start + fifo_ctrl_size(sizes, sizes->channels)};
@@ -83,10 +84,10 @@ static struct fifo_view find_fifos(const struct link_table_setup *setup, enum ar
 
 static void fill_table(const struct link_table_setup *setup, enum arena_kind kind)
 {
-    const int ranks = setup->wiring->layout.ranks;
+    const int ranks = setup->link_map->layout.ranks;
     for (int peer = 0; peer < ranks; peer++)
         for (int traffic_class = 0; traffic_class < TRAFFIC_CLASS_COUNT; traffic_class++)
-            if (uses_arena(setup->wiring, setup->rank, peer, kind))
+            if (uses_arena(setup->link_map, setup->rank, peer, kind))
                 setup->links->table[traffic_class * ranks + peer] = (struct fifo_link){
                     .local_fifo = find_fifos(setup, kind, setup->rank, peer, traffic_class),
                     .remote_fifo = find_fifos(setup, kind, peer, setup->rank, traffic_class),
@@ -104,14 +105,14 @@ static muster_status allocate_tables(struct link_table *links, struct endpoint *
                                      muster_error *error)
 {
     const size_t cursors_at = size_round_up(table_bytes(links), 256);
-    const size_t histories_at =
+    const size_t call_hashes_at =
         cursors_at + endpoint_cursor_count(endpoint) * sizeof(struct fifo_cursor);
-    const size_t halted_at = histories_at + MAX_CHANNELS * sizeof(uint64_t);
+    const size_t halted_at = call_hashes_at + MAX_CHANNELS * sizeof(uint64_t);
     const size_t bytes = halted_at + (1 + SLICE_COUNTERS) * sizeof(uint32_t);
     TRY(links->device->allocate((void **)&links->tables, bytes, error));
     endpoint->links = (struct fifo_link *)links->tables;
     endpoint->cursors = (struct fifo_cursor *)(links->tables + cursors_at);
-    endpoint->call_hashes = (uint64_t *)(links->tables + histories_at);
+    endpoint->call_hashes = (uint64_t *)(links->tables + call_hashes_at);
     endpoint->halted = (uint32_t *)(links->tables + halted_at);
     endpoint->slice_counters = endpoint->halted + 1;
     return links->device->fill(links->tables, 0, bytes, links->stream, error);

@@ -2,14 +2,12 @@
 #include "transport/proxy/proxy.h"
 
 #include <poll.h>
-#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 
-#include "common/clock.h"
 #include "common/error.h"
+#include "common/format.h"
 #include "common/threads.h"
 #include "transport/proxy/relay.h"
 
@@ -151,8 +149,7 @@ muster_status proxy_start(struct proxy *proxy, struct fifo_link *table, struct n
     if (facts->gpu_direct && !proxy->staging.regions[REGION_DATA].on_gpu) {
         facts->gpu_direct = false;
         facts->no_gdr_source = SOURCE_HARDWARE;
-        snprintf(facts->no_gdr_reason, sizeof facts->no_gdr_reason, "%.*s",
-                 (int)sizeof facts->no_gdr_reason - 1, proxy->staging.no_gdr_reason.text);
+        SET_TEXT(facts->no_gdr_reason, proxy->staging.no_gdr_reason.text);
     }
     relay_set_place(&proxy->relays, &proxy->staging, table);
     TRY(network_check_nics(proxy->network, facts, error));

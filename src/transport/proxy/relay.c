@@ -167,12 +167,8 @@ static bool deliver_slot(const struct relay_view *view, uint64_t header)
     return true;
 }
 
-unsigned relay_traffic_class_of(struct net_tag tag)
-{
-    return (uint8_t)(tag.words[1] >> TRAFFIC_CLASS_SHIFT);
-}
-
-uint32_t relay_channel_of(struct net_tag tag)
+/* The tag comes from the network, so the channel may be out of range. */
+static uint32_t channel_of(struct net_tag tag)
 {
     return (uint16_t)(tag.words[1] >> CHANNEL_SHIFT);
 }
@@ -180,7 +176,7 @@ uint32_t relay_channel_of(struct net_tag tag)
 bool relay_deliver(struct relay *relay, struct net_tag tag)
 {
     const uint64_t word = tag.words[1];
-    const uint32_t channel = relay_channel_of(tag);
+    const uint32_t channel = channel_of(tag);
     if (channel >= relay->link.sizes.channels)
         return false;
     const struct relay_view view = view_at(relay, channel, word >> PROTOCOL_SHIFT & 1);
@@ -367,13 +363,13 @@ bool relay_set_scan(struct relay_set *set, bool scan_all, relay_sink *sink, void
 
 bool relay_set_deliver(struct relay_set *set, int peer, struct net_tag tag)
 {
-    const unsigned traffic_class = relay_traffic_class_of(tag);
+    const unsigned traffic_class = (uint8_t)(tag.words[1] >> TRAFFIC_CLASS_SHIFT);
     struct relay *relay = traffic_class < TRAFFIC_CLASS_COUNT
                               ? set->by_link[traffic_class * set->ranks + peer]
                               : NULL;
     if (!relay || !relay_deliver(relay, tag))
         return false;
-    mark_active(
-        set, &set->channels[(relay->fifos - set->fifos) / BASIC_PROTOCOLS + relay_channel_of(tag)]);
+    mark_active(set,
+                &set->channels[(relay->fifos - set->fifos) / BASIC_PROTOCOLS + channel_of(tag)]);
     return true;
 }

@@ -38,10 +38,6 @@ typedef void relay_sink(void *context, int peer, const struct net_message *messa
 /* Passes on the slots and credits that a channel has published. True if there were any. */
 bool relay_scan(struct relay *relay, uint32_t channel, relay_sink *sink, void *context);
 
-/* The traffic class and the channel of a tag from the network. They may be out of range. */
-unsigned relay_traffic_class_of(struct net_tag tag);
-uint32_t relay_channel_of(struct net_tag tag);
-
 /* Shows the executor what a tag announces. False if no relay could have sent it. */
 bool relay_deliver(struct relay *relay, struct net_tag tag);
 

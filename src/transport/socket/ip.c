@@ -191,6 +191,23 @@ muster_status ip_down_interfaces(const struct local_settings *settings,
     return status;
 }
 
+uint8_t ip_subnet_bits(const struct ip_address *address)
+{
+    uint8_t bits = address->version == 4 ? 32 : 128;
+    struct ifaddrs *all = NULL;
+    if (getifaddrs(&all) != 0)
+        return bits;
+    for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+        struct ip_address own = {0};
+        (void)read_address(entry, &own); /* a link-local address has a subnet too */
+        if (own.version == address->version &&
+            memcmp(own.bytes, address->bytes, sizeof own.bytes) == 0)
+            bits = own.prefix;
+    }
+    freeifaddrs(all);
+    return bits;
+}
+
 bool ip_set_option(int socket, int level, int name, int value)
 {
     return setsockopt(socket, level, name, &value, sizeof value) == 0;

@@ -59,6 +59,9 @@ muster_status ip_listen_within(const struct local_settings *settings,
 /* The same at `*port`, or at any if that is 0. Returns the socket, or -1 with errno set. */
 int ip_listen_at(const struct ip_address *address, uint16_t *port);
 
+/* The prefix length of the interface that has this address, or the address's length if none has. */
+uint8_t ip_subnet_bits(const struct ip_address *address);
+
 /* By its name, such as docker0. */
 bool ip_is_container_bridge(const char *name);
 

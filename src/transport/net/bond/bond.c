@@ -10,7 +10,6 @@
 
 #include "common/error.h"
 #include "common/format.h"
-#include "common/sizes.h"
 #include "transport/net/bond/internal.h"
 
 /* An acknowledgement waits for one to two of these delays for a frame that can carry it. */

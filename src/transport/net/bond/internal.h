@@ -174,7 +174,7 @@ struct bond {
 
     pthread_mutex_t lock; /* for the failovers */
     struct failover *failovers;
-    int failover_count, failover_capacity;
+    int failover_count;
 };
 
 static inline bool bond_pair_is_live(const struct bond_pair *pair)

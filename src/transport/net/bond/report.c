@@ -1,9 +1,8 @@
 /* What users are told of the link to a peer: its NIC pairs, its failovers and its failure. */
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "common/error.h"
+#include "common/format.h"
+#include "common/list.h"
 #include "transport/net/bond/internal.h"
 
 /* A NIC pair may flap for days. Failovers beyond this count are only logged. */
@@ -48,27 +47,18 @@ void bond_pair_prepare_failover(struct bond_pair *pair, enum failover_kind kind)
                           .degrades = !restored && (pair->spec.expected || (connected && used)),
                           .at_ns = restored ? bond->now : pair->failed_at,
                           .silent_ns = kind == FAILOVER_LOST ? pair->silent_ns : 0};
-    snprintf(pair->failover.nic, sizeof pair->failover.nic, "%s", bond_pair_nic_name(pair, true));
-    snprintf(pair->failover.peer_nic, sizeof pair->failover.peer_nic, "%s",
-             bond_pair_nic_name(pair, false));
+    SET_TEXT(pair->failover.nic, bond_pair_nic_name(pair, true));
+    SET_TEXT(pair->failover.peer_nic, bond_pair_nic_name(pair, false));
     pair->has_failover = true;
 }
 
 static void store_failover(struct bond *bond, const struct failover *failover)
 {
     pthread_mutex_lock(&bond->lock);
-    if (bond->failover_count == bond->failover_capacity && bond->failover_count < MAX_FAILOVERS) {
-        const int capacity = bond->failover_capacity ? 2 * bond->failover_capacity : 16;
-        struct failover *grown = realloc(bond->failovers, (size_t)capacity * sizeof *grown);
-        if (grown) {
-            bond->failovers = grown;
-            bond->failover_capacity = capacity;
-        } else {
-            bond_fail(bond, MUSTER_NO_MEMORY, "no memory to record a failover");
-        }
-    }
-    if (bond->failover_count < bond->failover_capacity)
-        bond->failovers[bond->failover_count++] = *failover;
+    if (bond->failover_count < MAX_FAILOVERS &&
+        list_append(&bond->failovers, &bond->failover_count, failover, sizeof *failover, NULL) !=
+            MUSTER_OK)
+        bond_fail(bond, MUSTER_NO_MEMORY, "no memory to record a failover");
     pthread_mutex_unlock(&bond->lock);
 }
 
@@ -102,8 +92,7 @@ void bond_pair_publish_failover(struct bond_pair *pair)
     if (failover->kind == FAILOVER_LOST && pair->held_until > bond->now)
         error_format(&text, "%.80s; it keeps failing, and stays out for %.0f s", cause,
                      (double)(pair->held_until - bond->now) / NS_PER_S);
-    snprintf(failover->cause, sizeof failover->cause, "%.*s", (int)sizeof failover->cause - 1,
-             text.text);
+    SET_TEXT(failover->cause, text.text);
     char moved[64] = "";
     if (failover->kind == FAILOVER_LOST) {
         failover->switch_ns = bond->config.clock(bond->config.context) - failover->at_ns;

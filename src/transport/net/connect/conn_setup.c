@@ -12,10 +12,9 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <stdio.h>
 
 #include "common/error.h"
-#include "common/sizes.h"
+#include "common/format.h"
 #include "transport/socket/dialer.h"
 
 _Static_assert(sizeof(struct conn_setup_hello) <= HANDSHAKE_PAYLOAD_BYTES, "it must fit");
@@ -283,8 +282,7 @@ bool conn_setup_accept(struct conn_setup *setup, const struct net_conn_info *the
         return false;
     if (!accepted) {
         reply.refused = true;
-        snprintf(reply.refusal, sizeof reply.refusal, "%.*s", (int)sizeof reply.refusal - 1,
-                 setup->error.text);
+        SET_TEXT(reply.refusal, setup->error.text);
     }
     const struct socket_limit limit = limit_of(setup, setup->timeout_ns);
     char connected;

@@ -4,8 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "common/host.h"
-
 enum {
     ASSUMED_MBPS = 10000, /* of hardware that reports no speed, as in many virtual machines */
     HOST_NICS = 256

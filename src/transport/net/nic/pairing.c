@@ -102,8 +102,9 @@ static bool find_partners(struct pairing_state *pairing, bool last_resorts)
     }
     bool any = false;
     for (int i = 0; i < pairing->counts[0]; i++) {
-        const bool free = routed && !pairing->local[i];
-        pairing->available[i] = free ? pairing->possible[i] & ~in_a_subnet : pairing->local[i];
+        const bool unrestricted = routed && !pairing->local[i];
+        pairing->available[i] =
+            unrestricted ? pairing->possible[i] & ~in_a_subnet : pairing->local[i];
         any |= pairing->available[i] != 0;
     }
     return any;
@@ -218,6 +219,10 @@ static bool is_sure_standby(const struct pairing_state *pairing, int i, int j)
 
 enum { SCORE_LIMIT = 1 << 16 };
 
+struct pair_choice {
+    int i, j, score;
+};
+
 /* Positive, and higher for a better pair. */
 static int score(const struct pairing_state *pairing, int i, int j)
 {
@@ -277,20 +282,16 @@ static bool may_send(const struct pairing_state *pairing, int i, int j)
 
 static void add_sender(struct pairing_state *pairing, int end, int index)
 {
-    int best[2] = {0, 0};
-    int most = 0;
+    struct pair_choice best = {0};
     for (int partner = 0; partner < pairing->counts[!end]; partner++) {
         const int i = end ? partner : index;
         const int j = end ? index : partner;
         const int value = score(pairing, i, j) + (is_own(pairing, !end, partner) ? SCORE_LIMIT : 0);
-        if (may_send(pairing, i, j) && value > most) {
-            most = value;
-            best[0] = i;
-            best[1] = j;
-        }
+        if (may_send(pairing, i, j) && value > best.score)
+            best = (struct pair_choice){i, j, value};
     }
-    if (most)
-        add_pair(pairing, best[0], best[1], true);
+    if (best.score)
+        add_pair(pairing, best.i, best.j, true);
 }
 
 static void add_senders(struct pairing_state *pairing)
@@ -322,25 +323,20 @@ static void add_fallback(struct pairing_state *pairing, const struct nic_pair *t
 
 static bool add_standby(struct pairing_state *pairing)
 {
-    int best[2] = {0, 0};
-    int most = 0;
+    struct pair_choice best = {0};
     for (int i = 0; i < pairing->counts[0]; i++) {
         for (int j = 0; j < pairing->counts[1]; j++) {
             if (!(pairing->available[i] >> j & 1))
                 continue;
             const bool helps = unused_ends(pairing, i, j) > 0 ||
                                is_same_nic(pairing, nic_at(pairing, 0, i), nic_at(pairing, 1, j));
-            const int value = helps ? score(pairing, i, j) : 0;
-            if (value > most) {
-                most = value;
-                best[0] = i;
-                best[1] = j;
-            }
+            if (helps && score(pairing, i, j) > best.score)
+                best = (struct pair_choice){i, j, score(pairing, i, j)};
         }
     }
-    if (most)
-        add_pair(pairing, best[0], best[1], false);
-    return most > 0;
+    if (best.score)
+        add_pair(pairing, best.i, best.j, false);
+    return best.score > 0;
 }
 
 /* An end whose own NICs found no partner sends by the best pair that there is. */

@@ -31,10 +31,8 @@ static bool parse_header(struct tcp_reader *reader)
         reader->missing = PADDING_BYTES;
         return true;
     }
-    if (header->region >= REGION_COUNT || header->length > NET_MESSAGE_MAX_BYTES)
-        return false;
-    const uint64_t range_bytes = reader->range->bytes[header->region];
-    if (header->offset > range_bytes || header->length > range_bytes - header->offset)
+    if (header->region >= REGION_COUNT || header->length > NET_MESSAGE_MAX_BYTES ||
+        !net_lies_within(header->offset, header->length, reader->range->bytes[header->region]))
         return false;
     reader->into = reader->regions[header->region].start + reader->range->start[header->region] +
                    header->offset;

@@ -68,7 +68,7 @@ static bool serve(struct tcp_io_thread *io_thread)
     return count > 0;
 }
 
-static void *work(void *context)
+static void *run_io_thread(void *context)
 {
     struct tcp_io_thread *io_thread = context;
     struct pollfd watched[] = {{io_thread->epoll_set.epoll_fd, POLLIN, 0},
@@ -107,7 +107,7 @@ struct tcp_io_thread *tcp_io_thread_start(void)
     io_thread->epoll_set.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     io_thread->stop_fd = eventfd(0, EFD_CLOEXEC);
     if (io_thread->epoll_set.epoll_fd >= 0 && io_thread->stop_fd >= 0) {
-        if (thread_start(&io_thread->thread, work, io_thread, NULL) == MUSTER_OK)
+        if (thread_start(&io_thread->thread, run_io_thread, io_thread, NULL) == MUSTER_OK)
             return io_thread;
         errno = EAGAIN;
     }

@@ -175,7 +175,7 @@ static void report_break(struct tcp_conn *conn, const char *cause)
 }
 
 /* Reports the conns that epoll refused as broken. */
-static void tcp_break_unwatched(struct tcp_provider *provider)
+static void break_unwatched(struct tcp_provider *provider)
 {
     for (; provider->first_unwatched;
          provider->first_unwatched = provider->first_unwatched->next_unwatched)
@@ -480,7 +480,7 @@ static bool tcp_poll(struct net_provider *base, const struct net_provider_events
 {
     struct tcp_provider *provider = (struct tcp_provider *)base;
     provider->events = events;
-    tcp_break_unwatched(provider);
+    break_unwatched(provider);
     struct epoll_event ready[EVENTS_AT_ONCE];
     const int count = epoll_wait(base->descriptor, ready, EVENTS_AT_ONCE, 0);
     for (int i = 0; i < count; i++) {

@@ -1,6 +1,4 @@
 /* A port's current address: its LID, or the GID that other hosts are most likely to reach. */
-#include <ifaddrs.h>
-#include <netinet/in.h>
 #include <string.h>
 
 #include "transport/net/verbs/internal_verbs.h"
@@ -125,31 +123,4 @@ muster_status verbs_address_find(const struct verbs_port *port, struct verbs_add
         return FAIL(why, MUSTER_INVALID, "no GID at index %d%s", index,
                     port_address->infiniband ? "" : ", which NCCL_IB_GID_INDEX names");
     return MUSTER_OK;
-}
-
-static const uint8_t *bytes_of(const struct sockaddr *address)
-{
-    return address->sa_family == AF_INET
-               ? (const uint8_t *)&((const struct sockaddr_in *)address)->sin_addr
-               : ((const struct sockaddr_in6 *)address)->sin6_addr.s6_addr;
-}
-
-uint8_t verbs_subnet_bits(const struct ip_address *address)
-{
-    const size_t size = address->version == 4 ? 4 : 16;
-    int bits = (int)size * 8;
-    struct ifaddrs *all = NULL;
-    if (getifaddrs(&all) != 0)
-        return (uint8_t)bits;
-    for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
-        if (!one->ifa_addr || !one->ifa_netmask ||
-            one->ifa_addr->sa_family != (size == 4 ? AF_INET : AF_INET6) ||
-            memcmp(bytes_of(one->ifa_addr), address->bytes, size) != 0)
-            continue;
-        bits = 0;
-        for (size_t i = 0; i < size; i++)
-            bits += __builtin_popcount(bytes_of(one->ifa_netmask)[i]);
-    }
-    freeifaddrs(all);
-    return (uint8_t)bits;
 }

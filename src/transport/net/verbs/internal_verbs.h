@@ -196,9 +196,6 @@ struct ip_address verbs_address_ip(const struct verbs_address *port_address);
 /* Whether the GID that the port uses is RoCE v2, and not link-local. */
 bool verbs_port_is_routable(const struct verbs_port *port);
 
-/* The prefix length of the interface that has this address, or the address's length if none has. */
-uint8_t verbs_subnet_bits(const struct ip_address *address);
-
 /* ---- mr_verbs.c */
 
 bool verbs_supports_dma_buf(const struct verbs_port *port);

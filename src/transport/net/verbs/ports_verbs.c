@@ -60,7 +60,7 @@ static void describe(const struct verbs_port *port, const struct ibv_device *dev
     nic->infiniband = port_address->infiniband;
     nic->address = verbs_address_ip(port_address);
     if (!nic->infiniband)
-        nic->address.prefix = verbs_subnet_bits(&nic->address);
+        nic->address.prefix = ip_subnet_bits(&nic->address);
 
     char address[IP_TEXT_SIZE];
     char kind[32] = "RoCE";

@@ -67,12 +67,12 @@ static bool fits(const struct verbs_conn *conn, const struct net_frame *frame)
 {
     if (frame->region == REGION_PADDING)
         return frame->length == PADDING_BYTES;
-    const uint64_t range_bytes = conn->theirs.ranges[frame->region].bytes;
     const struct net_region *region = &conn->pool->port->provider->regions[frame->region];
     const uint64_t from = (uintptr_t)frame->source - (uintptr_t)region->start;
-    return frame->length <= NET_MESSAGE_MAX_BYTES && frame->offset <= range_bytes &&
-           frame->length <= range_bytes - frame->offset && from <= region->bytes &&
-           frame->length <= region->bytes - from;
+    return frame->length <= NET_MESSAGE_MAX_BYTES &&
+           net_lies_within(frame->offset, frame->length,
+                           conn->theirs.ranges[frame->region].bytes) &&
+           net_lies_within(from, frame->length, region->bytes);
 }
 
 bool verbs_send(struct net_conn *base, const struct net_frame *frame)

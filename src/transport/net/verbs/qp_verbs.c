@@ -1,7 +1,5 @@
 /* Creating, connecting and destroying a conn's QPs. */
 #include <errno.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -180,8 +178,7 @@ static muster_status fill_conn_info(struct verbs_conn *conn, const struct net_re
         const struct net_region *region = &port->provider->regions[kind];
         if (range->bytes[kind] == 0)
             continue;
-        if (range->start[kind] > region->bytes ||
-            range->bytes[kind] > region->bytes - range->start[kind])
+        if (!net_lies_within(range->start[kind], range->bytes[kind], region->bytes))
             return FAIL(error, MUSTER_INVALID, "a remote range lies outside the registered memory");
         info->ranges[kind].address = (uintptr_t)region->start + range->start[kind];
         info->ranges[kind].bytes = range->bytes[kind];
