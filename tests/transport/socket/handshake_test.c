@@ -21,7 +21,7 @@ enum { CHALLENGE_BYTES = offsetof(struct handshake_message, payload) };
 static char recording[1 << 20];
 static size_t recorded;
 
-TestSuite(net_handshake, .timeout = 120, .fini = command_clean_up);
+TestSuite(handshake, .timeout = 120, .fini = command_clean_up);
 
 /* Counts the challenges whose secret is among these bytes. */
 static int count_exposed(const char *bytes, size_t size)
@@ -76,13 +76,13 @@ static void require_nothing_exposed(const char *line)
     cr_assert_geq(count_exposed((const char *)&known, sizeof known), 2);
 }
 
-Test(net_handshake, a_recording_of_the_bootstrap_and_the_network_admits_nobody)
+Test(handshake, a_recording_of_the_bootstrap_and_the_network_admits_nobody)
 {
     require_nothing_exposed("NCCL_HOSTID=$r NCCL_TESTS_SPLIT=\"MOD 1\" " ALL_REDUCE_CPU
                             " -b 8 -e 8 -n 1 -w 0");
 }
 
-Test(net_handshake, a_recording_of_muster_links_admits_nobody)
+Test(handshake, a_recording_of_muster_links_admits_nobody)
 {
     require_nothing_exposed("muster links --quick --device cpu");
 }
