@@ -66,7 +66,7 @@ static void place_ranks(struct cluster *cluster, int host)
     const struct server_probe *probe = probe_host(cluster, host);
     const struct topology *topology = probe->topology;
     struct simulated_job *job = &cluster->job;
-    struct nic_list list = {.host = host + 1, .stack = host + 1}, *lists[MAX_GPUS];
+    struct nic_list list = {.host = host + 1, .net_namespace = host + 1}, *lists[MAX_GPUS];
     for (int i = 0; i < probe->verbs.nic_count && job->rdma; i++)
         list.nics[list.count++] = nic_at(cluster, host, probe->verbs.nics[i]);
     for (int i = 0; i < topology->port_count && !job->rdma; i++) {
@@ -86,7 +86,7 @@ static void place_ranks(struct cluster *cluster, int host)
                                         .visible = topology->gpu_count,
                                         .info.uuid = {1, (uint8_t)gpu, (uint8_t)host},
                                         .machine = list.host,
-                                        .net_namespace = list.stack};
+                                        .net_namespace = list.net_namespace};
         snprintf(rank_info->host, sizeof rank_info->host, "node%d", host);
         snprintf(rank_info->info.name, sizeof rank_info->info.name, "%s", topology->gpus[gpu].name);
         snprintf(rank_info->info.bus_id, sizeof rank_info->info.bus_id, "%.10s", bus);

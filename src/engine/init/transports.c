@@ -26,7 +26,7 @@ static muster_status open_proxy(muster_comm *comm, muster_error *error)
                     .record = comm->recorder.file.record,
                     .facts = &comm->facts},
         .device = comm->device.ops,
-        .alarm = on_proxy_failure,
+        .on_failure = on_proxy_failure,
         .context = &comm->async_error,
     };
     return proxy_open(&comm->transports.proxy, &config, &comm->transports.network, error);

@@ -216,7 +216,7 @@ static muster_status add_rank_nics(struct link_graph *graph, struct host_nics *o
 {
     const struct nic_list *list = &lists[rank];
     own->list.host = list->host;
-    own->list.stack = list->stack;
+    own->list.net_namespace = list->net_namespace;
     for (int index = 0; index < (int)list->count; index++) {
         const struct graph_nic candidate = {.nic = list->nics[index], .rank = rank, .index = index};
         uint32_t at = 0;

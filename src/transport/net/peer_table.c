@@ -24,7 +24,7 @@ const struct peer_entry *peer_table_entry(const struct peer_table *table, int ra
 void peer_table_nic_list(const struct peer_entry *entry, struct nic_list *list)
 {
     *list = (struct nic_list){.host = entry->host,
-                              .stack = entry->stack,
+                              .net_namespace = entry->net_namespace,
                               .count = entry->nic_count,
                               .own = entry->own,
                               .assigned = entry->assigned,
@@ -47,7 +47,7 @@ static muster_status fill_entry(const struct peer_table *table, const struct net
     }
     const struct net_provider *provider = table->provider;
     entry->host = config->host;
-    entry->stack = host_net_namespace();
+    entry->net_namespace = host_net_namespace();
     entry->conns = (uint8_t)size_min((uint64_t)provider->conns_per_pair, MAX_CONNS_PER_PAIR);
     entry->threaded = provider->threads > 0;
     entry->same_rail_only = config->settings->cross_nic == 0;
@@ -306,8 +306,8 @@ void peer_table_nic_pairs(const struct peer_table *table, int peer, struct nic_p
     pair_list->threaded = entries[0]->threaded && entries[1]->threaded;
 
     /* On loopback the sending thread does all the work, so more streams only add system calls. */
-    const bool one_stream =
-        !table->rdma && !pair_list->threaded && entries[0]->stack == entries[1]->stack;
+    const bool one_stream = !table->rdma && !pair_list->threaded &&
+                            entries[0]->net_namespace == entries[1]->net_namespace;
     uint64_t conns = one_stream ? 1 : size_min(entries[0]->conns, entries[1]->conns);
 
     /* Each stream is a descriptor, and in a large job many peers keep the threads busy. */
@@ -332,7 +332,7 @@ static enum address_class class_of(const struct peer_entry *mine, const struct p
         is_own |= memcmp(&mine->addresses[i], address, sizeof *address) == 0;
         in_subnet |= ip_same_subnet(&mine->addresses[i], address);
     }
-    if (is_own && mine->stack != theirs->stack)
+    if (is_own && mine->net_namespace != theirs->net_namespace)
         return ADDRESS_OF_OWN_HOST;
     if (theirs->last_resorts >> index & 1)
         return ADDRESS_LAST_RESORT;

@@ -8,7 +8,7 @@
 
 /* Every entry has room for as many NICs as the rank with the most has. */
 struct peer_entry {
-    uint64_t host, stack;
+    uint64_t host, net_namespace;
     uint32_t own, assigned, refused; /* as in a nic_list */
     uint32_t last_resorts;           /* a bit for each of `addresses` */
     uint16_t port;

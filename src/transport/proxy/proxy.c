@@ -71,7 +71,7 @@ static unsigned progress_once(struct proxy *proxy, bool scan_all)
                    proxy->bad_peer);
     pthread_mutex_unlock(&proxy->lock);
     if (status != MUSTER_OK && !atomic_exchange(&proxy->failed, true))
-        proxy->config.alarm(proxy->config.context, status, error.text);
+        proxy->config.on_failure(proxy->config.context, status, error.text);
     return (moved ? PROGRESS_MOVED : 0) | (flushed ? PROGRESS_FLUSHED : 0);
 }
 

@@ -17,7 +17,7 @@ struct proxy;
 struct proxy_config {
     struct network_config network; /* the proxy fills in `deliver` and gpu_has_dma_buf */
     const struct device_ops *device;
-    bootstrap_failure_callback *alarm; /* once, on any thread, when a link has failed */
+    bootstrap_failure_callback *on_failure; /* once, on any thread, when a link has failed */
     void *context;
 };
 

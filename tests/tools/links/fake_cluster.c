@@ -19,7 +19,7 @@ struct link_limits cluster_limits;
 
 static struct nic_list list_of(int host, int gpu, int missing)
 {
-    struct nic_list list = {.host = host + 1, .stack = host + 1};
+    struct nic_list list = {.host = host + 1, .net_namespace = host + 1};
     if (host * cluster_graph.hosts[0].ranks + gpu == missing)
         gpu ^= 1;
     for (int rail = 0; rail < cluster_graph.hosts[0].ranks; rail++) {

@@ -69,8 +69,8 @@ static struct socket_limit limit_of(const struct conn_setup *setup, uint64_t spa
 static bool in_same_namespace(const struct conn_setup *setup)
 {
     const struct peer_table *peer_table = setup->peer_table;
-    return peer_table_entry(peer_table, peer_table->rank)->stack ==
-           peer_table_entry(peer_table, setup->request.peer)->stack;
+    return peer_table_entry(peer_table, peer_table->rank)->net_namespace ==
+           peer_table_entry(peer_table, setup->request.peer)->net_namespace;
 }
 
 static bool is_tcp_pair(const struct conn_setup *setup)

@@ -37,7 +37,8 @@ static enum interface_verdict judge_by_address(const struct peer_table *peer_tab
     const int working = count_in_subnet(&mine, address);
     for (int rank = 0; rank < peer_table->ranks; rank++) {
         peer_table_nic_list(peer_table_entry(peer_table, rank), &theirs);
-        if (theirs.stack != mine.stack && count_in_subnet(&theirs, address) > working)
+        if (theirs.net_namespace != mine.net_namespace &&
+            count_in_subnet(&theirs, address) > working)
             return FAULTY;
     }
     return IN_DOUBT;
@@ -53,7 +54,7 @@ static enum interface_verdict judge_by_name(const struct peer_table *peer_table,
     peer_table_nic_list(peer_table_entry(peer_table, peer_table->rank), &list);
     const int working = __builtin_popcount(nics_fast(&list));
     struct ip_address subnet = {0};
-    uint64_t first_stack = 0;
+    uint64_t first_namespace = 0;
     int users = 0;
     bool several_hosts = false;
     for (int rank = 0; rank < peer_table->ranks; rank++) {
@@ -65,11 +66,11 @@ static enum interface_verdict judge_by_name(const struct peer_table *peer_table,
                 continue;
             if (users == 0) {
                 subnet = nic->address;
-                first_stack = list.stack;
+                first_namespace = list.net_namespace;
             }
             const bool joined = ip_same_subnet(&subnet, &nic->address);
             users += joined;
-            several_hosts |= joined && list.stack != first_stack;
+            several_hosts |= joined && list.net_namespace != first_namespace;
         }
     }
     if (several_hosts && 2 * users >= peer_table->ranks)

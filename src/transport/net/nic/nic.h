@@ -21,7 +21,7 @@ struct nic {
 /* The NICs of one rank, as it describes them to the other ranks. */
 struct nic_list {
     uint64_t host;
-    uint64_t stack; /* from host_net_namespace */
+    uint64_t net_namespace; /* from host_net_namespace */
     uint32_t count;
     uint32_t own;                /* a bit for each NIC that it sends by; the others stand by */
     uint32_t assigned;           /* the NICs that any rank of its host sends by: the host's rails */

@@ -41,7 +41,7 @@ static const struct nic *nic_at(const struct pairing_state *pairing, int end, in
 static bool is_ambiguous(const struct pairing_state *pairing, int end,
                          const struct ip_address *address)
 {
-    if (pairing->rdma || pairing->lists[0]->stack == pairing->lists[1]->stack)
+    if (pairing->rdma || pairing->lists[0]->net_namespace == pairing->lists[1]->net_namespace)
         return false;
     bool found = ip_is_loopback(address);
     for (int i = 0; i < pairing->counts[!end]; i++)

@@ -29,7 +29,7 @@ enum { FABRIC = 16, RAILS = 24, ROUTED = 32 };
 static void make_host(struct nic_list *list, int host, int nics, int prefix, uint32_t own)
 {
     *list = (struct nic_list){.host = (uint64_t)host,
-                              .stack = (uint64_t)host,
+                              .net_namespace = (uint64_t)host,
                               .own = own,
                               .assigned = (uint32_t)((UINT64_C(1) << nics) - 1)};
     for (int i = 0; i < nics; i++) {
@@ -170,7 +170,7 @@ Test(nic, last_resorts_serve_only_alone_and_only_where_they_are_shared)
     require_pairs(false, "0=0");
     lists[1].nics[0].address.version = 6;
     require_pairs(false, "");
-    lists[1].stack = lists[0].stack;
+    lists[1].net_namespace = lists[0].net_namespace;
     require_pairs(false, "1=1? 2-2?");
 }
 

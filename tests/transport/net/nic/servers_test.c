@@ -54,7 +54,7 @@ static void add_nic(int host, enum fabric fabric, int rail, int gbps, int gpu, i
             nic->address = (struct ip_address){6, 64, {0xfe, 0x80, [10] = (uint8_t)rail, last}};
         const bool near = gpu != NO_GPU && rank / per_switch == gpu / per_switch;
         list->distances[list->count++] = near ? PCI_PXB : rank / 4 == gpu / 4 ? PCI_PHB : PCI_SYS;
-        list->host = list->stack = (uint64_t)host + 1;
+        list->host = list->net_namespace = (uint64_t)host + 1;
     }
 }
 
