@@ -1,8 +1,8 @@
 /*
  * Preloaded, it appends all that a program sends over TCP on loopback to the file MOCK_WIRETAP.
  *
- * Before a handshake's hello is sent, it also replays that handshake's challenge and hello to the
- * same listener on a new connection, and says on stderr what became of the replay.
+ * Before a handshake's hello is sent, it also replays that handshake's challenge to the same
+ * listener on a new connection, and its hello if that is answered. It prints the outcome on stderr.
  */
 #include <dlfcn.h>
 #include <fcntl.h>
