@@ -140,7 +140,7 @@ $(fuzzers): $(BUILDDIR)/%: $(BUILDDIR)/obj/tests/%.c.o $(library_objects) \
 
 $(BUILDDIR)/fuzz/runs_fuzz $(BUILDDIR)/fuzz/check_fuzz: $(call objects_in,src/tools/readers/ \
 	src/perf/benchmark src/perf/workload/ \
-	src/tools/judge/curves/ $(addprefix src/tools/judge/thresholds/,expect published_ user_) \
+	src/tools/judge/curves/ $(addprefix src/tools/judge/thresholds/,expect published_) \
 	$(addprefix src/tools/compare/,print run_files) \
 	src/tools/check/print src/formats/text_)
 

@@ -122,7 +122,7 @@ static void draw_options(struct cluster *cluster)
     options->expected_nics =
         in_percent(cluster, 30) && server->rails ? __builtin_popcountll(server->rails) : NOT_GIVEN;
     if (server->network == PORT_ETHERNET && cluster->hosts > 1)
-        options->links.nic_gbps =
+        options->links.nic_gbyte_s =
             (double)server->probe.topology->ports[__builtin_ctzll(server->rails)].mbps /
             MEGABITS_PER_GIGABYTE;
     if (in_percent(cluster, server->kind->published ? 10 : 50)) {

@@ -345,8 +345,8 @@ static muster_status run_links(const struct step_context *context, enum accept_p
         add_argument(&line, "--no-rails");
     if (options->links.tolerance > 0)
         add_argument(&line, "--tolerance=%.9g", 100 * options->links.tolerance);
-    if (options->links.nic_gbps > 0)
-        add_argument(&line, "--nic-gbps=%.9g", 8 * options->links.nic_gbps);
+    if (options->links.nic_gbyte_s > 0)
+        add_argument(&line, "--nic-gbps=%.9g", 8 * options->links.nic_gbyte_s);
     child_job.variables[1].count = !parse_environment("NCCL_DEBUG_FILE");
     TRY(run_step(context, &line, &child_job, true, &acceptance->links[phase], error));
     if (!has_finished(&child_job) || !acceptance->links[phase])

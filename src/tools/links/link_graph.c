@@ -21,8 +21,8 @@ muster_status link_limits_read(struct link_limits *limits, const char *tolerance
     if (tolerance)
         TRY(parse_percent("--tolerance", tolerance, 1, 90, &limits->tolerance, error));
     if (nic_gbps)
-        TRY(parse_number("--nic-gbps", nic_gbps, 0.001, 1e5, &limits->nic_gbps, error));
-    limits->nic_gbps /= 8;
+        TRY(parse_number("--nic-gbps", nic_gbps, 0.001, 1e5, &limits->nic_gbyte_s, error));
+    limits->nic_gbyte_s /= 8;
     return MUSTER_OK;
 }
 

@@ -131,8 +131,8 @@ struct link_findings {
 
 /* What the user asks of the links. Zeros give the defaults. */
 struct link_limits {
-    double tolerance; /* how far a rate may be below its reference, as a share of it */
-    double nic_gbps;  /* the rated speed of every rail, in GB/s */
+    double tolerance;   /* how far a rate may be below its reference, as a share of it */
+    double nic_gbyte_s; /* the rated speed of every rail, in GB/s */
     bool raw_only;
 };
 

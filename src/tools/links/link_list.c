@@ -427,7 +427,7 @@ static void set_rail_speeds(struct link_graph *graph)
             continue;
         const uint32_t mbps = graph->nics[graph->nics[link->nics[0]].rail].rail_mbps;
         link->speed_class |= (uint64_t)mbps << 3;
-        link->nominal_gbps = graph->limits.nic_gbps > 0    ? (float)graph->limits.nic_gbps
+        link->nominal_gbps = graph->limits.nic_gbyte_s > 0 ? (float)graph->limits.nic_gbyte_s
                              : link->medium == MEDIUM_RDMA ? (float)mbps / MEGABITS_PER_GIGABYTE
                                                            : 0;
     }

@@ -126,8 +126,9 @@ static double port_gbps(const struct scenario *scenario, int index, bool *guesse
     const struct nic_port *port = &topology->ports[index];
     const double slot =
         port->device == TOPOLOGY_NONE ? 0 : pci_link_gbps(topology->devices[port->device].link);
-    const double rate = scenario->request.nic_gbps > 0 ? scenario->request.nic_gbps
-                                                       : (double)port->mbps / MEGABITS_PER_GIGABYTE;
+    const double rate = scenario->request.nic_gbyte_s > 0
+                            ? scenario->request.nic_gbyte_s
+                            : (double)port->mbps / MEGABITS_PER_GIGABYTE;
     *guessed |= rate == 0;
     return slot > 0 && rate > 0 ? fmin(slot, rate) : fmax(slot, rate);
 }

@@ -10,9 +10,9 @@ enum { SCENARIO_MAX_HOSTS = 1024 };
 struct scenario_request {
     const struct topology *topology;
     int hosts;
-    int gpus;         /* of each host, from its first; 0 for all */
-    int fabric_hosts; /* that share NVSwitches; 0 to ask the topology */
-    double nic_gbps;  /* of every port, in GB/s; 0 to ask the topology */
+    int gpus;           /* of each host, from its first; 0 for all */
+    int fabric_hosts;   /* that share NVSwitches; 0 to ask the topology */
+    double nic_gbyte_s; /* of every port, in GB/s; 0 to ask the topology */
     struct settings settings;
     struct local_settings local;
 };

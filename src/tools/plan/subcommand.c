@@ -277,9 +277,9 @@ static muster_status read_request(const struct command_line *line, struct scenar
     TRY(read_count(line, GPUS, TOPOLOGY_MAX_GPUS, &request->gpus, error));
     TRY(read_count(line, NVLINK_HOSTS, ISLAND_MAX_RANKS, &request->fabric_hosts, error));
     if (line->values[NIC_RATE])
-        TRY(parse_number("--nic-rate", line->values[NIC_RATE], 0.1, 1e5, &request->nic_gbps,
+        TRY(parse_number("--nic-rate", line->values[NIC_RATE], 0.1, 1e5, &request->nic_gbyte_s,
                          error));
-    request->nic_gbps /= 8;
+    request->nic_gbyte_s /= 8;
     TRY(settings_read(&request->settings, INT32_MAX, error));
     return local_settings_read(&request->local, error);
 }

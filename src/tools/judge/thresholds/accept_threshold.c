@@ -51,8 +51,8 @@ static struct system_spec system_of(const struct acceptance *acceptance)
         system.nics = (int)size_max(system.nics, one->efa_nics);
         system.nic_gbps = fmax(system.nic_gbps, one->efa_mbps / 1000.0);
     }
-    if (acceptance->options.links.nic_gbps > 0)
-        system.nic_gbps = 8 * acceptance->options.links.nic_gbps;
+    if (acceptance->options.links.nic_gbyte_s > 0)
+        system.nic_gbps = 8 * acceptance->options.links.nic_gbyte_s;
     return system;
 }
 

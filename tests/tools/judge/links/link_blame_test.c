@@ -361,7 +361,7 @@ Test(link_blame, rdma_is_compared_with_its_ports_rate_and_tcp_only_with_a_given_
     cluster_uses_tcp = true;
     cluster_build(4, 8, -1);
     cr_assert_eq(cluster_measure(all_rails_at_240_of_400), VERDICT_PASS);
-    cluster_limits.nic_gbps = 50;
+    cluster_limits.nic_gbyte_s = 50;
     require_only(4, all_rails_at_240_of_400, PROBLEM_SLOW, BLAME_FABRIC, "the network");
 }
 
