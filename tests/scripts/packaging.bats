@@ -66,6 +66,6 @@ dry_make() {
 @test "every source that the makefiles name exists, and muster learns the benchmarks' suffix" {
     cd "$scripts/.."
     grep -ohE '\b(src|tests)/[a-z_/]+\.c\b' Makefile mk/*.mk | xargs ls
-    run make -n CUDA=0 MPI=0 NAME_SUFFIX=_mine BUILDDIR="$work/build" "$work/build/obj/src/launch/child.c.o"
+    run make -n CUDA=0 MPI=0 NAME_SUFFIX=_mine BUILDDIR="$work/build" "$work/build/obj/src/launch/child_process.c.o"
     expect 0 "-DNAME_SUFFIX='\"_mine\"'"
 }
