@@ -146,8 +146,8 @@ $(BUILDDIR)/fuzz/runs_fuzz $(BUILDDIR)/fuzz/check_fuzz: $(call objects_in,src/to
 
 $(call objects_in,tests/mocks/): private c_flags += -fvisibility=default
 $(call objects_in,src/topology/): | have-expat
-$(call objects_in,src/launch/child.c): private c_flags += -DNAME_SUFFIX='"$(NAME_SUFFIX)"'
-$(call objects_in,src/launch/child.c): $(BUILDDIR)/flags/suffix
+$(call objects_in,src/launch/child_process.c): private c_flags += -DNAME_SUFFIX='"$(NAME_SUFFIX)"'
+$(call objects_in,src/launch/child_process.c): $(BUILDDIR)/flags/suffix
 $(test_objects): | have-criterion
 $(command_main_object) $(command_objects) $(call objects_in,src/perf/ src/launch/ src/formats/ \
 	tests/perf/ tests/launch/ tests/formats/ tests/tools/ \

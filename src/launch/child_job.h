@@ -3,7 +3,7 @@
 #define MUSTER_LAUNCH_CHILD_JOB_H
 
 #include "common/temporary.h"
-#include "launch/child.h"
+#include "launch/child_process.h"
 #include "launch/process_group.h"
 
 /* If the children end differently, the state that is last in this list is the likeliest cause. */

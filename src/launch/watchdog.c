@@ -50,7 +50,7 @@ void watchdog_wait_for_failure(struct watchdog *watchdog, uint64_t ns)
         clock_sleep(NS_PER_MS);
 }
 
-void watchdog_describe(struct watchdog *watchdog, const char *format, ...)
+void watchdog_set_activity(struct watchdog *watchdog, const char *format, ...)
 {
     pthread_mutex_lock(&watchdog->lock);
     if (watchdog->status == MUSTER_OK)
@@ -178,7 +178,7 @@ int watchdog_run(struct watchdog *watchdog)
     pthread_mutex_init(&watchdog->lock, NULL);
     watchdog->thread = pthread_self();
     watchdog->exit_status = -1;
-    watchdog_describe(watchdog, "starting");
+    watchdog_set_activity(watchdog, "starting");
 
     pthread_t worker;
     muster_error error;

@@ -60,7 +60,7 @@ void watchdog_wait_for_failure(struct watchdog *watchdog, uint64_t ns);
 #define JOIN_FAILURE_DELAY_NS (2 * NS_PER_S)
 
 /* Says what the process is doing, to follow the word "while". Counts as progress. */
-void watchdog_describe(struct watchdog *watchdog, const char *format, ...)
+void watchdog_set_activity(struct watchdog *watchdog, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 static inline void watchdog_progress(struct watchdog *watchdog)

@@ -5,10 +5,10 @@
 #ifndef MUSTER_PERF_RANK_H
 #define MUSTER_PERF_RANK_H
 
+#include "perf/annotations/failovers.h"
 #include "perf/job.h"
 #include "perf/measure/buffers.h"
 #include "perf/measure/clock_sync.h"
-#include "perf/reporting/failovers.h"
 
 /* Each rank is a thread. */
 struct rank {
@@ -57,7 +57,7 @@ static inline int rank_in_job(const struct rank *rank, int group_rank)
 static inline void rank_set_activity(const struct rank *rank, const char *activity)
 {
     if (rank_is_first_local(rank))
-        watchdog_describe(&rank->job->watchdog, "%s", activity);
+        watchdog_set_activity(&rank->job->watchdog, "%s", activity);
 }
 
 /* These four use the harness's own bootstrap, never the backend under test. */

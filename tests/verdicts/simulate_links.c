@@ -93,7 +93,7 @@ static struct simulated_flow flow_of(const struct links_run *run, const struct g
     for (int end = 0; end < 2; end++) {
         const int from = end != direction;
         flow.hosts[end] = link_graph_host_at(&run->graph, link, from);
-        flow.gpus[end] = link->kind == LINK_HOST && from ? -1 : run->gpus[link->ranks[from]];
+        flow.gpus[end] = link->kind == LINK_HOST_MEMORY && from ? -1 : run->gpus[link->ranks[from]];
         flow.ports[end] = link->kind == LINK_RAIL ? run->ports[link->nics[from]] : 0;
         flow.staged[end] = link->kind == LINK_RAIL && !link->gpu_direct[from];
     }
@@ -109,7 +109,7 @@ static void note_affected_link(const struct cluster *cluster, struct planted_fau
                               (1 + ends[!flow->direction]);
     const enum location location = fault->kind->location;
     fault->is_isolated |= (fault->affected_link && fault->affected_link != affected_link) ||
-                          flow->kind == LINK_HOST || location == AT_HOST ||
+                          flow->kind == LINK_HOST_MEMORY || location == AT_HOST ||
                           (location == AT_PAIR && cluster->gpus > 2) ||
                           (location == AT_PATH && cluster->hosts > 2);
     fault->affected_link = affected_link;
@@ -157,7 +157,7 @@ static muster_status measure(struct links_run *run, const struct link_retest *te
     struct cluster *cluster = run->cluster;
     const struct graph_link *link = &run->graph.links[test->link];
     const bool is_retest = run->graph.results[test->link][method].tried || test->step >= 0;
-    if (method == METHOD_ENGINE && link->kind == LINK_PAIR &&
+    if (method == METHOD_ENGINE && link->kind == LINK_GPU_PAIR &&
         (run->lacks_nvlinks[link->ranks[0]] || run->lacks_nvlinks[link->ranks[1]]))
         return MUSTER_DEVICE;
     double variation = 1;

@@ -164,7 +164,7 @@ static void apply_host_faults(struct sweep_run *run, int host)
     const struct simulated_server *server = cluster->server;
     for (int i = 0; i < cluster->gpus * cluster->gpus; i++) {
         const int places[2] = {i / cluster->gpus, i % cluster->gpus};
-        struct simulated_flow flow = {LINK_PAIR, .hosts = {host, host}};
+        struct simulated_flow flow = {LINK_GPU_PAIR, .hosts = {host, host}};
         for (int end = 0; end < 2; end++)
             flow.gpus[end] = topology_find_gpu(
                 server->probe.topology,

@@ -43,15 +43,15 @@ static double pcie_factor(const struct simulated_flow *flow)
 
 static bool uses_nvlink(const struct simulated_server *server, const struct simulated_flow *flow)
 {
-    return flow->kind == LINK_PAIR && server->paths[flow->gpus[0]][flow->gpus[1]].nvlinks > 0;
+    return flow->kind == LINK_GPU_PAIR && server->paths[flow->gpus[0]][flow->gpus[1]].nvlinks > 0;
 }
 
 /* Kernels use peer access only within a PCIe switch. */
 static bool uses_memory(const struct simulated_server *server, const struct simulated_flow *flow,
                         int end)
 {
-    if (flow->kind != LINK_PAIR)
-        return flow->kind == LINK_HOST || flow->staged[end];
+    if (flow->kind != LINK_GPU_PAIR)
+        return flow->kind == LINK_HOST_MEMORY || flow->staged[end];
     return flow->by_kernel && !uses_nvlink(server, flow) &&
            server->paths[flow->gpus[0]][flow->gpus[1]].distance > PCI_PXB;
 }
@@ -90,12 +90,12 @@ static double memory_rate(const struct simulated_server *server, const struct si
     /* Where a GPU and its NIC share a switch, staged data crosses the switch's uplink twice. */
     if (flow->kind == LINK_RAIL)
         return flow->by_kernel ? STAGED_FRACTION * rate / (server->same_switch[gpu] ? 2 : 1) : rate;
-    return rate * pcie_factor(flow) * (flow->kind == LINK_PAIR ? 0.6 : 1);
+    return rate * pcie_factor(flow) * (flow->kind == LINK_GPU_PAIR ? 0.6 : 1);
 }
 
 static double healthy_rate(const struct simulated_server *server, const struct simulated_flow *flow)
 {
-    if (flow->kind == LINK_HOST)
+    if (flow->kind == LINK_HOST_MEMORY)
         return memory_rate(server, flow, 0);
     if (flow->kind == LINK_RAIL) {
         double rate = flow->by_kernel ? 0.985 : 1;
@@ -133,7 +133,7 @@ static double pcie_limit(const struct simulated_server *server, const struct pla
     if (uses_memory(server, flow, end))
         return fault->fraction * memory_rate(server, flow, end);
     const bool leaves_switch =
-        flow->kind == LINK_PAIR && !(fault->part.gpus >> flow->gpus[!end] & 1);
+        flow->kind == LINK_GPU_PAIR && !(fault->part.gpus >> flow->gpus[!end] & 1);
     return leaves_switch ? fault->fraction * server->to_memory[gpu] * pcie_factor(flow) : INFINITY;
 }
 
@@ -152,10 +152,10 @@ static double gpu_limit(const struct simulated_server *server, const struct plan
                : slowed > 0 ? slowed
                             : fmin(over_pcie, healthy / 2);
     case PAIR_SLOW:
-        return flow->kind == LINK_PAIR && at[0] && at[1] ? slowed : INFINITY;
+        return flow->kind == LINK_GPU_PAIR && at[0] && at[1] ? slowed : INFINITY;
     case CLOCKS_LOW:
     case THROTTLED:
-        return flow->kind == LINK_PAIR && flow->by_kernel ? slowed : INFINITY;
+        return flow->kind == LINK_GPU_PAIR && flow->by_kernel ? slowed : INFINITY;
     case GPU_MISSING:
     case GPU_HUNG:
         return 0;

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "common/settings/selection.h"
+#include "common/settings/algo_proto_filter.h"
 
 enum fault_kind {
     FAULT_NONE,

@@ -108,7 +108,7 @@ static void blame_minority(struct diagnosis_ctx *ctx, const struct calls_by_rank
     struct rank_set blamed = vote->others;
     for (int rank = 0; vote->tied && rank < ctx->evidence->ranks; rank++)
         blamed.has[rank] |= vote->majority.has[rank];
-    const unsigned kinds = KIND(MISMATCH) | (vote->tied ? ANY_OF_THEM : 0);
+    const unsigned kinds = KIND(MISMATCH) | (vote->tied ? RANK_UNCERTAIN : 0);
     if (same_arguments(odd, usual))
         diagnosis_add_cause(ctx, kinds, &blamed,
                             "%s called other collectives than %s, at some time before #%" PRIu64,
@@ -138,7 +138,7 @@ static void blame_message(struct diagnosis_ctx *ctx, int rank, const struct reco
     struct rank_set pair = {0};
     pair.has[rank] = pair.has[wait->peer] = true;
     diagnosis_add_cause(
-        ctx, KIND(MISMATCH) | ANY_OF_THEM, &pair, "%s and %s disagree about %s #%" PRIu64,
+        ctx, KIND(MISMATCH) | RANK_UNCERTAIN, &pair, "%s and %s disagree about %s #%" PRIu64,
         name_of(ctx, rank).text, name_of(ctx, wait->peer).text,
         wait->operation == OPERATION_P2P ? "the size of a message in" : "collective", wait->number);
 }

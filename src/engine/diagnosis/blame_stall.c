@@ -210,7 +210,7 @@ static void blame_cycle(struct diagnosis_ctx *ctx, int start)
         blame_link(ctx, overtaken);
     else if (messages && uncalled)
         diagnosis_add_cause(
-            ctx, KIND(MISMATCH) | ANY_OF_THEM, &cycle,
+            ctx, KIND(MISMATCH) | RANK_UNCERTAIN, &cycle,
             "%s wait for each other, in calls that the next in the circle has not made",
             names.text);
     else if (!messages && rank_set_size(&cycle) == 2)
@@ -220,7 +220,7 @@ static void blame_cycle(struct diagnosis_ctx *ctx, int start)
             name_of(ctx, oldest.rank).text, name_of(ctx, oldest.wait->peer).text);
     else
         diagnosis_add_cause(
-            ctx, KIND(LINK) | (messages ? KIND(MISMATCH) : ANY_OF_THEM), &cycle,
+            ctx, KIND(LINK) | (messages ? KIND(MISMATCH) : RANK_UNCERTAIN), &cycle,
             "%s wait for each other: a link between two of them delivers nothing%s. The "
             "oldest wait is that of %s for %s",
             names.text, messages ? ", or their calls are in different orders" : "",

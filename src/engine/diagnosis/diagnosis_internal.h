@@ -63,7 +63,7 @@ static inline const char *singular_or_plural(const struct rank_set *set, const c
 #define KIND(kind) (1U << CAUSE_##kind)
 
 /* A bit among the kinds: any one of the ranks may be at fault. */
-#define ANY_OF_THEM (1U << CAUSE_KINDS)
+#define RANK_UNCERTAIN (1U << CAUSE_KINDS)
 
 /* Does nothing for an empty set. Returns the cause, or NULL if it is not listed. */
 struct cause *diagnosis_add_cause(struct diagnosis_ctx *ctx, unsigned kinds,

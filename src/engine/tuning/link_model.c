@@ -35,7 +35,7 @@ static const struct link_model shared_gpu = {
 /*
  * This model and the next two are predictions, and their rates are fractions of the nominal rates.
  * The zero-copy and multicast fractions and `local_gbps` are fitted to published figures of A100
- * and H100 servers (docs/reference/choices.md), and Simple loses 2% to its fences.
+ * and H100 servers (docs/reference/algorithm-selection.md), and Simple loses 2% to its fences.
  */
 static const struct link_model nvlink = {
     .paths = {[PROTOCOL_LL] = {2.0, 0.35, 2 * KIB, .step_bytes = 64 * KIB},

@@ -12,12 +12,12 @@
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "perf/annotations/stragglers.h"
 #include "perf/measure/buffers.h"
 #include "perf/measure/checking.h"
 #include "perf/measure/clock_sync.h"
 #include "perf/measure/iteration_timer.h"
 #include "perf/rank.h"
-#include "perf/reporting/stragglers.h"
 
 #define MIN_START_DELAY_NS (200 * NS_PER_US)
 #define MAX_START_DELAY_NS (5 * NS_PER_MS)

@@ -6,9 +6,9 @@
 
 #include "common/clock.h"
 #include "engine/diagnosis/diagnosis.h"
+#include "perf/annotations/backend_facts.h"
+#include "perf/annotations/failovers.h"
 #include "perf/rank.h"
-#include "perf/reporting/backend_facts.h"
-#include "perf/reporting/failovers.h"
 
 /* mpirun kills all processes once one has exited, so the process that prints gets this long. */
 #define PRINT_GRACE_NS (200 * NS_PER_MS)

@@ -5,12 +5,12 @@
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "perf/annotations/backend_facts.h"
+#include "perf/annotations/memory_report.h"
+#include "perf/annotations/notes.h"
 #include "perf/measure/buffers.h"
 #include "perf/measure/iteration_timer.h"
 #include "perf/output/output.h"
-#include "perf/reporting/backend_facts.h"
-#include "perf/reporting/memory_report.h"
-#include "perf/reporting/notes.h"
 #include "perf/run/rows.h"
 #include "perf/run/series.h"
 

@@ -7,23 +7,23 @@
 #include "common/error.h"
 #include "common/types.h"
 #include "launch/progress_line.h"
+#include "perf/annotations/failovers.h"
+#include "perf/annotations/memory_report.h"
+#include "perf/annotations/notes.h"
+#include "perf/annotations/stragglers.h"
+#include "perf/annotations/tracing.h"
 #include "perf/measure/checking.h"
 #include "perf/measure/timing.h"
 #include "perf/output/output.h"
-#include "perf/reporting/failovers.h"
-#include "perf/reporting/memory_report.h"
-#include "perf/reporting/notes.h"
-#include "perf/reporting/stragglers.h"
-#include "perf/reporting/tracing.h"
 
 static void describe_test_case(const struct test_case *test, const char *activity)
 {
     struct job *job = test->rank->job;
     if (rank_is_first_local(test->rank))
-        watchdog_describe(&job->watchdog, "%s %s of %" PRIu64 " bytes, %s %s, %s", activity,
-                          job->benchmark->name, test->shape.total * type_size(test->args.type),
-                          type_names[test->args.type], op_names[test->args.op],
-                          placement_names[test->placement]);
+        watchdog_set_activity(&job->watchdog, "%s %s of %" PRIu64 " bytes, %s %s, %s", activity,
+                              job->benchmark->name, test->shape.total * type_size(test->args.type),
+                              type_names[test->args.type], op_names[test->args.op],
+                              placement_names[test->placement]);
 }
 
 /* Lets the backend connect and load what the largest and the smallest size need. */

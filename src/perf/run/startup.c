@@ -264,7 +264,7 @@ static muster_status start(struct job *job)
     group->watchdog = &job->watchdog;
     group->timeout_ns = job->watchdog.timeout_ns;
     group->needs_mpi = job->local_status == MUSTER_OK && job->options.engine == ENGINE_MPI;
-    watchdog_describe(&job->watchdog, "processes were joining each other");
+    watchdog_set_activity(&job->watchdog, "processes were joining each other");
     TRY(process_group_join(group, job->local_status, &job->error));
     TRY(exchange_configs(job));
     TRY(cpu_sharing_exchange(&job->cpus, group, job->local_ranks, &job->error));
@@ -274,7 +274,7 @@ static muster_status start(struct job *job)
     if (launcher_uses_rendezvous_address(&job->processes.launch) &&
         job->options.engine == ENGINE_NCCL)
         unsetenv("NCCL_COMM_ID");
-    watchdog_describe(&job->watchdog, "processes were opening their devices");
+    watchdog_set_activity(&job->watchdog, "processes were opening their devices");
     TRY(agree(job, find_devices(job, &job->error)));
     TRY(exchange_rank_infos(job));
     TRY(agree(job, check_assignment(job, &job->error)));

@@ -177,7 +177,8 @@ const char *link_graph_end_name(const struct link_graph *graph, const struct gra
 {
     if (link->kind == LINK_RAIL)
         return graph->nics[link->nics[end]].nic.name;
-    return link->kind == LINK_HOST && end == 1 ? "memory" : graph->ranks[link->ranks[end]].part;
+    return link->kind == LINK_HOST_MEMORY && end == 1 ? "memory"
+                                                      : graph->ranks[link->ranks[end]].part;
 }
 
 muster_error link_graph_direction_name(const struct link_graph *graph,

@@ -10,7 +10,7 @@
 #include "tools/judge/blame.h"
 #include "transport/net/nic/nic.h"
 
-enum link_kind { LINK_PAIR, LINK_HOST, LINK_RAIL, LINK_KINDS };
+enum link_kind { LINK_GPU_PAIR, LINK_HOST_MEMORY, LINK_RAIL, LINK_KINDS };
 enum link_method { METHOD_RAW, METHOD_ENGINE, LINK_METHODS };
 enum link_metric { METRIC_LATENCY, METRIC_ONE_WAY, METRIC_BOTH_WAYS, METRICS };
 
@@ -74,7 +74,7 @@ struct graph_nic {
 struct graph_link {
     enum link_kind kind;
     enum link_medium medium;
-    int ranks[2];          /* twice the same for LINK_HOST, whose end 1 is host memory */
+    int ranks[2];          /* twice the same for LINK_HOST_MEMORY, whose end 1 is host memory */
     int nics[2];           /* of a rail */
     uint64_t speed_class;  /* equal among links that ought to be equally fast */
     float nominal_gbps;    /* its rated speed in GB/s, for one direction; 0 if it has none */

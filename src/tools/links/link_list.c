@@ -132,7 +132,7 @@ static muster_status add_pair(struct link_graph *graph, const int ranks[2],
                                 p2p_type_has_too_many_peers(graph->hosts[one->host].ranks,
                                                             one->local_rank, other->local_rank);
     const struct graph_link link = {
-        .kind = LINK_PAIR,
+        .kind = LINK_GPU_PAIR,
         .medium = seen[0]->medium,
         .ranks = {ranks[0], ranks[1]},
         .speed_class =
@@ -163,7 +163,7 @@ static muster_status add_host(struct link_graph *graph, const int *ranks, int co
     for (int local_rank = 0; local_rank < count; local_rank++) {
         const int rank = ranks[local_rank];
         const struct link_traits *seen = &traits[rank * width + local_rank];
-        const struct graph_link link = {.kind = LINK_HOST,
+        const struct graph_link link = {.kind = LINK_HOST_MEMORY,
                                         .medium = seen->medium,
                                         .ranks = {rank, rank},
                                         .speed_class = seen->speed_class,

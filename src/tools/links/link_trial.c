@@ -180,7 +180,7 @@ void link_trial_open(struct link_trial *trial)
     muster_error *error = &trial->error;
     trial->end = link->ranks[0] != trial->state->rank;
     trial->control_socket = -1;
-    if (link->kind != LINK_HOST)
+    if (link->kind != LINK_HOST_MEMORY)
         trial->status = control_socket_connect(trial, false, &trial->control_socket, error);
     if (trial->status != MUSTER_OK)
         return;

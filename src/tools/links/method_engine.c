@@ -73,7 +73,7 @@ static muster_status create_comm(struct link_trial *trial, const muster_id *id,
     TRY(comm_create_with_settings(&state->platform, &settings, local, &comm, id, &config, error));
     trial->method_state = comm;
     TRY(with_comm_error(comm, muster_comm_end(comm), error));
-    TRY(trial->link->kind == LINK_PAIR ? refuse_fallback(comm, error) : MUSTER_OK);
+    TRY(trial->link->kind == LINK_GPU_PAIR ? refuse_fallback(comm, error) : MUSTER_OK);
     return link_trial_use_buffer(trial, &state->own, error);
 }
 

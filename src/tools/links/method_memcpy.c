@@ -20,7 +20,7 @@ static muster_status find_memory(struct link_trial *trial, muster_error *error)
 {
     const struct rank_state *state = trial->state;
     TRY(link_trial_use_buffer(trial, &state->own, error));
-    if (trial->link->kind == LINK_PAIR)
+    if (trial->link->kind == LINK_GPU_PAIR)
         return state->exchange.views[link_trial_peer(trial)]
                    ? MUSTER_OK
                    : FAIL(error, MUSTER_UNSUPPORTED,

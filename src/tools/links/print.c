@@ -27,7 +27,7 @@ static void print_cell(const struct link_graph *graph, enum link_method method, 
     muster_error cell = {"-"};
     for (int i = 0; i < 2 * graph->link_count; i++) {
         const struct graph_link *link = &graph->links[i / 2];
-        const int ends[2] = {link->ranks[0], link->kind == LINK_HOST ? -1 : link->ranks[1]};
+        const int ends[2] = {link->ranks[0], link->kind == LINK_HOST_MEMORY ? -1 : link->ranks[1]};
         const struct link_result *result = &graph->results[i / 2][method];
         const struct link_reading *reading = &result->directions[i % 2];
         if (ends[i % 2] != row || ends[!(i % 2)] != column || !result->tried)

@@ -134,7 +134,7 @@ static muster_status alloc_local_buffers(struct rank_state *state, muster_error 
         const int end = link->ranks[0] != state->rank;
         if (link->ranks[end] != state->rank || !link->uses[METHOD_RAW])
             continue;
-        if (link->kind == LINK_PAIR)
+        if (link->kind == LINK_GPU_PAIR)
             with[link->ranks[!end]] = true;
         else
             alloc_buffer(&state->host, &state->host_memory, PINNED_BYTES, 2, false);

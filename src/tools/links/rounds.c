@@ -134,7 +134,7 @@ static muster_status run_rounds(struct rounds_ctx *ctx, muster_error *error)
     for (int round = 0; round < rounds; round++) {
         const struct round_task task = {my_link(state, round), 1 << METHOD_RAW | 1 << METHOD_ENGINE,
                                         ALL_METRICS, false};
-        watchdog_describe(state->job->watchdog, "in round %d of %d", round + 1, rounds);
+        watchdog_set_activity(state->job->watchdog, "in round %d of %d", round + 1, rounds);
         TRY(run_both_methods(ctx, task, error));
     }
     return MUSTER_OK;
@@ -195,8 +195,8 @@ static muster_status run_retests(struct rounds_ctx *ctx, uint64_t rounds_ns, mus
         TRY(bootstrap_broadcast(state->bootstrap, 0, &step, sizeof step, error));
         if (step.round < 0)
             return MUSTER_OK;
-        watchdog_describe(state->job->watchdog, "measuring links of round %d again",
-                          step.round + 1);
+        watchdog_set_activity(state->job->watchdog, "measuring links of round %d again",
+                              step.round + 1);
         const bool takes_part = step.ranks[state->rank / 8] >> state->rank % 8 & 1;
         const int link = takes_part ? my_link(state, step.round) : -1;
         TRY(run_both_methods(ctx, (struct round_task){link, step.methods, step.metrics, step.alone},

@@ -61,7 +61,7 @@ static void set_open_turns(struct link_graph *graph)
     for (struct graph_link *link = graph->links; link < graph->links + graph->link_count; link++) {
         const int host = graph->ranks[link->ranks[0]].host;
         link->open_turn = 0;
-        for (int i = (int)(link - graph->links) - 1; i >= 0 && link->kind == LINK_PAIR; i--) {
+        for (int i = (int)(link - graph->links) - 1; i >= 0 && link->kind == LINK_GPU_PAIR; i--) {
             if (graph->ranks[graph->links[i].ranks[0]].host != host)
                 break;
             link->open_turn += graph->links[i].round == link->round;

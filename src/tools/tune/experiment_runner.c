@@ -27,10 +27,10 @@ static muster_status read_times(struct experiment_result *result, const struct s
     for (int i = 0; i < result->sizes; i++) {
         const struct curve_point *point = &curves.list->points[i];
         result->bytes[i] = point->bytes;
-        result->times[i] = (log(point->placements[OUT_OF_PLACE].time_us) +
-                            log(point->placements[IN_PLACE].time_us)) /
-                           PLACEMENTS;
-        has_times &= isfinite(result->times[i]) != 0;
+        result->log_times_us[i] = (log(point->placements[OUT_OF_PLACE].time_us) +
+                                   log(point->placements[IN_PLACE].time_us)) /
+                                  PLACEMENTS;
+        has_times &= isfinite(result->log_times_us[i]) != 0;
     }
     curves_free(&curves);
     if (result->sizes == 0)
@@ -66,7 +66,8 @@ static struct tuned_job job_of(const struct saved_run *run)
     return job;
 }
 
-/* A run that shows a fault is EXPERIMENT_FAULTY, even if it did not finish or is unreadable. */
+/* A run that shows a fault is EXPERIMENT_FOUND_FAULT, even if it did not finish or is unreadable.
+ */
 static enum experiment_outcome read_result(struct experiment_result *result, struct saved_run *run,
                                            const char *path, muster_error *reason)
 {
@@ -76,7 +77,7 @@ static enum experiment_outcome read_result(struct experiment_result *result, str
     const struct run_fact *wrong = saved_facts_find(&run->facts, FACT_WRONG_DATA, FACT_ANY);
     if (wrong) {
         *reason = phrase("wrong data at %" PRIu64 " bytes", wrong->bytes);
-        return EXPERIMENT_FAULTY;
+        return EXPERIMENT_FOUND_FAULT;
     }
     if (is_refused)
         return EXPERIMENT_FAILED;
@@ -86,7 +87,7 @@ static enum experiment_outcome read_result(struct experiment_result *result, str
     }
     *reason = run->reason;
     if (run->end != RUN_PASSED)
-        return run->end == RUN_FAILED ? EXPERIMENT_FAULTY : EXPERIMENT_FAILED;
+        return run->end == RUN_FAILED ? EXPERIMENT_FOUND_FAULT : EXPERIMENT_FAILED;
     result->job = job_of(run);
     memcpy(result->engine_version, run->engine_version, sizeof result->engine_version);
     return read_times(result, run, reason) == MUSTER_OK ? EXPERIMENT_MEASURED : EXPERIMENT_FAILED;
@@ -134,11 +135,11 @@ static muster_status run_in_process_0(struct experiment_runner *runner,
     struct saved_run run = {0};
     experiment->outcome = read_result(result, &run, file, &experiment->reason);
     saved_run_free(&run);
-    if (child_job->state == CHILD_JOB_PASSED || experiment->outcome == EXPERIMENT_FAULTY)
+    if (child_job->state == CHILD_JOB_PASSED || experiment->outcome == EXPERIMENT_FOUND_FAULT)
         return MUSTER_OK;
     experiment->reason = child_job->reason;
     experiment->outcome = child_job->state == CHILD_JOB_BAD_USAGE     ? EXPERIMENT_REFUSED
-                          : child_job->state == CHILD_JOB_TEST_FAILED ? EXPERIMENT_FAULTY
+                          : child_job->state == CHILD_JOB_TEST_FAILED ? EXPERIMENT_FOUND_FAULT
                                                                       : EXPERIMENT_FAILED;
     return MUSTER_OK;
 }

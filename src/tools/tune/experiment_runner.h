@@ -13,7 +13,7 @@ struct experiment_result {
     char engine_version[32];
     int sizes;
     uint64_t bytes[MAX_SIZES];
-    double times[MAX_SIZES]; /* logarithms of the medians, averaged over both placements */
+    double log_times_us[MAX_SIZES]; /* logarithms of the medians, averaged over both placements */
 };
 
 struct experiment_runner {

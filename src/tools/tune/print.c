@@ -44,9 +44,9 @@ static void print_omissions(const struct tune_result *tuning)
          experiment < result->experiments + result->experiment_count; experiment++)
         if (experiment->outcome != EXPERIMENT_MEASURED)
             printf("# %s %s: %s\n",
-                   experiment->outcome == EXPERIMENT_FAULTY    ? "FAULT with"
-                   : experiment->outcome == EXPERIMENT_REFUSED ? "Refused:"
-                                                               : "Failed:",
+                   experiment->outcome == EXPERIMENT_FOUND_FAULT ? "FAULT with"
+                   : experiment->outcome == EXPERIMENT_REFUSED   ? "Refused:"
+                                                                 : "Failed:",
                    search_space_choice_text(&tuning->space, experiment->choice).text,
                    experiment->reason.text);
     if (result->untried > 0)

@@ -54,7 +54,7 @@ double experiment_score(const struct experiment *experiment, int sizes)
 {
     double sum = 0;
     for (int size = 0; size < sizes; size++)
-        sum += experiment->times[size];
+        sum += experiment->log_times_us[size];
     return sum / sizes;
 }
 
@@ -93,7 +93,7 @@ static const struct experiment *measure(struct tune_search *search, struct knob_
     if (experiment->outcome == EXPERIMENT_ABANDONED || choice_is_baseline(choice))
         search->result->verdict = SEARCH_ABORTED;
     /* Data may go wrong in some runs only, so every setting that took part is suspect. */
-    if (experiment->outcome == EXPERIMENT_FAULTY || same_choice(choice, search->best))
+    if (experiment->outcome == EXPERIMENT_FOUND_FAULT || same_choice(choice, search->best))
         search->best = baseline;
     return NULL;
 }
@@ -118,7 +118,7 @@ static struct samples side_of(const struct tune_search *search, const struct ab_
     for (int pair = 0; pair < test->pairs; pair++) {
         const struct experiment *experiment = test->experiments[side][pair];
         samples_add(&samples, size < 0 ? experiment_score(experiment, search->request->sizes)
-                                       : experiment->times[size]);
+                                       : experiment->log_times_us[size]);
     }
     return samples;
 }
@@ -233,7 +233,7 @@ static void describe_baseline(struct tune_search *search)
         struct samples times = {0};
         for (int i = 0; i < result->experiment_count; i++)
             if (choice_is_baseline(result->experiments[i].choice))
-                samples_add(&times, result->experiments[i].times[size]);
+                samples_add(&times, result->experiments[i].log_times_us[size]);
         result->sizes[size].baseline = samples_median(&times);
     }
 }

@@ -20,8 +20,8 @@ struct knob_choice {
 
 enum experiment_outcome {
     EXPERIMENT_MEASURED,
-    EXPERIMENT_FAULTY,  /* wrong data, or a failed link */
-    EXPERIMENT_REFUSED, /* the engine does not take the settings */
+    EXPERIMENT_FOUND_FAULT, /* wrong data, or a failed link */
+    EXPERIMENT_REFUSED,     /* the engine does not take the settings */
     EXPERIMENT_FAILED,
     EXPERIMENT_ABANDONED /* no run can follow: a signal came, or a process is lost */
 };
@@ -34,9 +34,9 @@ struct experiment {
 
     /* The callback sets the rest. */
     enum experiment_outcome outcome;
-    muster_error reason;     /* unless it was measured */
-    double seconds;          /* that it all took */
-    double times[MAX_SIZES]; /* for each size, the logarithm of its microseconds */
+    muster_error reason;            /* unless it was measured */
+    double seconds;                 /* that it all took */
+    double log_times_us[MAX_SIZES]; /* for each size, the logarithm of its microseconds */
 };
 
 struct search_request {

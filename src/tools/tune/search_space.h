@@ -3,7 +3,7 @@
 #define MUSTER_TOOLS_TUNE_SEARCH_SPACE_H
 
 #include "common/types.h"
-#include "launch/child.h"
+#include "launch/child_process.h"
 #include "tools/tune/search.h"
 
 /* What a run of the baseline has shown. Plain numbers, which process 0 hands to the others. */

@@ -124,7 +124,7 @@ static void run_experiment(void *context, struct experiment *experiment)
                      result.sizes, first->sizes);
     }
     if (experiment->outcome == EXPERIMENT_MEASURED)
-        memcpy(experiment->times, result.times, sizeof experiment->times);
+        memcpy(experiment->log_times_us, result.log_times_us, sizeof experiment->log_times_us);
     tuner->seconds += experiment->seconds;
     if (experiment->outcome != EXPERIMENT_ABANDONED)
         tune_print_progress(&tuner->tuning, experiment, tuner->seconds);
@@ -137,7 +137,8 @@ static bool report_faults(const struct tune_result *tuning)
     bool found = false;
     for (const struct experiment *experiment = result->experiments;
          experiment < result->experiments + result->experiment_count; experiment++) {
-        if (experiment->outcome == EXPERIMENT_FAULTY && !choice_is_baseline(experiment->choice)) {
+        if (experiment->outcome == EXPERIMENT_FOUND_FAULT &&
+            !choice_is_baseline(experiment->choice)) {
             fprintf(stderr, "muster tune: a fault with %s: %s\n",
                     search_space_choice_text(&tuning->space, experiment->choice).text,
                     experiment->reason.text);
@@ -152,9 +153,9 @@ static enum exit_status report_failure(const struct experiment *experiment)
     fprintf(stderr, "muster tune: %s%s\n",
             experiment->outcome == EXPERIMENT_ABANDONED ? "" : "the baseline fails: ",
             experiment->reason.text);
-    return experiment->outcome == EXPERIMENT_FAULTY    ? EXIT_TEST_FAILED
-           : experiment->outcome == EXPERIMENT_REFUSED ? EXIT_BAD_USAGE
-                                                       : EXIT_UNFINISHED;
+    return experiment->outcome == EXPERIMENT_FOUND_FAULT ? EXIT_TEST_FAILED
+           : experiment->outcome == EXPERIMENT_REFUSED   ? EXIT_BAD_USAGE
+                                                         : EXIT_UNFINISHED;
 }
 
 static enum exit_status run_search(struct tuner *tuner, const struct command_line *line)

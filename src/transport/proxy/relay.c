@@ -117,7 +117,7 @@ static bool owes_credit(const struct relay_view *view)
            credit_due(view) > fifo->credit_sent;
 }
 
-bool relay_scan(struct relay *relay, uint32_t channel, relay_sink *sink, void *context)
+bool relay_scan(struct relay *relay, uint32_t channel, relay_send_fn *sink, void *context)
 {
     bool moved = false;
     for (int protocol = 0; protocol < BASIC_PROTOCOLS; protocol++) {
@@ -314,13 +314,13 @@ void relay_set_place(struct relay_set *set, const struct staging *staging, struc
 
 static void mark_active(struct relay_set *set, struct relay_channel *entry)
 {
-    entry->moved_at = set->scans;
+    entry->last_active_scan = set->scans;
     if (!entry->active)
         set->active[set->active_count++] = entry;
     entry->active = true;
 }
 
-static bool scan_channel(struct relay_set *set, struct relay_channel *entry, relay_sink *sink,
+static bool scan_channel(struct relay_set *set, struct relay_channel *entry, relay_send_fn *sink,
                          void *context)
 {
     const bool moved = relay_scan(entry->relay, entry->channel, sink, context);
@@ -332,11 +332,11 @@ static bool scan_channel(struct relay_set *set, struct relay_channel *entry, rel
 /* The smallest collectives use one channel, and must be seen at once after any pause. */
 static bool has_gone_idle(const struct relay_set *set, const struct relay_channel *entry)
 {
-    return set->scans - entry->moved_at > SCANS_UNTIL_IDLE &&
+    return set->scans - entry->last_active_scan > SCANS_UNTIL_IDLE &&
            (entry->relay->traffic_class != TRAFFIC_COLLECTIVE || entry->channel > 0);
 }
 
-bool relay_set_scan(struct relay_set *set, bool scan_all, relay_sink *sink, void *context)
+bool relay_set_scan(struct relay_set *set, bool scan_all, relay_send_fn *sink, void *context)
 {
     bool moved = false;
     set->scans++;

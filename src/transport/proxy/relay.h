@@ -33,10 +33,10 @@ struct relay {
     enum traffic_class traffic_class;
 };
 
-typedef void relay_sink(void *context, int peer, const struct net_message *message);
+typedef void relay_send_fn(void *context, int peer, const struct net_message *message);
 
 /* Passes on the slots and credits that a channel has published. True if there were any. */
-bool relay_scan(struct relay *relay, uint32_t channel, relay_sink *sink, void *context);
+bool relay_scan(struct relay *relay, uint32_t channel, relay_send_fn *sink, void *context);
 
 /* Shows the executor what a tag announces. False if no relay could have sent it. */
 bool relay_deliver(struct relay *relay, struct net_tag tag);
@@ -48,7 +48,7 @@ struct relay_channel {
     struct relay *relay;
     uint32_t channel;
     bool active;
-    uint64_t moved_at; /* the scan in which it last moved */
+    uint64_t last_active_scan; /* the scan in which it last moved */
 };
 
 /* A range of idle channels that are visited in turn, a few in each scan. */
@@ -84,7 +84,7 @@ void relay_set_close(struct relay_set *set);
 void relay_set_place(struct relay_set *set, const struct staging *staging, struct fifo_link *table);
 
 /* As relay_scan, for all channels. Without `scan_all`, it visits only some of the idle channels. */
-bool relay_set_scan(struct relay_set *set, bool scan_all, relay_sink *sink, void *context);
+bool relay_set_scan(struct relay_set *set, bool scan_all, relay_send_fn *sink, void *context);
 
 /* As relay_deliver. */
 bool relay_set_deliver(struct relay_set *set, int peer, struct net_tag tag);

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "common/settings/selection.h"
+#include "common/settings/algo_proto_filter.h"
 #include "engine/algorithms/algorithm.h"
 #include "tests/engine/plan/checker/checker.h"
 #include "tests/support/rng.h"

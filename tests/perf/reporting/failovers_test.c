@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "perf/annotations/failovers.h"
 #include "perf/rank.h"
-#include "perf/reporting/failovers.h"
 #include "tests/perf/output/synthetic_results.h"
 #include "tests/support/command.h"
 #include "tests/support/saved_results.h"

@@ -1,5 +1,5 @@
 /* Stragglers that appear late in a soak, from a fake backend with synthetic flight records. */
-#include "perf/reporting/stragglers.h"
+#include "perf/annotations/stragglers.h"
 
 #include "common/clock.h"
 #include "perf/rank.h"

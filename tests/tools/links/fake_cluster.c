@@ -71,7 +71,8 @@ void cluster_build(int hosts, int gpus, int missing)
 /* Healthy links vary by 4%. */
 static void measure(int index, enum link_method method, bool alone, cluster_fault *fault)
 {
-    static const double rates[LINK_KINDS] = {[LINK_PAIR] = 370, [LINK_HOST] = 55, [LINK_RAIL] = 48};
+    static const double rates[LINK_KINDS] = {
+        [LINK_GPU_PAIR] = 370, [LINK_HOST_MEMORY] = 55, [LINK_RAIL] = 48};
     static struct rng rng = {1};
     const struct graph_link *link = &cluster_graph.links[index];
     struct link_result *result = &cluster_graph.results[index][method];

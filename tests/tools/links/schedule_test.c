@@ -23,7 +23,7 @@ Test(links_schedule, every_pair_and_rail_runs_once_and_n_hosts_take_about_n_roun
                     (link->ranks[1] == other->ranks[0]) + (link->ranks[1] == other->ranks[1]);
                 if (shared && link->round == other->round)
                     cr_assert_fail("a rank has two links in round %d", link->round);
-                if (link->kind == LINK_PAIR && link->round == other->round &&
+                if (link->kind == LINK_GPU_PAIR && link->round == other->round &&
                     link->open_turn == other->open_turn &&
                     link->ranks[0] / GPUS == other->ranks[0] / GPUS)
                     cr_assert_fail("a host opens two pairs at once");
@@ -31,8 +31,8 @@ Test(links_schedule, every_pair_and_rail_runs_once_and_n_hosts_take_about_n_roun
                     cr_assert_fail("ranks %d and %d meet twice", link->ranks[0], link->ranks[1]);
             }
         }
-        cr_assert_eq(counts[LINK_PAIR], hosts * GPUS * (GPUS - 1) / 2);
-        cr_assert_eq(counts[LINK_HOST], hosts * GPUS);
+        cr_assert_eq(counts[LINK_GPU_PAIR], hosts * GPUS * (GPUS - 1) / 2);
+        cr_assert_eq(counts[LINK_HOST_MEMORY], hosts * GPUS);
         cr_assert_eq(counts[LINK_RAIL], GPUS * hosts * (hosts - 1) / 2);
         cr_assert_leq(cluster_graph.rounds, ROUNDS_INSIDE + hosts, "%d hosts", hosts);
     }

@@ -46,7 +46,7 @@ static void simulate(void *context, struct experiment *experiment)
     if (engine->disturbed && rng_one_in(&engine->rng, engine->disturbed))
         shift += log(1 + uniform(&engine->rng));
     for (int size = 0; size < SIZES; size++)
-        experiment->times[size] =
+        experiment->log_times_us[size] =
             size + shift + (engine->effect ? engine->effect(experiment->choice, size) : 0);
     experiment->outcome =
         engine->outcome ? engine->outcome(experiment, engine->experiments) : EXPERIMENT_MEASURED;
@@ -196,7 +196,7 @@ Test(tune_search, whichever_run_goes_wrong_the_result_is_safe)
     const int experiments = result.experiment_count;
     for (int i = 0; i < experiments * EXPERIMENT_ABANDONED; i++) {
         injected_failure.number = i % experiments;
-        injected_failure.outcome = EXPERIMENT_FAULTY + i / experiments;
+        injected_failure.outcome = EXPERIMENT_FOUND_FAULT + i / experiments;
         search((struct simulation){.effect = two_gains, .outcome = one_failure});
         const struct knob_choice victim = result.experiments[injected_failure.number].choice;
         const bool ends =
@@ -206,7 +206,8 @@ Test(tune_search, whichever_run_goes_wrong_the_result_is_safe)
                        : result.tried == 22,
                   "case %d", i);
         cr_assert_not(recommends(victim), "case %d", i);
-        for (int knob = 0; knob < KNOBS && injected_failure.outcome == EXPERIMENT_FAULTY; knob++)
+        for (int knob = 0; knob < KNOBS && injected_failure.outcome == EXPERIMENT_FOUND_FAULT;
+             knob++)
             if (result.verdict == SEARCH_GAIN && victim.values[knob])
                 cr_assert_neq(result.winner.values[knob], victim.values[knob], "case %d", i);
     }

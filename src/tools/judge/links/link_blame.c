@@ -206,7 +206,7 @@ static int parts_of(const struct blame_search *search, int index, int parts[MAX_
     const struct graph_link *link = &graph->links[index];
     const bool is_rail = link->kind == LINK_RAIL;
     int count = 0;
-    for (int end = 0; end < (link->kind == LINK_HOST ? 1 : 2); end++)
+    for (int end = 0; end < (link->kind == LINK_HOST_MEMORY ? 1 : 2); end++)
         parts[count++] = is_rail ? search->starts[BLAME_NIC] + link->nics[end] : link->ranks[end];
     for (int end = 0; end < 1 + is_rail; end++)
         parts[count++] = search->starts[BLAME_HOST] + link_graph_host_at(graph, link, end);
@@ -281,7 +281,7 @@ static int most_likely_part(struct blame_search *search, bool all_bad)
         const struct part_counts *part = &search->parts[at];
         const bool is_small = at < search->starts[BLAME_HOST];
         const int score = part->explained * (all_bad || is_small ? 3 : 2);
-        const bool can_tell = part->has_two_pairs || (is_small && search->kind == LINK_HOST);
+        const bool can_tell = part->has_two_pairs || (is_small && search->kind == LINK_HOST_MEMORY);
         const bool fits = all_bad || is_small ||
                           (search->kind == LINK_RAIL && !search->blame->is_rare &&
                            part->explained >= MIN_SHARING);
@@ -447,7 +447,7 @@ static bool may_share_switch(const struct link_graph *graph, const struct link_g
     if (!are_alike(a, b) || a->blame > BLAME_HOST)
         return false;
     if (a->blame == BLAME_GPU)
-        return a->kind == LINK_HOST && host_of(graph, a) == host_of(graph, b);
+        return a->kind == LINK_HOST_MEMORY && host_of(graph, a) == host_of(graph, b);
     return a->kind == LINK_RAIL &&
            (a->blame == BLAME_HOST || graph->nics[a->index].rail == graph->nics[b->index].rail);
 }
@@ -530,7 +530,7 @@ static bool gpu_explains(const struct blame_search *search, const struct link_gr
         group->blame == BLAME_HOST && link->kind == LINK_RAIL
             ? fmaxf(group->level, search->parts[search->starts[BLAME_HOST] + group->index].level)
             : group->level;
-    return group->kind == LINK_HOST &&
+    return group->kind == LINK_HOST_MEMORY &&
            (blame->links[index].fraction == 0 ||
             (link->medium != MEDIUM_NVLINK && blame->links[index].fraction >= MUCH_SLOWER * level));
 }
@@ -576,7 +576,7 @@ static muster_status explain(struct blame_search *search, enum link_medium mediu
 
 muster_status link_blame_find(struct link_blame *blame, muster_error *error)
 {
-    static const enum link_kind order[] = {LINK_HOST, LINK_PAIR, LINK_RAIL};
+    static const enum link_kind order[] = {LINK_HOST_MEMORY, LINK_GPU_PAIR, LINK_RAIL};
     const struct link_graph *graph = blame->graph;
     const int counts[PART_KINDS] = {graph->rank_count, graph->nic_count, graph->host_count,
                                     graph->nic_count, 1};
@@ -589,7 +589,7 @@ muster_status link_blame_find(struct link_blame *blame, muster_error *error)
     search.bad = calloc((size_t)graph->link_count + 1, sizeof *search.bad);
     search.memory_links = calloc((size_t)graph->rank_count, sizeof *search.memory_links);
     for (int link = 0; search.memory_links && link < graph->link_count; link++)
-        if (graph->links[link].kind == LINK_HOST)
+        if (graph->links[link].kind == LINK_HOST_MEMORY)
             search.memory_links[graph->links[link].ranks[0]] = link + 1;
     muster_status status = search.parts && search.bad && search.memory_links
                                ? MUSTER_OK

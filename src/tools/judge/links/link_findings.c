@@ -22,7 +22,7 @@ void link_finding_add_link(struct link_finding *finding, const struct link_graph
     const struct graph_link *link = &graph->links[index];
     if (group->blame <= BLAME_HOST)
         return;
-    for (int end = 0; end < (link->kind == LINK_HOST ? 1 : 2); end++) {
+    for (int end = 0; end < (link->kind == LINK_HOST_MEMORY ? 1 : 2); end++) {
         add_device(finding, link_graph_end_name(graph, link, end));
         if (group->blame <= BLAME_LINK)
             host_set_add(&finding->hosts[group->blame == BLAME_LINK && end],
@@ -94,7 +94,7 @@ static void set_part(struct link_finding *finding, const struct link_graph *grap
         finding->part = phrase("the rail of %s", finding->devices[0]);
     } else if (group->blame == BLAME_FABRIC) {
         finding->part = phrase("the network");
-    } else if (group->blame == BLAME_SWITCH && link->kind == LINK_HOST) {
+    } else if (group->blame == BLAME_SWITCH && link->kind == LINK_HOST_MEMORY) {
         finding->part = phrase("the PCIe switch of %s", name_hosts(graph, &finding->hosts[0]).text);
         for (int i = 0; i < finding->device_count; i++)
             finding->part =
@@ -139,9 +139,9 @@ static muster_error describe_speed(const struct graph_link *link, enum blame bla
 {
     const double percent = 100 * (1 - speed->value / speed->reference);
     const muster_error rates = compare_rates(link, speed->value, speed->reference);
-    const char *where = link->kind == LINK_HOST                          ? " to host memory"
-                        : link->kind == LINK_PAIR && blame == BLAME_HOST ? " between its GPUs"
-                                                                         : "";
+    const char *where = link->kind == LINK_HOST_MEMORY                       ? " to host memory"
+                        : link->kind == LINK_GPU_PAIR && blame == BLAME_HOST ? " between its GPUs"
+                                                                             : "";
     if (speed->metric == METRIC_LATENCY)
         return phrase("has %.0f times the latency of %s%s (%.1f against %.1f us)",
                       speed->value / speed->reference, peers_of(blame), where, speed->value,

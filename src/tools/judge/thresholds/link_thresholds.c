@@ -151,7 +151,7 @@ muster_status link_thresholds_set_usual(struct link_graph *graph, muster_error *
     const bool has_memory = all && values;
     for (int i = 0; has_memory && i < 2 * graph->link_count; i++) {
         const struct graph_link *link = &graph->links[i / 2];
-        const bool reads_host = link->kind == LINK_HOST && i % 2;
+        const bool reads_host = link->kind == LINK_HOST_MEMORY && i % 2;
         all[i] = (struct link_direction){
             link->speed_class, (int)(link->medium * LINK_KINDS + link->kind) * 2 + reads_host,
             i / 2, i % 2};
@@ -196,8 +196,8 @@ static double min_rated(const struct link_graph *graph, const struct graph_link 
                         const struct link_reading directions[2], int direction)
 {
     const double min = limits_of(link)->min_rated;
-    if (link->kind == LINK_HOST && directions[direction].metrics[METRIC_ONE_WAY] <
-                                       directions[!direction].metrics[METRIC_ONE_WAY])
+    if (link->kind == LINK_HOST_MEMORY && directions[direction].metrics[METRIC_ONE_WAY] <
+                                              directions[!direction].metrics[METRIC_ONE_WAY])
         return MIN_RATED_OF_SLOWER_PCIE_WAY;
     return graph->limits.tolerance > 0 ? fmin(min, 1 - graph->limits.tolerance) : min;
 }
@@ -211,7 +211,8 @@ struct link_speed link_speed_of(const struct link_graph *graph, const struct gra
         fmin(directions[0].metrics[METRIC_ONE_WAY], directions[1].metrics[METRIC_ONE_WAY]);
 
     /* On healthy servers, GPUs differ by half in their rate to and from host memory at once. */
-    const enum link_metric last_rate = link->kind == LINK_HOST ? METRIC_ONE_WAY : METRIC_BOTH_WAYS;
+    const enum link_metric last_rate =
+        link->kind == LINK_HOST_MEMORY ? METRIC_ONE_WAY : METRIC_BOTH_WAYS;
     struct link_speed worst = {.fraction = 1};
     for (int direction = 0; direction < 2; direction++) {
         const double *metrics = directions[direction].metrics, *usual = directions[direction].usual;

@@ -82,7 +82,7 @@ static bool passes_small_packets(const struct bond_conn *conn)
     return conn->received_at || !conn->pair->peer->bond->config.rdma;
 }
 
-static enum bond_loss find_loss(struct bond_conn *conn, uint64_t round)
+static enum pair_failure_cause find_loss(struct bond_conn *conn, uint64_t round)
 {
     const struct bond *bond = conn->pair->peer->bond;
     const bool testing = conn->pair->state == PAIR_TESTING;
@@ -129,7 +129,7 @@ static void check_conn(struct bond_conn *conn, bool busy, uint64_t round)
     conn->owes_ack |= conn->received_fragment;
     if (round && !conn->waiting_since)
         conn->owes_probe |= quiet >= (busy ? BUSY_PROBE_ROUNDS : IDLE_PROBE_ROUNDS) * round;
-    const enum bond_loss loss = pair->failed ? LOSS_NONE : find_loss(conn, round);
+    const enum pair_failure_cause loss = pair->failed ? LOSS_NONE : find_loss(conn, round);
     if (loss != LOSS_NONE)
         bond_pair_mark_failed(pair, loss, NULL);
     if (loss == LOSS_SILENCE)

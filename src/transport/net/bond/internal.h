@@ -11,7 +11,7 @@
 enum bond_word {
     WORD_KIND,   /* enum bond_frame_kind */
     WORD_ACK,    /* how many fragments the frame's sender has received in order */
-    WORD_NUMBER, /* of a fragment; in FRAME_CLOSED and FRAME_CLOSED_TOO, of a NIC pair */
+    WORD_NUMBER, /* of a fragment; in FRAME_CLOSED and FRAME_CLOSED_ACK, of a NIC pair */
     WORD_TAG,    /* two words */
     WORD_GENERATION = WORD_TAG,
     WORD_CAUSE /* enum bond_loss */
@@ -24,11 +24,11 @@ enum bond_frame_kind {
     FRAME_PROBE,
     FRAME_ECHO,       /* answers a probe, on the same conn */
     FRAME_CLOSED,     /* the sender has closed that NIC pair, up to that generation */
-    FRAME_CLOSED_TOO, /* the same, as an answer */
+    FRAME_CLOSED_ACK, /* the same, as an answer */
     FRAME_GOODBYE
 };
 
-enum bond_loss {
+enum pair_failure_cause {
     LOSS_NONE,
     LOSS_BROKE,
     LOSS_PORT_DOWN,
@@ -84,7 +84,7 @@ struct bond_pair {
     bool awaits_close_reply;   /* the peer has not answered FRAME_CLOSED */
 
     bool failed; /* has failed, and is closed at the next update */
-    enum bond_loss loss, peer_loss;
+    enum pair_failure_cause loss, peer_loss;
     char cause[256];
     uint64_t failed_at, silent_ns;
     struct failover failover;
@@ -245,7 +245,7 @@ void bond_frame_arrived(void *context, struct net_conn *net_conn,
 void bond_peer_drop_arrivals(struct bond_peer *peer, const struct bond_pair *pair);
 
 /* pair_state.c. The first may run in a provider's event. Only LOSS_BROKE has a `cause`. */
-void bond_pair_mark_failed(struct bond_pair *pair, enum bond_loss loss, const char *cause);
+void bond_pair_mark_failed(struct bond_pair *pair, enum pair_failure_cause loss, const char *cause);
 void bond_pair_close_conns(struct bond_pair *pair);
 void bond_pair_drop_pending(struct bond_pair *pair);
 void bond_peer_update(struct bond_peer *peer);

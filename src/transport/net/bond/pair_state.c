@@ -65,7 +65,7 @@ void bond_pair_close_conns(struct bond_pair *pair)
     }
 }
 
-void bond_pair_mark_failed(struct bond_pair *pair, enum bond_loss loss, const char *cause)
+void bond_pair_mark_failed(struct bond_pair *pair, enum pair_failure_cause loss, const char *cause)
 {
     /* A port that goes down also breaks conns, and is the better explanation. */
     if (pair->failed ? loss != LOSS_PORT_DOWN

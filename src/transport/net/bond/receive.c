@@ -49,7 +49,7 @@ static bool handle_closing(struct bond_peer *peer, const uint64_t words[FRAME_WO
         return false;
     if (words[WORD_GENERATION] > pair->peer_closed) {
         pair->peer_closed = (uint32_t)words[WORD_GENERATION];
-        pair->peer_loss = (enum bond_loss)words[WORD_CAUSE];
+        pair->peer_loss = (enum pair_failure_cause)words[WORD_CAUSE];
     }
     if (words[WORD_KIND] == FRAME_CLOSED) {
         for (int i = 0; i < peer->pair_count; i++)
@@ -92,7 +92,7 @@ static bool handle_frame(struct bond_conn *conn, const uint64_t words[FRAME_WORD
         conn->echo_received = true;
         return true;
     case FRAME_CLOSED:
-    case FRAME_CLOSED_TOO:
+    case FRAME_CLOSED_ACK:
         return handle_closing(peer, words);
     case FRAME_GOODBYE:
         bond_peer_handle_goodbye(peer);

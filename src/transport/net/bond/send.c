@@ -184,7 +184,7 @@ static bool send_closings(struct bond_pair *by)
         const int index = __builtin_ctz(by->closings_to_send);
         const struct bond_pair *pair = &by->peer->pairs[index];
         struct net_frame frame = {
-            .words = {pair->awaits_close_reply ? FRAME_CLOSED : FRAME_CLOSED_TOO, 0,
+            .words = {pair->awaits_close_reply ? FRAME_CLOSED : FRAME_CLOSED_ACK, 0,
                       (uint64_t)index, pair->closed, pair->loss}};
         if (!conn_send(by->conns, &frame))
             return false;

@@ -73,17 +73,17 @@ Test(link_blame, noise_and_a_collision_of_flows_blame_no_part)
 
 static void gpu_without_four_of_its_nvlinks(struct fake_direction *at)
 {
-    at->rate_fraction = touches(at, LINK_PAIR, 0, 5) ? 14.0 / 18 : 1;
+    at->rate_fraction = touches(at, LINK_GPU_PAIR, 0, 5) ? 14.0 / 18 : 1;
 }
 
 static void gpu_in_a_narrow_slot(struct fake_direction *at)
 {
-    at->rate_fraction = touches(at, LINK_HOST, 0, 2) ? 0.5 : 1;
+    at->rate_fraction = touches(at, LINK_HOST_MEMORY, 0, 2) ? 0.5 : 1;
 }
 
 static void gpu_that_damages_what_it_sends(struct fake_direction *at)
 {
-    at->wrong = at->kind == LINK_PAIR && at->from_local_rank == 7;
+    at->wrong = at->kind == LINK_GPU_PAIR && at->from_local_rank == 7;
 }
 
 Test(link_blame, a_gpu_is_named_and_not_its_seven_peers)
@@ -134,7 +134,7 @@ static void host_with_slow_rails(struct fake_direction *at)
 static void one_slow_pair(struct fake_direction *at)
 {
     at->rate_fraction =
-        at->kind == LINK_PAIR && at->from_local_rank == 6 && at->to_local_rank == 1 ? 0.7 : 1;
+        at->kind == LINK_GPU_PAIR && at->from_local_rank == 6 && at->to_local_rank == 1 ? 0.7 : 1;
 }
 
 Test(link_blame, a_whole_host_and_a_single_link_are_told_apart_from_their_parts)
@@ -171,7 +171,7 @@ Test(link_blame, two_faults_give_two_findings)
 
 static void half_duplex_everywhere(struct fake_direction *at)
 {
-    at->both_ways_fraction = at->kind == LINK_PAIR ? 0.5 : 1;
+    at->both_ways_fraction = at->kind == LINK_GPU_PAIR ? 0.5 : 1;
 }
 
 Test(link_blame, links_that_all_collapse_both_ways_fail_without_a_healthy_link_to_compare)
@@ -181,7 +181,7 @@ Test(link_blame, links_that_all_collapse_both_ways_fail_without_a_healthy_link_t
 
 static void all_slots_a_generation_down(struct fake_direction *at)
 {
-    at->rate_fraction = at->kind == LINK_HOST ? 0.5 : 1;
+    at->rate_fraction = at->kind == LINK_HOST_MEMORY ? 0.5 : 1;
 }
 
 Test(link_blame, slots_that_are_all_slow_fail_against_their_nominal_rate)
@@ -193,7 +193,7 @@ Test(link_blame, slots_that_are_all_slow_fail_against_their_nominal_rate)
 
 static void all_nvlinks_at_three_quarters_of_nominal(struct fake_direction *at)
 {
-    at->rate_fraction = at->kind == LINK_PAIR ? 0.9 : 1;
+    at->rate_fraction = at->kind == LINK_GPU_PAIR ? 0.9 : 1;
 }
 
 Test(link_blame, nvlink_before_hopper_must_come_nearer_to_its_nominal_rate)
@@ -208,9 +208,9 @@ Test(link_blame, nvlink_before_hopper_must_come_nearer_to_its_nominal_rate)
 
 static void slow_host_memory_and_a_slow_nic(struct fake_direction *at)
 {
-    at->rate_fraction = at->kind == LINK_HOST && at->from_host == 1 ? 0.5
-                        : touches(at, LINK_RAIL, 1, 5)              ? 0.7
-                                                                    : 1;
+    at->rate_fraction = at->kind == LINK_HOST_MEMORY && at->from_host == 1 ? 0.5
+                        : touches(at, LINK_RAIL, 1, 5)                     ? 0.7
+                                                                           : 1;
 }
 
 Test(link_blame, slow_host_memory_does_not_hide_a_slow_nic)
@@ -242,12 +242,12 @@ Test(link_blame, nor_does_one_in_the_wrong_subnet)
 
 static void slow_only_through_the_engine(struct fake_direction *at)
 {
-    at->rate_fraction = at->method == METHOD_ENGINE && touches(at, LINK_PAIR, 0, 4) ? 0.5 : 1;
+    at->rate_fraction = at->method == METHOD_ENGINE && touches(at, LINK_GPU_PAIR, 0, 4) ? 0.5 : 1;
 }
 
 static void no_memory(struct fake_direction *at)
 {
-    at->status = touches(at, LINK_HOST, 0, 1) ? MUSTER_NO_MEMORY : MUSTER_OK;
+    at->status = touches(at, LINK_HOST_MEMORY, 0, 1) ? MUSTER_NO_MEMORY : MUSTER_OK;
 }
 
 Test(link_blame, the_hardware_is_not_blamed_for_other_faults)
@@ -379,7 +379,7 @@ Test(link_blame, a_port_that_passes_only_small_messages_has_the_wrong_mtu)
 
 static void one_gpu_with_its_bus_to_itself(struct fake_direction *at)
 {
-    at->both_ways_fraction = at->kind == LINK_HOST && at->from_local_rank != 0 ? 0.63 : 1;
+    at->both_ways_fraction = at->kind == LINK_HOST_MEMORY && at->from_local_rank != 0 ? 0.63 : 1;
 }
 
 Test(link_blame, copies_to_and_from_host_memory_at_once_may_differ_between_gpus)
@@ -391,17 +391,19 @@ Test(link_blame, copies_to_and_from_host_memory_at_once_may_differ_between_gpus)
 static void slow_network_and_one_spike(struct fake_direction *at)
 {
     all_rails_at_240_of_400(at);
-    at->rate_fraction = at->tries == 0 && touches(at, LINK_HOST, 1, 1) ? 0.5 : at->rate_fraction;
+    at->rate_fraction =
+        at->tries == 0 && touches(at, LINK_HOST_MEMORY, 1, 1) ? 0.5 : at->rate_fraction;
 }
 
 static void two_gpus_behind_a_narrow_uplink(struct fake_direction *at)
 {
-    at->rate_fraction = touches(at, LINK_HOST, 0, 2) || touches(at, LINK_HOST, 0, 3) ? 0.5 : 1;
+    at->rate_fraction =
+        touches(at, LINK_HOST_MEMORY, 0, 2) || touches(at, LINK_HOST_MEMORY, 0, 3) ? 0.5 : 1;
 }
 
 static void gpu_that_seldom_corrupts(struct fake_direction *at)
 {
-    at->wrong = at->kind == LINK_PAIR && at->method == METHOD_RAW && at->from_local_rank == 4 &&
+    at->wrong = at->kind == LINK_GPU_PAIR && at->method == METHOD_RAW && at->from_local_rank == 4 &&
                 at->to_local_rank + at->tries == 1;
 }
 

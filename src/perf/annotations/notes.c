@@ -1,5 +1,5 @@
 /* The comments that say what a run does and does not measure. */
-#include "perf/reporting/notes.h"
+#include "perf/annotations/notes.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* Bringing each rank's failovers to rank 0. Without any, this costs one small exchange. */
-#include "perf/reporting/failovers.h"
+#include "perf/annotations/failovers.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,6 +1,6 @@
 /* Reporting each rank's failovers and bootstrap reconnects in the output. */
-#ifndef MUSTER_PERF_REPORTING_FAILOVERS_H
-#define MUSTER_PERF_REPORTING_FAILOVERS_H
+#ifndef MUSTER_PERF_ANNOTATIONS_FAILOVERS_H
+#define MUSTER_PERF_ANNOTATIONS_FAILOVERS_H
 
 #include "perf/backends/backend.h"
 

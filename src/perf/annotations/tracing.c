@@ -1,5 +1,5 @@
 /* Bringing the ranks' flight records into the trace of --trace. */
-#include "perf/reporting/tracing.h"
+#include "perf/annotations/tracing.h"
 
 #include <inttypes.h>
 

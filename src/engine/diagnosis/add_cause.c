@@ -11,13 +11,13 @@ struct cause *diagnosis_add_cause(struct diagnosis_ctx *ctx, unsigned kinds,
         return NULL;
     if (diagnosis->cause_count == MAX_CAUSES) {
         diagnosis->causes_left_out++;
-        diagnosis->rest.kinds |= kinds & ~ANY_OF_THEM;
+        diagnosis->rest.kinds |= kinds & ~RANK_UNCERTAIN;
         for (int rank = 0; rank < ctx->evidence->ranks; rank++)
             diagnosis->rest.ranks.has[rank] |= ranks->has[rank];
         return NULL;
     }
     struct cause *cause = &diagnosis->causes[diagnosis->cause_count++];
-    cause->kinds = kinds & ~ANY_OF_THEM;
+    cause->kinds = kinds & ~RANK_UNCERTAIN;
     cause->in_doubt = (kinds & (kinds - 1)) != 0 || kinds == KIND(UNKNOWN);
     cause->ranks = *ranks;
     cause->peer = -1;

@@ -1,6 +1,6 @@
 /* NCCL_ALGO and NCCL_PROTO: lists such as "ring;allreduce:^tree", which narrow the choice. */
-#ifndef MUSTER_COMMON_SETTINGS_SELECTION_H
-#define MUSTER_COMMON_SETTINGS_SELECTION_H
+#ifndef MUSTER_COMMON_SETTINGS_ALGO_PROTO_FILTER_H
+#define MUSTER_COMMON_SETTINGS_ALGO_PROTO_FILTER_H
 
 #include <stdbool.h>
 

@@ -1,5 +1,5 @@
 /* Finding, starting and ending a benchmark's process. */
-#include "launch/child.h"
+#include "launch/child_process.h"
 
 #include <fcntl.h>
 #include <poll.h>

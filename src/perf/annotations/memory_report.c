@@ -2,7 +2,7 @@
  * The memory that a run takes. CUDA tells only what is free on a whole GPU, and Linux what a whole
  * process holds, so the ranks that share either get equal parts of the change.
  */
-#include "perf/reporting/memory_report.h"
+#include "perf/annotations/memory_report.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* Naming the rank or the link that slows a run down. All ranks call these together. */
-#ifndef MUSTER_PERF_REPORTING_STRAGGLERS_H
-#define MUSTER_PERF_REPORTING_STRAGGLERS_H
+#ifndef MUSTER_PERF_ANNOTATIONS_STRAGGLERS_H
+#define MUSTER_PERF_ANNOTATIONS_STRAGGLERS_H
 
 #include "common/run_fact/fact_list.h"
 #include "transport/bootstrap/bootstrap.h"

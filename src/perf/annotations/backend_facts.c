@@ -1,5 +1,5 @@
 /* Every rank knows the facts of the whole job and of its own group, so only groups send any. */
-#include "perf/reporting/backend_facts.h"
+#include "perf/annotations/backend_facts.h"
 
 #include "common/error.h"
 

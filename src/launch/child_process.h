@@ -1,6 +1,6 @@
 /* One run of a benchmark, as a process of its own: libraries read their variables only once. */
-#ifndef MUSTER_LAUNCH_CHILD_H
-#define MUSTER_LAUNCH_CHILD_H
+#ifndef MUSTER_LAUNCH_CHILD_PROCESS_H
+#define MUSTER_LAUNCH_CHILD_PROCESS_H
 
 #include <limits.h>
 #include <stdbool.h>

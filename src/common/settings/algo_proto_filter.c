@@ -1,5 +1,5 @@
 /* Reading NCCL_ALGO and NCCL_PROTO. */
-#include "common/settings/selection.h"
+#include "common/settings/algo_proto_filter.h"
 
 #include <ctype.h>
 #include <string.h>

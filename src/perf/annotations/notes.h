@@ -1,6 +1,6 @@
 /* The comments that say what a run does and does not measure. Only rank 0 writes them. */
-#ifndef MUSTER_PERF_REPORTING_NOTES_H
-#define MUSTER_PERF_REPORTING_NOTES_H
+#ifndef MUSTER_PERF_ANNOTATIONS_NOTES_H
+#define MUSTER_PERF_ANNOTATIONS_NOTES_H
 
 #include "perf/rank.h"
 

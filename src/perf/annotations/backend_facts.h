@@ -1,6 +1,6 @@
 /* The backend's typed facts on their way into the file of -J. */
-#ifndef MUSTER_PERF_REPORTING_BACKEND_FACTS_H
-#define MUSTER_PERF_REPORTING_BACKEND_FACTS_H
+#ifndef MUSTER_PERF_ANNOTATIONS_BACKEND_FACTS_H
+#define MUSTER_PERF_ANNOTATIONS_BACKEND_FACTS_H
 
 #include "perf/rank.h"
 

@@ -1,6 +1,6 @@
 /* Adding the ranks' flight records to the file of --trace. All ranks call these together. */
-#ifndef MUSTER_PERF_REPORTING_TRACING_H
-#define MUSTER_PERF_REPORTING_TRACING_H
+#ifndef MUSTER_PERF_ANNOTATIONS_TRACING_H
+#define MUSTER_PERF_ANNOTATIONS_TRACING_H
 
 #include "perf/rank.h"
 

@@ -3,7 +3,7 @@
  * moves the figures of the whole run, so each window of a few whole sweeps is also judged by
  * itself.
  */
-#include "perf/reporting/stragglers.h"
+#include "perf/annotations/stragglers.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* -M: how much memory each stage of a run takes. Without -M, this does nothing. */
-#ifndef MUSTER_PERF_REPORTING_MEMORY_REPORT_H
-#define MUSTER_PERF_REPORTING_MEMORY_REPORT_H
+#ifndef MUSTER_PERF_ANNOTATIONS_MEMORY_REPORT_H
+#define MUSTER_PERF_ANNOTATIONS_MEMORY_REPORT_H
 
 #include "perf/rank.h"
 
