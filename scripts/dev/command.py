@@ -45,11 +45,14 @@ def run_main(main: Callable[[], bool]) -> NoReturn:
         sys.exit(3)
 
 
-def shell(function: str, *words: str) -> str:
-    """Calls a function of lib/, which gives its own reason if it fails."""
+def shell_command(function: str, *words: str) -> list[str]:
+    """The command that calls a function of lib/, which gives its own reason if it fails."""
     code = 'set -e; . "$1/common.sh"; . "$1/packages.sh"; "${@:2}"'
-    done = subprocess.run(["bash", "-c", code, NAME, str(SCRIPTS / "lib"), function, *words],
-                          stdout=subprocess.PIPE, text=True)
+    return ["bash", "-c", code, NAME, str(SCRIPTS / "lib"), function, *words]
+
+
+def shell(function: str, *words: str) -> str:
+    done = subprocess.run(shell_command(function, *words), stdout=subprocess.PIPE, text=True)
     if done.returncode != 0:
         raise RunError(f"{function} failed")
     return done.stdout.strip()
@@ -68,9 +71,12 @@ class Parser(argparse.ArgumentParser):
         super().__init__(description=description, epilog=epilog, allow_abbrev=False,
                          formatter_class=argparse.RawDescriptionHelpFormatter)
 
-    def add_file_options(self, default_output: str) -> None:
+    def add_prebuilt_option(self) -> None:
         self.add_argument("--prebuilt", type=Path, metavar="FOLDER",
                           help="uses the programs in that BUILDDIR, and builds nothing")
+
+    def add_file_options(self, default_output: str) -> None:
+        self.add_prebuilt_option()
         self.add_argument("--output", type=Path, metavar="FILE",
                           help=f"for the summary (default: BUILDDIR/{default_output}.csv)")
         self.add_argument("--report", type=Path, metavar="FILE",
@@ -117,16 +123,22 @@ def find_programs(prebuilt: Optional[Path], needed: Sequence[str], *make_words: 
 
 # ---- Summaries
 
-@contextmanager
-def saving(path: Path, experiment: str) -> Iterator[Samples]:
-    """Replaces the file only if the experiment ends without an error."""
-    partial, samples = Path(f"{path}.partial"), Samples(experiment)
+def create_partial(path: Path) -> Path:
+    """Creates the file that will replace `path`, so that a bad path is refused before any run."""
+    partial = Path(f"{path}.partial")
     try:
         if path.is_dir():
             raise IsADirectoryError
         partial.touch()
     except OSError:
         raise UsageError(f"cannot write '{path}'")
+    return partial
+
+
+@contextmanager
+def saving(path: Path, experiment: str) -> Iterator[Samples]:
+    """Replaces the file only if the experiment ends without an error."""
+    partial, samples = create_partial(path), Samples(experiment)
     try:
         yield samples
     except BaseException:

@@ -1,5 +1,6 @@
 """The configurations that take turns on each kind of machine, and the sizes that they sweep."""
 import math
+from typing import Iterator, NamedTuple
 
 from dev.bench.jobs import GIB, KIB, MIB, Launcher, Setup, Sweep
 from dev.command import cores
@@ -53,6 +54,33 @@ def list_launchers(setup: Setup, ranks: int) -> list[Launcher]:
     device = ["--device", setup.device] + ["--oversubscribe"] * (ranks_per_gpu > 1)
     return [Launcher(name, ranks, ["env", *variables.split(), *mpirun], device + options.split())
             for name, variables, options in list_configurations(setup, ranks_per_gpu)]
+
+
+class Forced(NamedTuple):
+    buffers: str
+    algorithm: str  # for NCCL_ALGO
+    protocol: str  # for NCCL_PROTO
+
+
+# The collectives whose method the engine chooses. gather and scatter choose as alltoall does.
+CHOOSING = ["all_reduce", "all_gather", "reduce_scatter", "alltoall", "broadcast", "reduce"]
+
+LAST_LL_SIZE = 4 * MIB  # LL is far behind long before that size
+
+
+def list_forced(benchmark: str, ranks: int, nvlink: bool = False) -> Iterator[Forced]:
+    """The settings that force each method. `nvlink` adds NVLS and LL128."""
+    algorithms = ["one-shot"]
+    if benchmark == "all_reduce":
+        algorithms += ["two-shot", "single-ring", "tree"]
+    elif benchmark not in ("alltoall", "gather", "scatter") and ranks > 2:
+        algorithms.append("single-ring")  # between two ranks it is the one-shot
+    if nvlink and benchmark in ("all_reduce", "all_gather", "reduce_scatter"):
+        yield Forced("registered", "NVLS", "Simple")
+    yield Forced("registered", "two-shot" if benchmark == "all_reduce" else "one-shot", "Simple")
+    for algorithm in algorithms:
+        for protocol in ["LL", "Simple"] + ["LL128"] * nvlink:
+            yield Forced("plain", algorithm, protocol)
 
 
 def make_sweep(setup: Setup, benchmark: str, sizes: list[int], iterations: int,

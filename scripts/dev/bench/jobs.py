@@ -1,11 +1,12 @@
 """Runs the benchmark programs under mpirun, and reads and checks the JSON that they write."""
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple, Optional
@@ -15,10 +16,23 @@ from dev.summary import Samples
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
+# How long a program may take to end after SIGTERM. mpirun takes two seconds.
+GRACE_SECONDS = 3
+
+
+class JobError(RunError):
+    def __init__(self, reason: str, what: str) -> None:
+        super().__init__(f"FAILED, {reason}: {what}")
+        self.reason = reason
+
+
+class TimeLimitError(JobError):
+    """The program was ended at its time limit."""
+
 
 @dataclass
 class Setup:
-    """The options of scripts/bench, and the machine."""
+    """The options of the script, and the machine."""
 
     programs: Path
     gpus: int  # 0 in host memory
@@ -53,40 +67,69 @@ class Launcher:
     options: list[str] = field(default_factory=list)  # for every sweep
     started: float = 0  # the Unix time of the last start
 
-    def run(self, program: Path, sweeps: list[Sweep], seconds: int) -> list[Any]:
-        """Returns each sweep's results, once they are checked. Only perf_series takes several."""
+    def run(self, program: Path, sweeps: list[Sweep], seconds: float,
+            keep: Optional[Path] = None) -> list[Any]:
+        """Returns each sweep's results, once they are checked. Only perf_series takes several.
+
+        The folder `keep` gets the results and the log, even if the job fails.
+        """
         what = f"{program.name} with {self.ranks} ranks, {self.name}"
-        with tempfile.TemporaryDirectory() as folder:
-            files = [Path(folder, f"{index}.json") for index in range(len(sweeps))]
+        with tempfile.TemporaryDirectory() as scratch:
+            files = [Path(keep or scratch, f"{index:02}-{sweep.benchmark}.json")
+                     for index, sweep in enumerate(sweeps)]
             words: list[str] = []
             for sweep, file in zip(sweeps, files):
                 words += ["--", sweep.benchmark, *self.options, "-b", str(sweep.sizes[0]),
                           "-e", str(sweep.sizes[-1]), *sweep.options, "-J", str(file)]
             words = words[1:] if program.name == "perf_series" else words[2:]
             self.started = time.time()
-            run_program([*self.command, str(program), *words], seconds, what)
+            run_program([*self.command, str(program), *words], seconds, what, keep)
             try:
                 results = [json.loads(file.read_bytes()) for file in files]
             except (OSError, ValueError) as error:
-                raise RunError(f"FAILED, it left no results ({error}): {what}")
+                raise JobError(f"it left no results ({error})", what)
         for sweep, result in zip(sweeps, results):
             if flaw := find_flaw(result, self.ranks, sweep.sizes):
-                raise RunError(f"FAILED, {flaw}: {what}, in {sweep.benchmark}")
+                raise JobError(flaw, f"{what}, in {sweep.benchmark}")
         return results
 
 
-def run_program(command: list[str], seconds: int, what: str) -> str:
+def end_session(leader: "subprocess.Popen[bytes]") -> None:
+    """Ranks outlive an mpirun that was killed. A rank that is stuck in a driver is not awaited."""
+    try:
+        leader.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            leader.wait(GRACE_SECONDS)
+    finally:
+        for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+            with suppress(OSError):
+                if os.getsid(pid) == leader.pid:
+                    os.kill(pid, signal.SIGKILL)
+
+
+def run_program(command: list[str], seconds: float, what: str, keep: Optional[Path] = None) -> str:
+    """Returns its output, which also goes to log.txt in the folder `keep`."""
     # A process that outlives the time limit would hold a pipe open.
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
-        status = subprocess.run(
-            ["timeout", "--foreground", "--kill-after=10", str(seconds), *command],
-            stdin=subprocess.DEVNULL, stdout=log, stderr=log).returncode
+    with ((keep / "log.txt").open("w+", errors="replace") if keep
+          else tempfile.TemporaryFile("w+", errors="replace")) as log:
+        # `timeout` also ends the command if this script is killed.
+        process = subprocess.Popen(
+            ["timeout", "--foreground", "--kill-after=10", f"{seconds + GRACE_SECONDS}", *command],
+            stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+        try:
+            status = process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            status = None
+        finally:
+            end_session(process)
         log.seek(0)
         if status == 0:
             return log.read()
-        sys.stderr.writelines(log.readlines()[-100:])
-    how = f"took more than {seconds} s" if status == 124 else f"exited with status {status}"
-    raise RunError(f"FAILED, it {how}: {what}")
+        if not keep:
+            sys.stderr.writelines(log.readlines()[-100:])
+    if status is None:
+        raise TimeLimitError(f"it took more than {seconds:.0f} s", what)
+    raise JobError(f"it exited with status {status}", what)
 
 
 def rows_by_size(result: Any, sizes: list[int]) -> Iterator[tuple[int, Any]]:
