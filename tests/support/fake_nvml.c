@@ -182,12 +182,14 @@ static nvml_result read_field(const nvml_device *handle, const struct nvml_field
     switch (field->id) {
     case NVML_FIELD_NVLINK_COUNT:
         return ANSWER(true, *value = wired_links(handle));
-    case NVML_FIELD_NVLINK_STATE:
-        return ANSWER(has_link(handle, field->scope), *value = gpu->links[field->scope].state);
+    case NVML_FIELD_NVLINK_STATE: /* which NCCL does not trust before Hopper */
+        return ANSWER(has_link(handle, field->scope),
+                      *value =
+                          gpu->capability < 90 ? NVML_LINK_DOWN : gpu->links[field->scope].state);
     case NVML_FIELD_C2C_COUNT:
         return ANSWER(gpu->c2c_count, *value = gpu->c2c_count);
     case NVML_FIELD_C2C_STATE:
-        return ANSWER(field->scope < (unsigned)gpu->c2c_count, *value = NVML_LINK_UP);
+        return ANSWER(field->scope < (unsigned)gpu->c2c_count, *value = !gpu->c2c_down);
     case NVML_FIELD_C2C_SPEED:
         return ANSWER(field->scope < (unsigned)gpu->c2c_count, *value = gpu->c2c_mbps);
     case NVML_FIELD_RECOVERY_ACTION:

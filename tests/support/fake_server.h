@@ -56,6 +56,7 @@ struct fake_gpu {
     int link_count;
     struct fake_nvlink links[FAKE_LINKS];
     int c2c_count, c2c_mbps;
+    bool c2c_down;
     struct nvml_fabric fabric;
     unsigned fabric_health, fabric_summary;
     unsigned performance_state, recovery_action;

@@ -182,6 +182,27 @@ Test(topology_live, an_h800s_links_may_have_gaps_in_their_numbers)
     expect_only("nvlink", OUTCOME_FAULT, "GPU 1", "7 of 8 NVLinks are up; down: 17");
 }
 
+Test(topology_live, an_a100s_links_are_up_whatever_the_field_of_their_state_says)
+{
+    struct fake_server *server = fake_server_named("a100");
+    fake_fail_nvlink(server, 1, 4);
+    cr_assert_eq(server_gpu_path(probe(server), 0, 2).nvlinks, 12);
+    expect_only("nvlink", OUTCOME_FAULT, "GPU 1", "11 of 12 NVLinks are up; down: 4");
+}
+
+Test(topology_live, c2c_links_that_are_down_do_not_make_a_grace_host)
+{
+    struct fake_server *server = fake_server_named("h100");
+    for (struct fake_gpu *gpu = server->gpus; gpu < server->gpus + server->gpu_count; gpu++) {
+        gpu->c2c_count = 10;
+        gpu->c2c_mbps = 44712;
+        gpu->c2c_down = true;
+    }
+    cr_assert(probe(server)->cpu == CPU_INTEL && found->gpus[0].c2c_gbps == 0);
+    server->gpus[2].fabric.state = NVML_FABRIC_NOT_STARTED;
+    expect_only("fabric-manager", OUTCOME_FAULT, "GPU 2", "nvidia-fabricmanager");
+}
+
 Test(topology_live, geforce_cards_have_peer_access_only_with_a_patched_driver)
 {
     struct fake_server *server = fake_server_named("rtx_4090");
