@@ -43,6 +43,12 @@ endif
 
 ifeq ($(CUDA),1)
 ifeq ($(NVCC_GENCODE),)
+known_gpus := $(shell $(nvcc) --list-gpu-code)
+
+# For a machine without GPUs. Any other GPU must compile the PTX, which takes half a minute.
+DEFAULT_GPUS ?= 80 90 100 120
+default_gpus := $(patsubst sm_%,%,$(filter $(known_gpus),$(DEFAULT_GPUS:%=sm_%)))
+
 # The local GPUs, if nvcc knows them all. The time limit is for a server whose driver hangs.
 local_gpus := $(sort $(shell timeout 20 nvidia-smi --query-gpu=compute_cap --format=csv,noheader \
 	2>/dev/null | sed -n 's/^\([0-9]*\)\.\([0-9]\)$$/\1\2/p'))
@@ -51,16 +57,15 @@ ifneq ($(old_gpus),)
 $(warning Muster needs sm_80 or later, and will not run on this machine's $(old_gpus:%=sm_%))
 local_gpus := $(filter-out $(old_gpus),$(local_gpus))
 endif
-unknown_gpus := $(if $(local_gpus),$(filter-out $(shell $(nvcc) --list-gpu-code),$(local_gpus:%=sm_%)))
+unknown_gpus := $(filter-out $(known_gpus),$(local_gpus:%=sm_%))
 ifneq ($(unknown_gpus),)
 $(warning CUDA $(cuda_release) cannot compile for this machine's $(unknown_gpus); \
-	building for sm_80, sm_90 and PTX)
+	building for $(default_gpus:%=sm_%) and PTX)
 local_gpus :=
 endif
-portable_gencode := -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90 \
-	-gencode=arch=compute_90,code=compute_90
-local_gencode := $(foreach gpu,$(local_gpus),-gencode=arch=compute_$(gpu),code=sm_$(gpu))
-override NVCC_GENCODE := $(or $(local_gencode),$(portable_gencode))
+gencode_for = $(foreach gpu,$1,-gencode=arch=compute_$(gpu),code=sm_$(gpu))
+portable_gencode := $(call gencode_for,$(default_gpus)) -gencode=arch=compute_90,code=compute_90
+override NVCC_GENCODE := $(or $(call gencode_for,$(local_gpus)),$(portable_gencode))
 endif
 
 # A toolkit that a distribution put in /usr needs no search path, and -isystem would break libc's.

@@ -4,7 +4,7 @@
 
 setup() {
     load support
-    unset CUDA MPI VERBS CUDA_HOME MPI_HOME NVCC_GENCODE MAKEFLAGS
+    unset CUDA MPI VERBS CUDA_HOME MPI_HOME NVCC_GENCODE DEFAULT_GPUS MAKEFLAGS
     fake nvidia-smi 'exit 1'
     fake nvcc '[[ $1 == --version ]] && echo "release 12.4, V12.4.131" || echo sm_80 sm_90'
     fake arm-cc 'echo arm-linux-gnu'
@@ -31,6 +31,16 @@ dry_make() {
     fake nvidia-smi 'echo 7.0'
     dry_make print-NVCC_GENCODE MPI=0 CUDA_HOME="$work"
     expect 0 "will not run on this machine's sm_70" "code=sm_80"
+}
+
+@test "without a GPU, make builds for Blackwell too if nvcc knows it" {
+    dry_make print-NVCC_GENCODE MPI=0 CUDA_HOME="$work"
+    expect 0 "code=sm_80" "code=sm_90 -gencode=arch=compute_90,code=compute_90"
+    fake nvcc '[[ $1 == --version ]] && echo "release 12.8, V12.8.93" || echo sm_{80,90,100,120}'
+    dry_make print-NVCC_GENCODE MPI=0 CUDA_HOME="$work"
+    expect 0 "code=sm_80" "code=sm_90" "code=sm_100" "code=sm_120" "code=compute_90"
+    DEFAULT_GPUS='80 90' dry_make print-NVCC_GENCODE MPI=0 CUDA_HOME="$work"
+    expect 0 "code=sm_90 -gencode=arch=compute_90,code=compute_90"
 }
 
 @test "a cross build says what it leaves out, and why it cannot make manual pages" {

@@ -2,6 +2,8 @@
 #ifndef MUSTER_ENGINE_API_COMM_CREATE_H
 #define MUSTER_ENGINE_API_COMM_CREATE_H
 
+#include <stdatomic.h>
+
 #include "common/settings/settings.h"
 #include "muster.h"
 
@@ -15,6 +17,16 @@ struct comm_platform {
 
 muster_status comm_create_find_platform(int device, struct comm_platform *platform,
                                         muster_error *error);
+
+struct bootstrap;
+
+/*
+ * Collective. Loads the kernels on `device`, outside the bootstrap's timeout: the driver may first
+ * have to compile them. `progress` counts up meanwhile. After a failure, the process must end.
+ */
+muster_status comm_create_load_kernels(const struct comm_platform *platform, int device,
+                                       struct bootstrap *bootstrap, atomic_uint *progress,
+                                       muster_error *error);
 
 muster_status comm_create_on_platform(const struct comm_platform *platform, muster_comm **comm,
                                       const muster_id *id, const muster_config *config,

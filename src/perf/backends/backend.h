@@ -2,11 +2,14 @@
 #ifndef MUSTER_PERF_BACKENDS_BACKEND_H
 #define MUSTER_PERF_BACKENDS_BACKEND_H
 
+#include <stdatomic.h>
+
 #include "common/device/device.h"
 #include "common/record/failover.h"
 #include "common/types.h"
 #include "engine/api/comm_query.h"
 #include "perf/cli/options.h"
+#include "transport/bootstrap/bootstrap.h"
 
 /* One rank's communicator. Each backend's own state begins with this. */
 struct session {
@@ -67,6 +70,10 @@ struct backend {
     void (*share_gpu)(int processors);
     muster_status (*id_create)(const void *library, bool one_host, muster_id *id,
                                muster_error *error);
+
+    /* Optional, and collective; see engine/api/comm_create.h. */
+    muster_status (*load_kernels)(const void *library, int device, struct bootstrap *bootstrap,
+                                  atomic_uint *progress, muster_error *error);
 
     /* Optional. Only `end` blocks. `close` follows only a run without failure. */
     muster_status (*begin)(struct session *session, const muster_id *id);

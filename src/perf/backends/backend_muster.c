@@ -37,7 +37,13 @@ static muster_status id_create(const void *library, bool one_host, muster_id *id
     return one_host ? bootstrap_create_loopback_id(id, error) : muster_id_create(id, error);
 }
 
-/* Here `library` is a platform to run on, or NULL for the device's own platform. */
+/* Here and below, `library` is a platform to run on, or NULL for the device's own platform. */
+static muster_status load_kernels(const void *library, int device, struct bootstrap *bootstrap,
+                                  atomic_uint *progress, muster_error *error)
+{
+    return comm_create_load_kernels(library, device, bootstrap, progress, error);
+}
+
 static muster_status begin(struct session *session, const muster_id *id)
 {
     muster_config config = session->config;
@@ -255,6 +261,7 @@ const struct backend backend_muster = {
     .session_size = sizeof(struct muster_session),
     .splits = true,
     .id_create = id_create,
+    .load_kernels = load_kernels,
     .begin = begin,
     .end = end,
     .close = close_session,

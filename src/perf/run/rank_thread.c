@@ -42,6 +42,9 @@ static muster_status connect_backend(struct rank *rank)
 {
     const struct job *job = rank->job;
     const struct backend *backend = job->backend;
+    if (backend->load_kernels)
+        TRY(backend->load_kernels(job->library.state, rank->info->device, rank->bootstrap,
+                                  &rank->job->watchdog.progress, &rank->error));
     muster_id id;
     TRY(exchange_unique_id(rank, &id));
 

@@ -56,6 +56,9 @@ static muster_status open_device(struct rank_state *state, muster_error *error)
     TRY(device->stream_create(&state->streams[1], error));
     state->verifier = on_gpu(state) ? &verifiable_cuda : &verifiable_host;
     TRY(state->verifier->open(&state->scratch, error));
+    if (!state->job->limits.raw_only)
+        TRY(comm_create_load_kernels(&state->platform, number, state->bootstrap,
+                                     &state->job->watchdog->progress, error));
     state->own.bytes = on_gpu(state) ? GPU_BYTES : CPU_BYTES;
     return muster_alloc((void **)&state->own.start, 2 * state->own.bytes + TRIAL_SPARE_BYTES,
                         number, error);
