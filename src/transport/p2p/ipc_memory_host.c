@@ -155,6 +155,15 @@ static void unmap(const struct ipc_memory *self, struct ipc_mapping *mapping)
 
 const struct ipc_memory_ops ipc_memory_host = {allocate, release, export, map, unmap};
 
+/* A page lands on the NUMA node of the thread that first touches it, and pinning touches it. */
+static muster_status allocate_populated(const struct ipc_memory *self, void **memory, size_t bytes,
+                                        muster_error *error)
+{
+    TRY(allocate(self, memory, bytes, error));
+    memset(*memory, 0, bytes);
+    return MUSTER_OK;
+}
+
 /* For GPUs, each rank pins a mapping of its own, so no pinning depends on another rank. */
 static void unmap_pinned(const struct ipc_memory *self, struct ipc_mapping *mapping)
 {
@@ -177,5 +186,5 @@ static muster_status map_pinned(const struct ipc_memory *self, const struct ipc_
     return status;
 }
 
-const struct ipc_memory_ops ipc_memory_pinned = {allocate, release, export, map_pinned,
+const struct ipc_memory_ops ipc_memory_pinned = {allocate_populated, release, export, map_pinned,
                                                  unmap_pinned};
