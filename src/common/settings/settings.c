@@ -207,6 +207,8 @@ const struct setting settings_table[] = {
     {"NCCL_P2P_LEVEL", "the farthest GPU for peer memory: LOC, NVL, PIX, PXB, PHB or SYS",
      SHARED(p2p_level), read_p2p_level, PCI_LOC, PCI_SYS},
     {"NCCL_NVLS_ENABLE", "0 keeps NVSwitches from reducing", SHARED(nvls), .read = read_feature},
+    {"NCCL_NVLS_NCHANNELS", "the GPU blocks for a large operation under NVLS",
+     SHARED(nvls_channels), read_number, 1, INT32_MAX},
     {"NCCL_MNNVL_ENABLE", "0 uses no NVLink between hosts", SHARED(mnnvl), .read = read_feature},
     {"NCCL_ALGO", "algorithms to choose from, such as ring;allreduce:^tree", SHARED(algorithms),
      .read = read_algorithms},

@@ -86,9 +86,10 @@ struct settings {
     int p2p_level;    /* enum p2p_level */
     int nvls;         /* enum feature */
     int mnnvl;        /* likewise */
-    int buffer_bytes; /* 0 when unset, like the next four */
+    int buffer_bytes; /* 0 when unset, like the next five */
     int min_channels, max_channels;
     int min_ctas, max_ctas;
+    int nvls_channels;
     struct selection algorithms;
     struct selection protocols;
     int no_recorder;

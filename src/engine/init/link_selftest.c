@@ -44,14 +44,17 @@ static size_t list_p2p_ops(struct link_selftest *test)
             for (int kind = P2P_OP_SEND; kind <= P2P_OP_RECEIVE; kind++, count++) {
                 const int step = kind == P2P_OP_SEND ? distance : test->local_ranks - distance;
                 const int peer = (test->local_rank + step) % test->local_ranks;
+                const int rank = layout_local_peer(&comm->link_map.layout, comm->rank, peer);
+                const struct fifo_link *link =
+                    &comm->transports.links.table[TRAFFIC_P2P * comm->ranks + rank];
                 test->p2p_ops[count] = (struct p2p_op){
                     .buffer = test->device + kind * test->send_bytes +
                               (peer * BASIC_PROTOCOLS + protocol) * message_bytes,
                     .bytes = message_bytes,
                     .slice_bytes = test->slice_bytes,
                     .after = protocol == PROTOCOL_LL ? count - 1 : 0,
-                    .peer = layout_local_peer(&comm->link_map.layout, comm->rank, peer),
-                    .channels = comm->methods.sizes.channels,
+                    .peer = rank,
+                    .channels = link->sizes.channels,
                     .operation = OPERATION_P2P,
                     .kind = kind,
                     .protocol = protocol,
@@ -116,7 +119,7 @@ static muster_status fill_run_and_check(struct link_selftest *test, bool inject_
     return MUSTER_OK;
 }
 
-/* Each channel carries one slice under each protocol. */
+/* Each channel carries at least one slice under each protocol. */
 static muster_status test_links(muster_comm *comm, const struct plan *plan, uint32_t slice_bytes,
                                 bool inject_fault, uint8_t *failed, muster_error *error)
 {

@@ -111,6 +111,10 @@ void transport_notes_settings(struct transport_notes *notes, const struct method
         transport_notes_add(notes,
                             "The settings ask for at least %d channels, but the most here is %u",
                             settings_min_channels(settings), sizes->channels);
+    if (settings->nvls_channels && methods_want_multicast(methods) &&
+        (uint32_t)settings->nvls_channels != methods->model.multicast_channels)
+        transport_notes_add(notes, "NCCL_NVLS_NCHANNELS asks for %d, and the nearest here is %u",
+                            settings->nvls_channels, methods->model.multicast_channels);
     if (settings->buffer_bytes > 0 && (uint32_t)settings->buffer_bytes != buffer_bytes)
         transport_notes_add(notes, "NCCL_BUFFSIZE asks for %d bytes, and the nearest here is %u",
                             settings->buffer_bytes, buffer_bytes);

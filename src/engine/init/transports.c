@@ -34,9 +34,15 @@ static muster_status open_proxy(muster_comm *comm, muster_error *error)
 
 static muster_status open_fifos(muster_comm *comm, muster_error *error)
 {
-    struct fifo_sizes sizes[TRAFFIC_CLASS_COUNT] = {[TRAFFIC_COLLECTIVE] = comm->methods.sizes};
-    for (int kind = TRAFFIC_P2P; kind < TRAFFIC_CLASS_COUNT; kind++)
-        sizes[kind] = link_model_island_fifos(&comm->methods.model, &comm->link_map.layout, kind);
+    const struct layout *layout = &comm->link_map.layout;
+    const int island_size = layout_local_ranks(layout, comm->rank);
+    struct link_sizes sizes[ISLAND_MAX_RANKS] = {0};
+    for (int distance = 0; distance < island_size; distance++) {
+        sizes[distance].classes[TRAFFIC_COLLECTIVE] = comm->methods.sizes;
+        for (int kind = TRAFFIC_P2P; kind < TRAFFIC_CLASS_COUNT; kind++)
+            sizes[distance].classes[kind] =
+                link_model_island_fifos(&comm->methods.model, layout, kind, distance, island_size);
+    }
     return link_table_open(&comm->transports.links, &comm->link_map, sizes,
                            &comm->device.executor->endpoint, error);
 }

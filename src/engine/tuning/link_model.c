@@ -14,6 +14,9 @@ enum { ASSUMED_NVLINK_GBPS = 450, ASSUMED_PCI_GBPS = 32 };
 /* What one block moves over a link. An A100, H100 and B200 then get 20, 32 and 60 channels. */
 enum { CHANNEL_GBPS = 12 };
 
+/* NCCL's channels for NVLS inside one NVLink domain. */
+enum { HOPPER_MULTICAST_CHANNELS = 16, BLACKWELL_MULTICAST_CHANNELS = 24 };
+
 /*
  * Fitted so that the fastest method wins in scripts/bench-choices, not to give true times. The
  * rates are for the whole GPU, and its ranks divide them. The slots that are in use at once fit the
@@ -47,6 +50,7 @@ static const struct link_model nvlink = {
     .fan_out = 1,
     .channels = 8,
     .budget_bytes = 64 * MIB,
+    .min_p2p_slot_bytes = 64 * KIB,
     .ll_slot_bytes = 8 * KIB,
     .ll128_slot_bytes = 30 * KIB,
 };
@@ -199,6 +203,8 @@ static void apply_rates(struct link_model *model, const struct link_map *map)
     for (int path = 0; path < DATA_PATH_COUNT; path++)
         model->paths[path].gbps *= path == DATA_PATH_MULTICAST && rates.mesh ? 0 : nominal;
     model->fan_out = rates.all_pairs / rates.ring;
+    model->multicast_channels = lround(nominal) > ASSUMED_NVLINK_GBPS ? BLACKWELL_MULTICAST_CHANNELS
+                                                                      : HOPPER_MULTICAST_CHANNELS;
     const uint64_t needed = (uint64_t)ceil(fmax(rates.ring, rates.all_pairs) / CHANNEL_GBPS);
     model->channels = size_max(model->channels, size_min(size_round_up(needed, 4), MAX_CHANNELS));
     model->budget_bytes = size_max(model->budget_bytes, 2 * MIB * model->channels);
@@ -223,6 +229,29 @@ static void apply_settings(struct link_model *model, const struct layout *layout
     }
 }
 
+/*
+ * The switch turns each request into one for every rank, so a rank's bytes in flight must fall as
+ * the ranks grow. NCCL keeps 64 KiB / ranks in flight for each of 16 or 32 blocks. Muster's blocks
+ * pause between slices, so they get nearly twice that. The slices shrink rather than the channels,
+ * because a work runs its unicast and staged plans on the same channels.
+ */
+static void size_multicast(struct link_model *model, int ranks, const struct settings *settings)
+{
+    struct data_path_model *path = &model->paths[DATA_PATH_MULTICAST];
+    const uint32_t usual = model->multicast_channels;
+    const uint32_t wanted = settings->nvls_channels ? (uint32_t)settings->nvls_channels : usual;
+    model->multicast_channels = size_min(size_max(wanted, model->min_channels), model->channels);
+
+    const uint32_t largest = path->step_bytes;
+    const uint64_t in_flight = 2 * (uint64_t)usual * largest / ranks;
+    const uint64_t slice = size_divide_up(in_flight, size_min(model->multicast_channels, usual));
+    path->step_bytes = size_min(size_round_up(slice, path->min_slice), largest);
+
+    /* The rate falls only if NCCL_NVLS_NCHANNELS leaves less in flight than NCCL's kernels have. */
+    const uint64_t needed = size_min(in_flight / 2, (uint64_t)model->channels * largest);
+    path->gbps *= fmin(1, (double)model->multicast_channels * path->step_bytes / (double)needed);
+}
+
 struct link_model link_model_for(const struct link_map *map, struct gpu_sharing gpu_sharing,
                                  const struct settings *settings)
 {
@@ -239,6 +268,10 @@ struct link_model link_model_for(const struct link_map *map, struct gpu_sharing 
 
     /* Blocks wait for each other, so the blocks of all ranks must be on the GPU at once. */
     model.channels = size_max(1, size_min(model.channels, gpu_sharing.blocks));
+    if (class == &nvlink)
+        size_multicast(&model, map->layout.ranks, settings);
+    else
+        model.multicast_channels = model.channels;
     return model;
 }
 
@@ -266,6 +299,7 @@ void link_model_add_network(struct link_model *model, const struct layout *layou
     if (!facts->rdma || layout->max_island_size == 1)
         model->channels = size_min(model->channels, net->channels);
     net->channels = size_min(net->channels, model->channels);
+    model->multicast_channels = size_min(model->multicast_channels, model->channels);
 
     /* Windows would have to span all ranks. */
     model->paths[DATA_PATH_ZERO_COPY].gbps = model->paths[DATA_PATH_MULTICAST].gbps = 0;
@@ -273,7 +307,7 @@ void link_model_add_network(struct link_model *model, const struct layout *layou
 
 /* ---- How many slots of what size each link gets */
 
-enum { MIN_SLOT = 4 * KIB, MAX_USEFUL_SLOT = 256 * KIB };
+enum { MIN_SLOT = 4 * KIB, MAX_USEFUL_SLOT = 256 * KIB, MIN_P2P_CHANNELS = 8 };
 
 /* On a link for p2p ops, a smaller slot is not worth a second channel, or is too small to use. */
 enum { GOOD_NET_SLOT = 64 * KIB, MIN_NET_SLOT = 16 * KIB };
@@ -290,18 +324,43 @@ static struct fifo_sizes sizes_within_budget(const struct link_model *model,
                          size_max(MIN_SLOT, size_min(useful, affordable)));
 }
 
-struct fifo_sizes link_model_island_fifos(const struct link_model *model,
-                                          const struct layout *layout,
-                                          enum traffic_class traffic_class)
+static struct fifo_sizes island_sizes(const struct link_model *model, const struct layout *layout)
 {
-    if (traffic_class == TRAFFIC_SHARDS && layout->islands == 1)
-        return (struct fifo_sizes){0};
-
     /* A lone link has two slots in use: one that is being filled, and one that is being read. */
     const uint64_t useful = size_min(model->paths[PROTOCOL_SIMPLE].step_bytes / 2, MAX_USEFUL_SLOT);
     return sizes_within_budget(model, layout,
                                model->requested_slot_bytes ? model->requested_slot_bytes : useful,
                                model->budget_bytes);
+}
+
+/* Sends mostly go to a neighbour in a ring, a pipeline or a hypercube. */
+static bool is_neighbour(int distance, int ranks)
+{
+    const int round = ranks - distance;
+    return (distance & (distance - 1)) == 0 || (round & (round - 1)) == 0;
+}
+
+/*
+ * A send has only its own link's slots, unlike a plan. So in a large island the slots stay large,
+ * and the links have fewer channels. A neighbour keeps all, since one send must fill the NVLinks.
+ */
+struct fifo_sizes link_model_island_fifos(const struct link_model *model,
+                                          const struct layout *layout,
+                                          enum traffic_class traffic_class, int distance,
+                                          int island_size)
+{
+    if (traffic_class == TRAFFIC_SHARDS && layout->islands == 1)
+        return (struct fifo_sizes){0};
+    struct fifo_sizes sizes = island_sizes(model, layout);
+    const uint32_t slot = model->min_p2p_slot_bytes;
+    if (model->requested_slot_bytes || sizes.slot_bytes[PROTOCOL_SIMPLE] >= slot)
+        return sizes;
+    const uint32_t affordable = sizes.channels * sizes.slot_bytes[PROTOCOL_SIMPLE] / slot;
+    const uint32_t least = size_max(MIN_P2P_CHANNELS, model->min_channels);
+    if (traffic_class != TRAFFIC_P2P || !is_neighbour(distance, island_size))
+        sizes.channels = size_min(size_max(affordable, least), sizes.channels);
+    sizes.slot_bytes[PROTOCOL_SIMPLE] = slot;
+    return sizes;
 }
 
 /* A plan's slices cross both kinds of link, so the network's need for large slots decides. */
@@ -311,23 +370,18 @@ struct fifo_sizes link_model_collective_fifos(const struct link_model *model,
     if (layout->islands > 1)
         return sizes_within_budget(model, layout, model->net.slot_bytes,
                                    4 * (uint64_t)model->budget_bytes);
-    return fifo_sizes_with_ll128(link_model_island_fifos(model, layout, TRAFFIC_COLLECTIVE),
-                                 model->ll128_slot_bytes);
+    return fifo_sizes_with_ll128(island_sizes(model, layout), model->ll128_slot_bytes);
 }
 
-/*
- * A rank's peers divide its budget. But sends mostly go to a neighbour in a ring, a pipeline or a
- * hypercube, and one such link must fill a NIC, so peers at a power of two always get enough.
+/* A rank's peers divide its budget, but the link to a neighbour always gets enough to fill a NIC.
  */
 struct fifo_sizes link_model_network_fifos(const struct link_model *model,
                                            const struct layout *layout,
                                            enum traffic_class traffic_class, int distance)
 {
     const struct net_model *net = &model->net;
-    const int round = layout->ranks - distance;
-    const bool neighbour = (distance & (distance - 1)) == 0 || (round & (round - 1)) == 0;
     uint64_t step = (uint64_t)net->channels * net->slot_bytes; /* a slot of each channel */
-    if (traffic_class != TRAFFIC_P2P || !neighbour)
+    if (traffic_class != TRAFFIC_P2P || !is_neighbour(distance, layout->ranks))
         step = size_min(step, net->budget_bytes / (2 * FIFO_DEPTH) /
                                   (layout->ranks - layout->min_island_size));
     const uint32_t channels = size_max(1, size_min(step / GOOD_NET_SLOT, net->channels));

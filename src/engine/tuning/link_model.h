@@ -42,8 +42,10 @@ struct link_model {
     double local_gbps; /* what one rank can read plus write in its own buffers */
     double fan_out;    /* the factor on a path's rate when every rank sends to every other */
     uint32_t channels;
-    uint32_t min_channels; /* that the user asked for */
-    uint32_t budget_bytes; /* a rank's budget for the Simple slots of one traffic class */
+    uint32_t multicast_channels; /* at most `channels` */
+    uint32_t min_channels;       /* that the user asked for */
+    uint32_t budget_bytes;       /* a rank's budget for the Simple slots of one traffic class */
+    uint32_t min_p2p_slot_bytes; /* for Simple; links for p2p ops give up channels to keep it */
     uint32_t ll_slot_bytes;
     uint32_t ll128_slot_bytes;     /* 0 unless it is asked for, and safe */
     uint32_t requested_slot_bytes; /* for Simple, from NCCL_BUFFSIZE; 0 to choose */
@@ -71,10 +73,14 @@ void link_model_add_network(struct link_model *model, const struct layout *layou
 struct fifo_sizes link_model_collective_fifos(const struct link_model *model,
                                               const struct layout *layout);
 
-/* The sizes of a p2p traffic class: inside an island, and for ranks that lie `distance` apart. */
+/*
+ * The sizes of a p2p traffic class: for local ranks that lie `distance` apart in an island of
+ * `island_size`, and for ranks of two islands that lie `distance` apart in the job.
+ */
 struct fifo_sizes link_model_island_fifos(const struct link_model *model,
                                           const struct layout *layout,
-                                          enum traffic_class traffic_class);
+                                          enum traffic_class traffic_class, int distance,
+                                          int island_size);
 struct fifo_sizes link_model_network_fifos(const struct link_model *model,
                                            const struct layout *layout,
                                            enum traffic_class traffic_class, int distance);

@@ -12,9 +12,8 @@ uint64_t methods_align(uint64_t bytes)
                                : size_round_up(bytes, SLICE_ALIGNMENT);
 }
 
-uint32_t methods_channels(const struct methods *methods, uint64_t bytes, uint32_t min_slice)
+uint32_t methods_channels(uint32_t most, uint64_t bytes, uint32_t min_slice)
 {
-    const uint32_t most = methods->sizes.channels;
     return bytes >= (uint64_t)most * min_slice ? most : size_divide_up(bytes, min_slice);
 }
 
@@ -26,20 +25,22 @@ uint32_t methods_slice(uint64_t bytes, uint32_t channels, uint32_t max_slice)
                                            : size_divide_up(part, size_divide_up(part, max_slice)));
 }
 
-static uint32_t max_slice_of(const struct methods *methods, int path, int slots_at_once)
+static uint32_t max_slice_of(const struct methods *methods, const struct fifo_sizes *sizes,
+                             int path, int slots_at_once)
 {
     const uint32_t step_bytes = methods->model.paths[path].step_bytes;
     if (path >= DATA_PATH_ZERO_COPY)
         return step_bytes;
     if (path == PROTOCOL_SIMPLE && methods->model.requested_slot_bytes)
-        return methods->sizes.slot_bytes[path];
+        return sizes->slot_bytes[path];
     const uint64_t part = step_bytes / size_max(slots_at_once, 1);
     const uint64_t slice = size_max(part / SLICE_ALIGNMENT, 1) * SLICE_ALIGNMENT;
-    return size_min(slice, methods->sizes.slot_bytes[path]);
+    return size_min(slice, sizes->slot_bytes[path]);
 }
 
 /* Besides the links' rate, slots set a limit: a channel sends one slice per peer and hop. */
-double methods_us_per_byte(const struct methods *methods, int path, const struct algo_cost *cost)
+double methods_us_per_byte(const struct methods *methods, const struct fifo_sizes *sizes, int path,
+                           const struct algo_cost *cost)
 {
     const struct link_model *model = &methods->model;
     const double gbps = model->paths[path].gbps * (cost->peers > 1 ? model->fan_out : 1);
@@ -49,8 +50,8 @@ double methods_us_per_byte(const struct methods *methods, int path, const struct
     const double streaming = (cost->traffic / gbps + passes / model->local_gbps) / 1e3;
     if (path >= DATA_PATH_ZERO_COPY)
         return streaming;
-    const uint64_t per_hop =
-        size_max(cost->peers, 1) * model->channels * max_slice_of(methods, path, cost->peers);
+    const uint64_t per_hop = size_max(cost->peers, 1) * sizes->channels *
+                             max_slice_of(methods, sizes, path, cost->peers);
     const double stepping = cost->traffic * model->paths[path].hop_us / (double)per_hop;
     return streaming > stepping ? streaming : stepping;
 }
@@ -84,9 +85,9 @@ static void estimate_in_island(struct method *method, const struct methods *meth
     const double hops = cost.pipelined ? (cost.hops + 1) / 2.0 : cost.hops;
     const int halves = method->pipelined_variant != method->algorithm ? 2 : 1;
     method->latency_us = hops * methods->model.paths[path].hop_us;
-    method->us_per_byte = methods_us_per_byte(methods, path, &cost);
+    method->us_per_byte = methods_us_per_byte(methods, &methods->sizes, path, &cost);
     method->min_slice = methods->model.paths[path].min_slice;
-    method->max_slice = max_slice_of(methods, path, cost.peers * halves);
+    method->max_slice = max_slice_of(methods, &methods->sizes, path, cost.peers * halves);
 
     /* With a root a round has one step, not two; and a thread polls only a few chunks for free. */
     const double rounds = methods->model.paths[path].covered_rounds *
@@ -103,6 +104,8 @@ static struct method estimate(const struct methods *methods, const struct layout
                               int path)
 {
     struct method method = {.algorithm = index, .pipelined_variant = index, .data_path = path};
+    method.max_channels =
+        path == DATA_PATH_MULTICAST ? methods->model.multicast_channels : methods->sizes.channels;
     for (int i = 0; i < ALGORITHM_COUNT && path == PROTOCOL_SIMPLE; i++)
         if (algorithms[i] == algorithms[index]->pipelined_variant)
             method.pipelined_variant = i;
@@ -175,6 +178,7 @@ static uint64_t max_ll_bytes(const struct methods *methods)
 
 static void estimate_p2p(struct methods *methods)
 {
+    const struct fifo_sizes *sizes = &methods->p2p_sizes;
     methods->max_ll_bytes = max_ll_bytes(methods);
     for (int path = 0; path <= DATA_PATH_ZERO_COPY; path++) {
         const bool zero_copy = path == DATA_PATH_ZERO_COPY;
@@ -185,11 +189,11 @@ static void estimate_p2p(struct methods *methods)
             continue;
         methods->p2p[path] =
             (struct method){.latency_us = cost.hops * rates->hop_us,
-                            .us_per_byte = methods_us_per_byte(methods, path, &cost),
-                            .covered_bytes = rates->covered_rounds * methods->sizes.channels *
-                                             max_slice_of(methods, path, 1),
+                            .us_per_byte = methods_us_per_byte(methods, sizes, path, &cost),
+                            .covered_bytes = rates->covered_rounds * sizes->channels *
+                                             max_slice_of(methods, sizes, path, 1),
                             .one_shot_bytes = rates->one_shot_slice ? methods->max_ll_bytes : 0,
-                            .max_slice = max_slice_of(methods, path, 1)};
+                            .max_slice = max_slice_of(methods, sizes, path, 1)};
     }
 }
 
@@ -208,6 +212,8 @@ void methods_init(struct methods *methods, const struct link_model *model,
         methods->as_p2p[operation] = true;
         list_methods(methods, layout, operation);
     }
+    methods->p2p_sizes =
+        link_model_island_fifos(model, layout, TRAFFIC_P2P, 1, layout->max_island_size);
     estimate_p2p(methods);
 }
 

@@ -19,6 +19,7 @@ struct method {
     double us_per_byte; /* beyond those that the latency covers */
     double covered_bytes;
     uint64_t one_shot_bytes; /* up to here a kernel of fixed shape runs it, within the latency */
+    uint32_t max_channels;
     uint32_t min_slice;
     uint32_t max_slice;
     bool is_fallback; /* the settings exclude it, but buffers outside windows need it */
@@ -47,6 +48,7 @@ struct methods {
     int starts[COLLECTIVE_COUNT + 1];
     bool as_p2p[COLLECTIVE_COUNT];      /* it has no plan across islands */
     struct method p2p[DATA_PATH_COUNT]; /* the costs of a send inside an island */
+    struct fifo_sizes p2p_sizes;        /* of the link to a neighbour, which those costs are for */
     uint64_t max_ll_bytes;              /* the longest such send that LL may carry */
 
     const struct plan *plans[ALGORITHM_COUNT]; /* by root; their images are on the device */
@@ -65,9 +67,10 @@ static inline enum protocol methods_protocol(int path)
     return path < DATA_PATH_ZERO_COPY ? (enum protocol)path : PROTOCOL_SIMPLE;
 }
 
-double methods_us_per_byte(const struct methods *methods, int path, const struct algo_cost *cost);
+double methods_us_per_byte(const struct methods *methods, const struct fifo_sizes *sizes, int path,
+                           const struct algo_cost *cost);
 uint64_t methods_align(uint64_t bytes);
-uint32_t methods_channels(const struct methods *methods, uint64_t bytes, uint32_t min_slice);
+uint32_t methods_channels(uint32_t most, uint64_t bytes, uint32_t min_slice);
 uint32_t methods_slice(uint64_t bytes, uint32_t channels, uint32_t max_slice);
 
 #endif

@@ -113,8 +113,9 @@ struct method_names select_algorithm(const struct methods *methods, bool windows
         return (struct method_names){0};
     const char *name = select_algorithm_name(best);
     work->protocol = methods_protocol(best->data_path);
-    work->channels = methods_channels(
-        methods, chunked_plan(methods, best->algorithm, work).chunk_bytes, best->min_slice);
+    work->channels =
+        methods_channels(best->max_channels,
+                         chunked_plan(methods, best->algorithm, work).chunk_bytes, best->min_slice);
     work->sliced = sliced_plan_for(methods, best, work);
     if (best->data_path < DATA_PATH_ZERO_COPY)
         return (struct method_names){name, name, name};

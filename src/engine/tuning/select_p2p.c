@@ -29,6 +29,12 @@ static enum protocol network_protocol(const struct methods *methods, const struc
                : PROTOCOL_SIMPLE;
 }
 
+/* Where links have few channels, the links of different peers take different blocks. */
+static uint8_t first_block_of(const struct methods *methods, uint32_t channels, int peer)
+{
+    return peer % (methods->sizes.channels / channels) * channels;
+}
+
 /* Every slot is a message for the proxy, so each channel must get at least half a slot. */
 static const char *select_for_network(const struct methods *methods, const struct fifo_sizes *link,
                                       struct p2p_op *op)
@@ -38,9 +44,7 @@ static const char *select_for_network(const struct methods *methods, const struc
     op->protocol = protocol;
     op->channels = size_min(link->channels, size_divide_up(op->bytes, slot / 2));
     op->slice_bytes = methods_slice(op->bytes, op->channels, slot);
-
-    /* Such links have few channels, so the links of different peers take different blocks. */
-    op->first_block = op->peer % (methods->sizes.channels / link->channels) * link->channels;
+    op->first_block = first_block_of(methods, link->channels, op->peer);
     return names[protocol];
 }
 
@@ -64,7 +68,7 @@ static int island_data_path(const struct methods *methods, bool windows, const s
     return best;
 }
 
-/* In a large island a slot is too small to occupy a block. Every channel must still get a part. */
+/* A slot may be too small to occupy a block. Every channel must still get a part. */
 static uint8_t slices_at_once(const struct methods *methods, const struct p2p_op *op)
 {
     const uint64_t bytes =
@@ -83,7 +87,9 @@ const char *select_p2p(const struct methods *methods, bool windows, const struct
     /* The receiver may refuse zero-copy, so the slices must fit the slots too. */
     const enum protocol protocol = methods_protocol(best);
     op->protocol = protocol;
-    op->channels = methods_channels(methods, op->bytes, methods->model.paths[protocol].min_slice);
+    const uint32_t most = local ? methods->sizes.channels : link->channels;
+    op->channels = methods_channels(most, op->bytes, methods->model.paths[protocol].min_slice);
+    op->first_block = first_block_of(methods, most, op->peer);
     const uint32_t max_slice = methods->p2p[protocol].max_slice;
     op->slice_bytes =
         methods_slice(op->bytes, op->channels,

@@ -113,7 +113,7 @@ static void forecast_messages(struct forecast *forecast, const struct scenario *
     const struct fifo_sizes link =
         across ? link_model_network_fifos(&methods->model, layout,
                                           shift ? TRAFFIC_P2P : TRAFFIC_SHARDS, 1)
-               : methods->sizes;
+               : methods->p2p_sizes;
     struct p2p_op message = {.bytes = size_divide_up(query.bytes, shift ? 1 : layout->ranks),
                              .operation = query.operation};
     const bool windows = query.registered && methods->model.paths[DATA_PATH_ZERO_COPY].gbps > 0;
@@ -132,7 +132,7 @@ static void forecast_messages(struct forecast *forecast, const struct scenario *
     } else {
         method.latency_us =
             (message.zero_copy_slices ? 2 : 1) * methods->model.paths[method.data_path].hop_us;
-        method.us_per_byte = methods_us_per_byte(methods, method.data_path, &cost);
+        method.us_per_byte = methods_us_per_byte(methods, &link, method.data_path, &cost);
     }
 
     /* The model's rate is the ring's, but the next rank may lie farther off than that. */
@@ -162,8 +162,8 @@ muster_status forecast_make(struct forecast *forecast, const struct scenario *sc
     const struct algorithm *algorithm = algorithms[method->algorithm];
     const struct algo_cost cost = algorithm->cost(&scenario->job_counts);
     forecast->method = select_algorithm_name(method);
-    forecast->channels =
-        methods_channels(methods, size_divide_up(query.bytes, cost.chunks), method->min_slice);
+    forecast->channels = methods_channels(
+        method->max_channels, size_divide_up(query.bytes, cost.chunks), method->min_slice);
     finish_forecast(forecast, scenario, query, method, &cost,
                     algorithm->family == ALGORITHM_RING ? TO_RING_NEIGHBOUR : TO_ALL);
     return MUSTER_OK;

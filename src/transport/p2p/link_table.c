@@ -9,7 +9,7 @@
 struct link_table_setup {
     struct link_table *links;
     const struct link_map *link_map;
-    const struct fifo_sizes *traffic_classes;
+    const struct link_sizes *by_distance;
     int rank;
 };
 
@@ -19,15 +19,12 @@ static bool uses_arena(const struct link_map *link_map, int rank, int peer, enum
            p2p_type_is_peer_memory(link_map_p2p_type(link_map, rank, peer)) == (kind == ARENA_GPU);
 }
 
-/* How many of the local ranks below `end` have their FIFOs in this arena of `owner`. */
-static size_t peers_below(const struct link_map *link_map, int owner, enum arena_kind kind, int end)
+static const struct fifo_sizes *sizes_between(const struct link_table_setup *setup, int rank,
+                                              int peer)
 {
-    const struct layout *layout = &link_map->layout;
-    size_t count = 0;
-    for (int local_rank = 0; local_rank < end; local_rank++)
-        count += uses_arena(link_map, owner,
-                            layout_rank(layout, layout->island_of[owner], local_rank), kind);
-    return count;
+    const struct layout *layout = &setup->link_map->layout;
+    const int distance = abs(layout->local_rank_of[rank] - layout->local_rank_of[peer]);
+    return setup->by_distance[distance].classes;
 }
 
 static size_t traffic_classes_below(const struct fifo_sizes *traffic_classes, int end)
@@ -40,14 +37,26 @@ static size_t traffic_classes_below(const struct fifo_sizes *traffic_classes, in
     return bytes;
 }
 
+/* The bytes that the local ranks below `end` have in this arena of `owner`. */
+static size_t peers_below(const struct link_table_setup *setup, int owner, enum arena_kind kind,
+                          int end)
+{
+    size_t bytes = 0;
+    for (int local_rank = 0; local_rank < end; local_rank++) {
+        const int peer = layout_local_peer(&setup->link_map->layout, owner, local_rank);
+        if (uses_arena(setup->link_map, owner, peer, kind))
+            bytes += traffic_classes_below(sizes_between(setup, owner, peer), TRAFFIC_CLASS_COUNT);
+    }
+    return bytes;
+}
+
 static muster_status open_arena(const struct link_table_setup *setup, enum arena_kind kind,
                                 muster_error *error)
 {
     struct link_table *links = setup->links;
     const struct layout *layout = &setup->link_map->layout;
     const int local_ranks = layout_island_size(layout, layout->island_of[setup->rank]);
-    const size_t bytes = peers_below(setup->link_map, setup->rank, kind, local_ranks) *
-                         traffic_classes_below(setup->traffic_classes, TRAFFIC_CLASS_COUNT);
+    const size_t bytes = peers_below(setup, setup->rank, kind, local_ranks);
     struct link_arena *arena = &links->arenas[kind];
     struct ipc_memory *ipc = &arena->ipc;
     *ipc = ipc_memory_for(links->driver, link_map_spans_hosts(setup->link_map, setup->rank));
@@ -73,11 +82,10 @@ static struct fifo_view find_fifos(const struct link_table_setup *setup, enum ar
     const struct link_arena *arena = &setup->links->arenas[kind];
     char *start =
         owner == setup->rank && kind == ARENA_GPU ? arena->memory : arena->exchange.views[owner];
-    start +=
-        peers_below(setup->link_map, owner, kind, setup->link_map->layout.local_rank_of[writer]) *
-            traffic_classes_below(setup->traffic_classes, TRAFFIC_CLASS_COUNT) +
-        traffic_classes_below(setup->traffic_classes, traffic_class);
-    const struct fifo_sizes *sizes = &setup->traffic_classes[traffic_class];
+    const struct fifo_sizes *classes = sizes_between(setup, owner, writer);
+    start += peers_below(setup, owner, kind, setup->link_map->layout.local_rank_of[writer]) +
+             traffic_classes_below(classes, traffic_class);
+    const struct fifo_sizes *sizes = &classes[traffic_class];
     return (struct fifo_view){(struct fifo_ctrl *)start,
                               start + fifo_ctrl_size(sizes, sizes->channels)};
 }
@@ -91,7 +99,7 @@ static void fill_table(const struct link_table_setup *setup, enum arena_kind kin
                 setup->links->table[traffic_class * ranks + peer] = (struct fifo_link){
                     .local_fifo = find_fifos(setup, kind, setup->rank, peer, traffic_class),
                     .remote_fifo = find_fifos(setup, kind, peer, setup->rank, traffic_class),
-                    .sizes = setup->traffic_classes[traffic_class],
+                    .sizes = sizes_between(setup, setup->rank, peer)[traffic_class],
                 };
 }
 
@@ -126,12 +134,12 @@ muster_status link_table_upload(struct link_table *links, muster_error *error)
 }
 
 muster_status link_table_open(struct link_table *links, const struct link_map *link_map,
-                              const struct fifo_sizes traffic_classes[TRAFFIC_CLASS_COUNT],
-                              struct endpoint *endpoint, muster_error *error)
+                              const struct link_sizes *by_distance, struct endpoint *endpoint,
+                              muster_error *error)
 {
-    const struct link_table_setup setup = {links, link_map, traffic_classes,
+    const struct link_table_setup setup = {links, link_map, by_distance,
                                            bootstrap_config(links->bootstrap)->rank};
-    endpoint->sizes = traffic_classes[TRAFFIC_COLLECTIVE];
+    endpoint->sizes = by_distance->classes[TRAFFIC_COLLECTIVE];
     links->table = calloc(1, table_bytes(links));
     if (!links->table)
         return FAIL_MEMORY(error, "out of memory");

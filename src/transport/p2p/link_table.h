@@ -26,14 +26,18 @@ struct link_table {
     char *tables;            /* on the device */
 };
 
+struct link_sizes {
+    struct fifo_sizes classes[TRAFFIC_CLASS_COUNT];
+};
+
 /*
- * Collective. Connects fresh links inside the island, with FIFO sizes for each traffic class, and
- * points the endpoint at them. Close the table whether or not this succeeds. It can then be opened
- * again.
+ * Collective. Connects fresh links inside the island, and points the endpoint at them. Their sizes
+ * depend on the distance between the two local ranks, except in the collective traffic class. Close
+ * the table whether or not this succeeds. It can then be opened again.
  */
 muster_status link_table_open(struct link_table *links, const struct link_map *link_map,
-                              const struct fifo_sizes traffic_classes[TRAFFIC_CLASS_COUNT],
-                              struct endpoint *endpoint, muster_error *error);
+                              const struct link_sizes *by_distance, struct endpoint *endpoint,
+                              muster_error *error);
 void link_table_close(struct link_table *links);
 
 /* Copies `table` to the device again. */

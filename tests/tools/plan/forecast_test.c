@@ -4,7 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/algorithms/plan_store.h"
 #include "engine/graph/connectivity.h"
+#include "engine/tuning/select_algorithm.h"
+#include "engine/tuning/select_p2p.h"
 #include "tests/engine/plan/plan_fixture.h"
 #include "tests/topology/servers.h"
 #include "tools/plan/forecast.h"
@@ -89,10 +92,10 @@ Test(forecast, each_kind_of_server_gets_its_method_channels_and_bottleneck)
         enum forecast_resource bottleneck;
     } cases[] = {
         {"a100", 1, "two-shot/zero-copy", 20, RESOURCE_NVLINK},
-        {"h100", 1, "NVLS/zero-copy", 32, RESOURCE_NVLINK},
-        {"b200", 1, "NVLS/zero-copy", 60, RESOURCE_NVLINK},
-        {"b300", 1, "NVLS/zero-copy", 60, RESOURCE_NVLINK},
-        {"gb200", 18, "NVLS/zero-copy", 60, RESOURCE_NVLINK},
+        {"h100", 1, "NVLS/zero-copy", 16, RESOURCE_NVLINK},
+        {"b200", 1, "NVLS/zero-copy", 24, RESOURCE_NVLINK},
+        {"b300", 1, "NVLS/zero-copy", 24, RESOURCE_NVLINK},
+        {"gb200", 18, "NVLS/zero-copy", 24, RESOURCE_NVLINK},
         {"mesh4", 1, "two-shot/zero-copy", 32, RESOURCE_NVLINK},
         {"cube_mesh", 1, "ring/Simple", 4, RESOURCE_NVLINK},
         {"bridged_pairs", 1, "ring/Simple", 4, RESOURCE_HOST_MEMORY},
@@ -114,6 +117,80 @@ Test(forecast, each_kind_of_server_gets_its_method_channels_and_bottleneck)
         cr_expect(strstr(small.method, "/LL") && small.bottleneck == RESOURCE_LATENCY, "%s: %s",
                   cases[i].server, small.method);
     }
+    clean_up();
+}
+
+/* What the engine would launch for a large all_reduce, which the forecast must agree with. */
+static struct work launched_nvls(void)
+{
+    struct methods *methods = &scenario->methods;
+    struct plan_store store = {0};
+    struct work work = {.bytes = 8 * GIB,
+                        .operation = OPERATION_ALL_REDUCE,
+                        .type = MUSTER_FLOAT,
+                        .op = MUSTER_SUM};
+    cr_assert_eq(plan_store_build(&store, &scenario->link_map.layout, 0, methods->plans, NULL),
+                 MUSTER_OK);
+    cr_assert_str_eq(select_algorithm(methods, true, &work).multicast, "NVLS/zero-copy");
+    plan_store_free(&store, &device_host);
+    cr_assert_eq(work.channels, predict(OPERATION_ALL_REDUCE, 8 * GIB).channels);
+    return work;
+}
+
+Test(forecast, nvls_has_its_own_channels_and_less_in_flight_for_more_ranks)
+{
+    static const struct {
+        const char *server, *setting;
+        int hosts, gpus;
+        uint32_t channels, in_flight_kib;
+    } cases[] = {{"h100", NULL, 1, 8, 16, 224},
+                 {"h100", NULL, 1, 4, 16, 448},
+                 {"b200", NULL, 1, 8, 24, 336},
+                 {"gb200", NULL, 18, 4, 24, 168},
+                 {"h100", "NCCL_MAX_CTAS=4", 1, 8, 4, 224},
+                 {"h100", "NCCL_MIN_CTAS=20", 1, 8, 20, 280},
+                 {"h100", "NCCL_NVLS_NCHANNELS=2", 1, 8, 2, 112},
+                 {"h100", "NCCL_NVLS_NCHANNELS=32", 1, 8, 32, 448},
+                 {"h100", "NCCL_NVLS_NCHANNELS=33", 1, 8, 32, 448}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        job(cases[i].server, cases[i].hosts, cases[i].gpus, cases[i].setting);
+        const struct work work = launched_nvls();
+        cr_expect(work.channels == cases[i].channels &&
+                      work.channels * work.sliced.slice_bytes == cases[i].in_flight_kib * KIB,
+                  "case %zu: %u x %u", i, work.channels, work.sliced.slice_bytes);
+        cr_expect_eq(notes("NCCL_NVLS_NCHANNELS asks"), i + 1 == COUNT_OF(cases));
+    }
+    job("h100", 1, 0, "NCCL_NVLS_NCHANNELS=1");
+    const struct forecast starved = predict(OPERATION_ALL_REDUCE, 8 * GIB);
+    cr_expect(strcmp(starved.method, "two-shot/zero-copy") == 0 && starved.channels == 32);
+    clean_up();
+}
+
+Test(forecast, a_rack_has_large_slots_for_sends_and_spreads_them_over_all_blocks)
+{
+    job("gb200", 18, 0, NULL);
+    struct forecast ring;
+    cr_assert_eq(forecast_make(&ring, scenario,
+                               (struct forecast_query){OPERATION_P2P, 8 * GIB, false}, &error),
+                 MUSTER_OK);
+    cr_expect(ring.channels == 60 && ring.bus_bandwidth > 500, "%g GB/s", ring.bus_bandwidth);
+
+    const struct methods *methods = &scenario->methods;
+    uint64_t bytes = 0, blocks = 0;
+    for (int peer = 1; peer < 72; peer++) {
+        const struct fifo_sizes link =
+            link_model_island_fifos(&methods->model, &scenario->job_counts, TRAFFIC_P2P, peer, 72);
+        struct p2p_op send = {.bytes = 15 * GIB, .peer = peer, .operation = OPERATION_P2P};
+        cr_assert_str_eq(select_p2p(methods, false, &link, false, &send), "send/Simple");
+        cr_assert(send.slice_bytes == 64 * KIB && link.slot_bytes[PROTOCOL_SIMPLE] == 64 * KIB);
+        cr_assert(send.channels == link.channels && send.first_block + send.channels <= 60);
+        if (peer == 1 || peer == 16 || peer == 71)
+            cr_expect_eq(send.channels, 60);
+        else if (send.channels < 60)
+            blocks |= ((UINT64_C(1) << send.channels) - 1) << send.first_block;
+        bytes += fifo_ctrl_size(&link, link.channels) + fifo_simple_size(&link, link.channels);
+    }
+    cr_expect(__builtin_popcountll(blocks) == 56 && bytes < 400 * MIB, "%lu", bytes);
     clean_up();
 }
 
