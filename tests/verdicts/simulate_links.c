@@ -86,6 +86,21 @@ static void add_links(struct links_run *run, const struct simulated_job *job)
         run->ports[nic] = server_find_port(server, graph->nics[nic].nic.name);
 }
 
+static void add_mnnvl_links(struct links_run *run, const struct simulated_job *job)
+{
+    static struct mnnvl_end ends[BOOTSTRAP_MAX_RANKS];
+    struct cluster *cluster = run->cluster;
+    if (cluster->hosts == 1 || !cluster->server->is_tray || cluster->options.without_mnnvl)
+        return;
+    for (int rank = 0; rank < run->graph.rank_count; rank++) {
+        const int host = rank / cluster->gpus;
+        ends[rank] =
+            link_list_mnnvl_end(probe_host(cluster, host)->topology, &job->rank_infos[rank].info);
+        ends[rank].fabric = job_fabric_of(cluster, host);
+    }
+    MUST(link_list_add_mnnvl(&run->graph, ends, NULL));
+}
+
 static struct simulated_flow flow_of(const struct links_run *run, const struct graph_link *link,
                                      int direction)
 {
@@ -157,13 +172,16 @@ static muster_status measure(struct links_run *run, const struct link_retest *te
     struct cluster *cluster = run->cluster;
     const struct graph_link *link = &run->graph.links[test->link];
     const bool is_retest = run->graph.results[test->link][method].tried || test->step >= 0;
-    if (method == METHOD_ENGINE && link->kind == LINK_GPU_PAIR &&
+    if (method == METHOD_ENGINE && (link->kind == LINK_GPU_PAIR || link->kind == LINK_MNNVL) &&
         (run->lacks_nvlinks[link->ranks[0]] || run->lacks_nvlinks[link->ranks[1]]))
         return MUSTER_DEVICE;
+
+    /* A GPU uses the same NVLinks for other hosts as for its own. */
+    const enum link_kind wires = link->kind == LINK_MNNVL ? LINK_GPU_PAIR : link->kind;
     double variation = 1;
     for (int end = 0; end < 2; end++)
         variation *= transfer_model_variation(
-            cluster, 1 + link->ranks[end] * LINK_KINDS + link->kind, 0.005);
+            cluster, 1 + link->ranks[end] * (LINK_KINDS - 1) + wires, 0.005);
     for (int i = 0; i < 2 * METRICS; i++) {
         const enum link_metric metric = i / 2;
         const int direction = i % 2;
@@ -293,6 +311,7 @@ json_t *simulate_links(struct cluster *cluster, enum accept_phase phase, bool pr
     struct links_run run = {cluster, .quick = cluster->options.quick || phase == AFTER_LOAD};
     struct link_judgement judgement = {0};
     add_links(&run, job);
+    add_mnnvl_links(&run, job);
     MUST(schedule_rounds(&run.graph, NULL));
     MUST(link_graph_alloc_results(&run.graph, NULL));
     run_rounds(&run, phase);

@@ -43,7 +43,8 @@ static double pcie_factor(const struct simulated_flow *flow)
 
 static bool uses_nvlink(const struct simulated_server *server, const struct simulated_flow *flow)
 {
-    return flow->kind == LINK_GPU_PAIR && server->paths[flow->gpus[0]][flow->gpus[1]].nvlinks > 0;
+    return flow->kind == LINK_MNNVL ||
+           (flow->kind == LINK_GPU_PAIR && server->paths[flow->gpus[0]][flow->gpus[1]].nvlinks > 0);
 }
 
 /* Kernels use peer access only within a PCIe switch. */
@@ -104,7 +105,9 @@ static double healthy_rate(const struct simulated_server *server, const struct s
             rate = flow->staged[end] ? fmin(rate, memory_rate(server, flow, end)) : rate;
         return rate * (flow->both_ways && !flow->in_sweep ? 0.98 : 1);
     }
-    const struct topology_path *path = &server->paths[flow->gpus[0]][flow->gpus[1]];
+    const struct topology_path *path = flow->kind == LINK_MNNVL
+                                           ? &server->paths[0][1]
+                                           : &server->paths[flow->gpus[0]][flow->gpus[1]];
     if (path->nvlinks > 0)
         return path->nvlink_gbps * server->kind->copy_fraction * (flow->both_ways ? 0.98 : 1) *
                (flow->by_kernel ? 0.85 : 1);
@@ -155,7 +158,9 @@ static double gpu_limit(const struct simulated_server *server, const struct plan
         return flow->kind == LINK_GPU_PAIR && at[0] && at[1] ? slowed : INFINITY;
     case CLOCKS_LOW:
     case THROTTLED:
-        return flow->kind == LINK_GPU_PAIR && flow->by_kernel ? slowed : INFINITY;
+        return (flow->kind == LINK_GPU_PAIR || flow->kind == LINK_MNNVL) && flow->by_kernel
+                   ? slowed
+                   : INFINITY;
     case GPU_MISSING:
     case GPU_HUNG:
         return 0;

@@ -10,7 +10,7 @@
 #include "common/parse.h"
 #include "perf/run/gpu_assignment.h"
 
-const char *const link_kind_names[LINK_KINDS] = {"pair", "host", "rail"};
+const char *const link_kind_names[LINK_KINDS] = {"pair", "host", "rail", "mnnvl"};
 const char *const link_method_names[LINK_METHODS] = {"raw", "engine"};
 const char *const link_problem_names[PROBLEMS] = {"dead",      "mtu",   "wrong",     "slow",
                                                   "congested", "lossy", "unmeasured"};
@@ -201,7 +201,8 @@ const struct graph_link *link_graph_next_sibling(const struct link_graph *graph,
                                          : 0;
     for (int i = first; link->has_siblings && i < graph->link_count && i < index + MAX_NICS; i++) {
         const struct graph_link *other = &graph->links[i];
-        if (i != index && other->ranks[0] == link->ranks[0] && other->ranks[1] == link->ranks[1])
+        if (i != index && other->kind == LINK_RAIL && other->ranks[0] == link->ranks[0] &&
+            other->ranks[1] == link->ranks[1])
             return other;
     }
     return NULL;

@@ -10,7 +10,7 @@
 #include "tools/judge/blame.h"
 #include "transport/net/nic/nic.h"
 
-enum link_kind { LINK_GPU_PAIR, LINK_HOST_MEMORY, LINK_RAIL, LINK_KINDS };
+enum link_kind { LINK_GPU_PAIR, LINK_HOST_MEMORY, LINK_RAIL, LINK_MNNVL, LINK_KINDS };
 enum link_method { METHOD_RAW, METHOD_ENGINE, LINK_METHODS };
 enum link_metric { METRIC_LATENCY, METRIC_ONE_WAY, METRIC_BOTH_WAYS, METRICS };
 
@@ -51,6 +51,7 @@ enum { LINK_GRAPH_MAX_NOTES = 24 };
 struct graph_host {
     char name[sizeof(struct rank_info){0}.host];
     int ranks;
+    int domain; /* the NVLink domain that it shares with other hosts, counted from 1; or 0 */
 };
 
 struct graph_rank {
@@ -113,6 +114,7 @@ struct link_finding {
     enum link_problem problem;
     enum blame blame;
     enum link_method method; /* that shows it */
+    const char *kind;        /* of the links that show it; NULL if no link was measured for it */
     bool in_doubt;           /* another part would explain it too; the advice says which */
     bool may_share_switch;   /* with a part that is equally bad */
     double fraction;         /* of the rate that it should have; 0 if it is not about a rate */
@@ -189,6 +191,17 @@ static inline int link_graph_host_at(const struct link_graph *graph, const struc
                                      int end)
 {
     return graph->ranks[link->ranks[end]].host;
+}
+
+static inline int link_graph_domain_of(const struct link_graph *graph,
+                                       const struct graph_link *link)
+{
+    return graph->hosts[link_graph_host_at(graph, link, 0)].domain;
+}
+
+static inline bool link_kind_spans_hosts(enum link_kind kind)
+{
+    return kind == LINK_RAIL || kind == LINK_MNNVL;
 }
 
 /*

@@ -486,3 +486,118 @@ muster_status link_list_add_rails(struct link_graph *graph, const struct nic_lis
     free(all);
     return status;
 }
+
+/*
+ * ---- NVLink between hosts
+ *
+ * All pairs of a rack's 72 GPUs would take 68 rounds. But a GPU has the same NVLinks to every peer,
+ * so it is measured with one GPU of each other host, or with more where the hosts are few.
+ */
+
+enum { MIN_PARTNERS = 3 };
+
+struct mnnvl_end link_list_mnnvl_end(const struct topology *topology, const struct device_info *own)
+{
+    const int gpu = topology_find_gpu(topology, own->bus_id);
+    return gpu == TOPOLOGY_NONE
+               ? (struct mnnvl_end){0}
+               : (struct mnnvl_end){topology->gpus[gpu].fabric, switched_gbps(topology)};
+}
+
+/* The ranks of one domain that come first on their GPUs, host by host. */
+struct domain_ranks {
+    int host_count;
+    int starts[PLAN_MAX_RANKS + 1]; /* of each host in `ranks`, and their end */
+    int ranks[PLAN_MAX_RANKS];
+};
+
+static void find_domain(struct domain_ranks *domain, const struct link_graph *graph,
+                        const struct mnnvl_end *ends, const struct fabric_id *fabric)
+{
+    int count = domain->host_count = domain->starts[0] = 0;
+    for (int host = 0; host < graph->host_count; host++) {
+        for (int rank = 0; rank < graph->rank_count; rank++)
+            if (graph->ranks[rank].host == host && graph->ranks[rank].first_on_gpu == rank &&
+                memcmp(&ends[rank].fabric, fabric, sizeof *fabric) == 0)
+                domain->ranks[count++] = rank;
+        if (count > domain->starts[domain->host_count])
+            domain->starts[++domain->host_count] = count;
+    }
+}
+
+static struct graph_link mnnvl_between(const struct link_graph *graph, int one, int other,
+                                       const struct mnnvl_end *ends)
+{
+    const char *a = graph->ranks[one].rank_info.info.name,
+               *b = graph->ranks[other].rank_info.info.name;
+    return (struct graph_link){
+        .kind = LINK_MNNVL,
+        .medium = MEDIUM_NVLINK,
+        .ranks = {one, other},
+        .speed_class = (uint64_t)speed_class_of(a, b, "") + speed_class_of(b, a, ""),
+        .nominal_gbps = fmaxf(ends[one].nominal_gbps, ends[other].nominal_gbps),
+        .uses = {true, true}};
+}
+
+/* `hosts` count within the domain. Each shift gives every GPU of both hosts a new partner. */
+static muster_status add_mnnvl_between(struct link_graph *graph, const struct domain_ranks *domain,
+                                       const int hosts[2], const struct mnnvl_end *ends,
+                                       muster_error *error)
+{
+    const int *a = &domain->starts[hosts[0]], *b = &domain->starts[hosts[1]];
+    const int fewer = (int)size_min(a[1] - a[0], b[1] - b[0]);
+    const int shifts = (int)size_min(size_divide_up(MIN_PARTNERS, domain->host_count - 1), fewer);
+    for (int shift = 0; shift < shifts; shift++) {
+        for (int i = a[0]; i < a[1]; i++) {
+            for (int j = b[0] + (i - a[0] + shift) % fewer; j < b[1]; j += fewer) {
+                const struct graph_link link =
+                    mnnvl_between(graph, domain->ranks[i], domain->ranks[j], ends);
+                TRY(link_graph_add_link(graph, &link, error));
+            }
+        }
+    }
+    return MUSTER_OK;
+}
+
+static muster_status add_domain(struct link_graph *graph, const struct domain_ranks *domain,
+                                const struct mnnvl_end *ends, muster_error *error)
+{
+    for (int round = 0; round < schedule_pairing_rounds(domain->host_count); round++) {
+        for (int host = 0; host < domain->host_count; host++) {
+            const int other = schedule_partner(domain->host_count, round, host);
+            if (host < other)
+                TRY(add_mnnvl_between(graph, domain, (int[]){host, other}, ends, error));
+        }
+    }
+    return MUSTER_OK;
+}
+
+muster_status link_list_add_mnnvl(struct link_graph *graph, const struct mnnvl_end *ends,
+                                  muster_error *error)
+{
+    bool seen[PLAN_MAX_RANKS] = {0};
+    int domains = 0, gpus = 0, joined = 0;
+    for (int rank = 0; rank < graph->rank_count; rank++) {
+        if (graph->ranks[rank].first_on_gpu != rank)
+            continue;
+        gpus++;
+        if (seen[rank] || !fabric_id_is_set(&ends[rank].fabric))
+            continue;
+        struct domain_ranks domain;
+        find_domain(&domain, graph, ends, &ends[rank].fabric);
+        const int count = domain.starts[domain.host_count];
+        for (int i = 0; i < count; i++)
+            seen[domain.ranks[i]] = true;
+        if (domain.host_count < 2)
+            continue;
+        domains++;
+        joined += count;
+        for (int i = 0; i < count; i++)
+            graph->hosts[graph->ranks[domain.ranks[i]].host].domain = domains;
+        TRY(add_domain(graph, &domain, ends, error));
+    }
+    if (joined < gpus && memchr(seen, true, sizeof seen))
+        link_graph_note(graph, "%d of %d GPUs share no NVLink domain with another host",
+                        gpus - joined, gpus);
+    return MUSTER_OK;
+}

@@ -42,4 +42,17 @@ struct rail_end link_list_rail_end(const struct topology *topology, const struct
 muster_status link_list_add_rails(struct link_graph *graph, const struct nic_list *lists,
                                   const struct rail_end *ends, muster_error *error);
 
+/* What a rank knows about its GPU's NVLinks to other hosts. */
+struct mnnvl_end {
+    struct fabric_id fabric; /* zeros if it has none */
+    float nominal_gbps;
+};
+
+struct mnnvl_end link_list_mnnvl_end(const struct topology *topology,
+                                     const struct device_info *own);
+
+/* Adds the links between the hosts of each NVLink domain. `ends` is by rank. */
+muster_status link_list_add_mnnvl(struct link_graph *graph, const struct mnnvl_end *ends,
+                                  muster_error *error);
+
 #endif

@@ -14,7 +14,8 @@ static struct settings settings_for(const struct link_trial *trial)
 {
     struct settings settings = trial->state->job->settings;
     const int *ranks = trial->link->ranks;
-    settings.nvls = settings.mnnvl = FEATURE_OFF;
+    settings.nvls = FEATURE_OFF;
+    settings.mnnvl = trial->link->kind == LINK_MNNVL ? FEATURE_ON : FEATURE_OFF;
     settings.no_recorder = true;
 
     /* MUSTER_FAULT names a rank of the whole job. */
@@ -61,6 +62,16 @@ static muster_status refuse_fallback(const muster_comm *comm, muster_error *erro
     return MUSTER_DEVICE;
 }
 
+/* Likewise, the engine would measure the network in place of NVLink between hosts. */
+static muster_status refuse_network(const muster_comm *comm, muster_error *error)
+{
+    const struct mnnvl *mnnvl = &comm->transports.mnnvl;
+    return comm->link_map.layout.islands == 1
+               ? MUSTER_OK
+               : FAIL(error, mnnvl->degraded ? MUSTER_DEVICE : MUSTER_UNSUPPORTED,
+                      "the engine would use the network; %s", mnnvl->note.text);
+}
+
 static muster_status create_comm(struct link_trial *trial, const muster_id *id,
                                  const struct local_settings *local, muster_error *error)
 {
@@ -73,7 +84,8 @@ static muster_status create_comm(struct link_trial *trial, const muster_id *id,
     TRY(comm_create_with_settings(&state->platform, &settings, local, &comm, id, &config, error));
     trial->method_state = comm;
     TRY(with_comm_error(comm, muster_comm_end(comm), error));
-    TRY(trial->link->kind == LINK_GPU_PAIR ? refuse_fallback(comm, error) : MUSTER_OK);
+    TRY(trial->link->kind == LINK_MNNVL ? refuse_network(comm, error) : MUSTER_OK);
+    TRY(trial->link->kind != LINK_RAIL ? refuse_fallback(comm, error) : MUSTER_OK);
     return link_trial_use_buffer(trial, &state->own, error);
 }
 

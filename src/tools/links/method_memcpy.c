@@ -1,6 +1,6 @@
 /*
- * Raw copies inside a host: cudaMemcpyAsync, or memcpy. A rank pushes into its peer's memory, which
- * it has mapped, so it does not matter whether that is another process's, or a GPU that CUDA hides.
+ * Raw copies: cudaMemcpyAsync, or memcpy. A rank pushes into its peer's memory, which it has
+ * mapped, so that memory may be another process's, another host's, or on a GPU that CUDA hides.
  */
 #include "common/clock.h"
 #include "common/error.h"
@@ -11,15 +11,31 @@ enum { PING_COPIES = 8 * PINGS };
 
 static char *target_of(const struct link_trial *trial, int direction)
 {
-    return trial->destinations[direction]
-               ? trial->destinations[direction]
-               : trial->state->exchange.views[link_trial_peer(trial)] + trial->bytes;
+    const struct ipc_exchange *exchange =
+        trial->link->kind == LINK_MNNVL ? &trial->state->mnnvl : &trial->state->exchange;
+    return trial->destinations[direction] ? trial->destinations[direction]
+                                          : exchange->views[link_trial_peer(trial)] + trial->bytes;
+}
+
+/* An end that has no failure of its own is missing the peer's handle, and the peer says why. */
+static muster_status check_fabric_handles(const struct link_trial *trial, muster_error *error)
+{
+    const struct rank_state *state = trial->state;
+    const char *exporting = state->mnnvl_errors[state->rank].text;
+    const char *importing = state->mnnvl_errors[link_trial_peer(trial)].text;
+    return *exporting || *importing
+               ? FAIL(error, MUSTER_UNSUPPORTED, "fabric handles failed on %s: %s",
+                      link_graph_host_name(&state->graph, state->rank),
+                      *exporting ? exporting : importing)
+               : MUSTER_OK;
 }
 
 static muster_status find_memory(struct link_trial *trial, muster_error *error)
 {
     const struct rank_state *state = trial->state;
     TRY(link_trial_use_buffer(trial, &state->own, error));
+    if (trial->link->kind == LINK_MNNVL)
+        return check_fabric_handles(trial, error);
     if (trial->link->kind == LINK_GPU_PAIR)
         return state->exchange.views[link_trial_peer(trial)]
                    ? MUSTER_OK

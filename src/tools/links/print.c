@@ -213,15 +213,15 @@ static json_t *finding_json(const struct link_graph *graph, const struct link_fi
     json_t *devices = json_array();
     for (int i = 0; i < finding->device_count; i++)
         devices = json_appended(devices, json_text(finding->devices[i]));
-    return json_pack("{s:s, s:s, s:o, s:[s], s:b, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "problem",
-                     link_problem_names[finding->problem], "blame", blame_names[finding->blame],
-                     "part", json_text(finding->part.text), "methods",
+    return json_pack("{s:s, s:s, s:o, s:[s], s:b, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}",
+                     "problem", link_problem_names[finding->problem], "blame",
+                     blame_names[finding->blame], "part", json_text(finding->part.text), "methods",
                      link_method_names[finding->method], "in_doubt", finding->in_doubt,
                      "percent_of_reference", json_figure_or_null(100 * finding->fraction), "hosts",
                      hosts_json(graph, &finding->hosts[0]), "other_hosts",
                      hosts_json(graph, &finding->hosts[1]), "devices", devices, "bus",
                      json_text_or_null(finding->bus), "text", json_text(finding->text.text),
-                     "advice", json_text(finding->advice.text));
+                     "advice", json_text(finding->advice.text), "kind", json_text(finding->kind));
 }
 
 /* The mean rate is that of plain copies while both directions run. */

@@ -215,6 +215,39 @@ static muster_status find_rails(struct rank_state *state, muster_error *error)
     return status;
 }
 
+/* A host without IMEX loses only its own links, which is what points to that host. */
+static muster_status map_mnnvl_buffers(struct rank_state *state, muster_error *error)
+{
+    const struct link_graph *graph = &state->graph;
+    bool with[PLAN_MAX_RANKS] = {0};
+    for (const struct graph_link *link = graph->links; link < graph->links + graph->link_count;
+         link++)
+        for (int end = 0; end < 2; end++)
+            with[link->ranks[!end]] |= link->kind == LINK_MNNVL && link->ranks[end] == state->rank;
+    state->mnnvl_errors = calloc((size_t)graph->rank_count, sizeof *state->mnnvl_errors);
+    if (!state->mnnvl_errors)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+    const struct ipc_memory ipc = ipc_memory_for(state->platform.driver, true);
+    return ipc_exchange_open_each(&state->mnnvl, state->bootstrap, &ipc, state->own.start,
+                                  2 * state->own.bytes, with, state->mnnvl_errors, error);
+}
+
+static muster_status find_mnnvl_links(struct rank_state *state, muster_error *error)
+{
+    struct link_graph *graph = &state->graph;
+    const char *setting = mnnvl_disabling_setting(&state->job->settings);
+    struct mnnvl_end ends[PLAN_MAX_RANKS],
+        mine = link_list_mnnvl_end(state->job->topology, &rank_info_of(state, state->rank)->info);
+    if (setting && fabric_id_is_set(&mine.fabric)) {
+        link_graph_note(graph, "NVLink between hosts is not measured, because of %s", setting);
+        mine = (struct mnnvl_end){0};
+    }
+    TRY(bootstrap_all_gather(state->bootstrap, &mine, sizeof mine, ends, error));
+    const int before = graph->link_count;
+    TRY(link_list_add_mnnvl(graph, ends, error));
+    return graph->link_count > before ? map_mnnvl_buffers(state, error) : MUSTER_OK;
+}
+
 /* ---- Opening and closing */
 
 /* Rails may lead to any interface that the settings allow, even in a job on one IP stack. */
@@ -252,6 +285,8 @@ muster_status rank_state_open(struct rank_state *state, muster_error *error)
     TRY(alloc_local_buffers(state, error));
     if (state->graph.host_count > 1 || !job->group.one_host)
         TRY(find_rails(state, error));
+    if (state->graph.host_count > 1 && on_gpu(state))
+        TRY(find_mnnvl_links(state, error));
     TRY(listen_for_peers(state, error));
     return schedule_rounds(&state->graph, error);
 }
@@ -265,6 +300,8 @@ void rank_state_close(struct rank_state *state)
     staging_close(&state->nic_memory);
     staging_close(&state->host_memory);
     ipc_exchange_close(&state->exchange);
+    ipc_exchange_close(&state->mnnvl);
+    free(state->mnnvl_errors);
     muster_free(state->own.start, rank_info_of(state, state->rank)->device);
     state->verifier->close(state->scratch);
     device->stream_destroy(state->streams[0]);

@@ -43,6 +43,8 @@ struct rank_state {
     struct trial_buffer nic_buffer; /* where its NICs reach */
     struct ipc_exchange exchange;   /* the `own` buffers of the ranks that it can copy to */
     muster_error ipc_error;         /* why such a buffer is missing */
+    struct ipc_exchange mnnvl;      /* likewise, on other hosts */
+    muster_error *mnnvl_errors;     /* by rank; NULL in a job without such links */
     struct staging host_memory, nic_memory;
     struct peer_table peer_table; /* has no provider in a job of one host and one IP stack */
 };

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/error.h"
+#include "common/sizes.h"
 
 /* Two members are paired when their numbers add up to the round. With an even count, the last
  * member takes the member that would be paired with itself. */
@@ -54,17 +55,36 @@ static bool try_reserve(const struct link_graph *graph, const struct graph_link 
     return true;
 }
 
+static bool share_host(const struct link_graph *graph, const struct graph_link *one,
+                       const struct graph_link *other)
+{
+    for (int i = 0; i < 4; i++)
+        if (link_graph_host_at(graph, one, i / 2) == link_graph_host_at(graph, other, i % 2))
+            return true;
+    return false;
+}
+
+/* Whether two links are pairs of one host, or links between the hosts of one NVLink domain. */
+static bool open_in_turns(const struct link_graph *graph, const struct graph_link *link,
+                          const struct graph_link *other)
+{
+    if (link->kind == LINK_GPU_PAIR)
+        return share_host(graph, link, other);
+    return link->kind == LINK_MNNVL && other->kind == LINK_MNNVL &&
+           link_graph_domain_of(graph, link) == link_graph_domain_of(graph, other);
+}
+
 /* Opening a pair's communicator runs kernels that wait for each other, and allocates. */
 static void set_open_turns(struct link_graph *graph)
 {
     graph->open_turns = 1;
     for (struct graph_link *link = graph->links; link < graph->links + graph->link_count; link++) {
-        const int host = graph->ranks[link->ranks[0]].host;
         link->open_turn = 0;
-        for (int i = (int)(link - graph->links) - 1; i >= 0 && link->kind == LINK_GPU_PAIR; i--) {
-            if (graph->ranks[graph->links[i].ranks[0]].host != host)
-                break;
-            link->open_turn += graph->links[i].round == link->round;
+        for (int i = (int)(link - graph->links) - 1;
+             i >= 0 && open_in_turns(graph, link, &graph->links[i]); i--) {
+            const struct graph_link *other = &graph->links[i];
+            if (other->round == link->round && share_host(graph, link, other))
+                link->open_turn = (int)size_max(link->open_turn, other->open_turn + 1);
         }
         graph->open_turns =
             link->open_turn < graph->open_turns ? graph->open_turns : link->open_turn + 1;

@@ -35,7 +35,7 @@ static const struct command_flag flags[] = {
     [FLAG_NIC_SPEED] = {"nic-gbps", "GBIT", "the expected Gb/s of each rail; an RDMA port's own",
                         0},
     [FLAG_RAW] = {"raw", NULL, "only plain copies and connections, and not the engine", 0},
-    [FLAG_NO_RAILS] = {"no-rails", NULL, "only the links inside each host", 0},
+    [FLAG_NO_RAILS] = {"no-rails", NULL, "leaves out the network between hosts", 0},
 };
 
 struct rank_thread {
@@ -229,10 +229,10 @@ const struct subcommand links_command = {
     .name = "links",
     .summary = "Measures every link, and names the GPU, NIC or host behind a bad one",
     .details =
-        "It takes every pair of GPUs, each GPU with host memory, and every rail between hosts:\n"
-        "one way and both ways, with checked data, by plain copies or one plain connection (raw)\n"
-        "and through the engine. Run it alone, or under mpirun, srun or torchrun with a process\n"
-        "for each GPU or for each host.\n\n"
+        "It takes every pair of a host's GPUs, each GPU with host memory, every rail between\n"
+        "hosts, and NVLink between hosts: one way and both ways, with checked data, by plain\n"
+        "copies or one plain connection (raw) and through the engine. Run it alone, or under\n"
+        "mpirun, srun or torchrun with a process for each GPU or for each host.\n\n"
         "Exit status: 0 no finding; 1 a bad link; 2 bad usage; 3 could not\n"
         "measure everything.\n",
     .flags = flags,

@@ -12,8 +12,10 @@ struct section_heading {
     const char *key, *title;
 };
 
-static const struct section_heading kinds[] = {
-    {"pair", "Pairs"}, {"host", "GPUs and host memory"}, {"rail", "Rails"}};
+static const struct section_heading kinds[] = {{"pair", "Pairs"},
+                                               {"host", "GPUs and host memory"},
+                                               {"rail", "Rails"},
+                                               {"mnnvl", "NVLink between hosts"}};
 static const struct section_heading methods[] = {{"raw", "raw, without Muster's engine"},
                                                  {"engine", "through Muster's engine"}};
 

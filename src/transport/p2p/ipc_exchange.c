@@ -110,6 +110,35 @@ muster_status ipc_exchange_open(struct ipc_exchange *exchange, struct bootstrap 
     return status;
 }
 
+struct lenient_import {
+    struct ipc_exchange *exchange;
+    muster_error *failures;
+};
+
+static muster_status map_if_possible(void *context, int peer, const struct ipc_handle *handle,
+                                     bool in_process, muster_error *error)
+{
+    (void)error;
+    const struct lenient_import *import = context;
+    (void)map_peer_memory(import->exchange, peer, handle, in_process, &import->failures[peer]);
+    return MUSTER_OK;
+}
+
+muster_status ipc_exchange_open_each(struct ipc_exchange *exchange, struct bootstrap *bootstrap,
+                                     const struct ipc_memory *ipc, void *memory, size_t bytes,
+                                     const bool *with, muster_error *failures, muster_error *error)
+{
+    const struct bootstrap_config *config = bootstrap_config(bootstrap);
+    struct lenient_import import = {exchange, failures};
+    struct ipc_handle handle = {.descriptor = -1};
+    exchange->ipc = *ipc;
+    if (memchr(with, true, config->ranks) &&
+        export_handle(ipc, memory, bytes, &handle, &failures[config->rank]) != MUSTER_OK)
+        handle.kind = IPC_HANDLE_NONE;
+    return ipc_exchange_handles(bootstrap, MUSTER_OK, &handle, with, map_if_possible, &import,
+                                error);
+}
+
 void ipc_exchange_close(struct ipc_exchange *exchange)
 {
     for (int peer = 0; peer < PLAN_MAX_RANKS; peer++)

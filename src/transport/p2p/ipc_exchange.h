@@ -23,6 +23,14 @@ muster_status ipc_exchange_open(struct ipc_exchange *exchange, struct bootstrap 
                                 const bool *with, muster_error *error);
 void ipc_exchange_close(struct ipc_exchange *exchange);
 
+/*
+ * The same, but a rank's failure costs only its own mappings. `failures` is by rank. It says why a
+ * view is NULL; for the views that others lack of this rank, the reason is at this rank's index.
+ */
+muster_status ipc_exchange_open_each(struct ipc_exchange *exchange, struct bootstrap *bootstrap,
+                                     const struct ipc_memory *ipc, void *memory, size_t bytes,
+                                     const bool *with, muster_error *failures, muster_error *error);
+
 /* Collective. Tests with a small allocation whether ipc_exchange_open works, and keeps nothing. */
 muster_status ipc_exchange_try(struct bootstrap *bootstrap, const struct ipc_memory *ipc,
                                const bool *with, muster_error *error);

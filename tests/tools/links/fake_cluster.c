@@ -15,6 +15,7 @@ int cluster_stray_nic = -1;
 struct link_graph cluster_graph;
 struct link_judgement cluster_judgement;
 bool cluster_uses_tcp;
+const char *cluster_domains;
 struct link_limits cluster_limits;
 
 static struct nic_list list_of(int host, int gpu, int missing)
@@ -64,6 +65,10 @@ void cluster_build(int hosts, int gpus, int missing)
         lists[rank] = list_of(rank / gpus, rank % gpus, missing);
     if (hosts > 1)
         cr_assert_eq(link_list_add_rails(&cluster_graph, lists, ends, NULL), MUSTER_OK);
+    struct mnnvl_end domains[MAX_RANKS] = {0};
+    for (int rank = 0; cluster_domains && rank < ranks; rank++)
+        domains[rank] = (struct mnnvl_end){{{1}, (uint32_t)cluster_domains[rank / gpus]}, 450};
+    cr_assert_eq(link_list_add_mnnvl(&cluster_graph, domains, NULL), MUSTER_OK);
     cr_assert_eq(schedule_rounds(&cluster_graph, NULL), MUSTER_OK);
     cr_assert_eq(link_graph_alloc_results(&cluster_graph, NULL), MUSTER_OK);
 }
@@ -72,7 +77,7 @@ void cluster_build(int hosts, int gpus, int missing)
 static void measure(int index, enum link_method method, bool alone, cluster_fault *fault)
 {
     static const double rates[LINK_KINDS] = {
-        [LINK_GPU_PAIR] = 370, [LINK_HOST_MEMORY] = 55, [LINK_RAIL] = 48};
+        [LINK_GPU_PAIR] = 370, [LINK_HOST_MEMORY] = 55, [LINK_RAIL] = 48, [LINK_MNNVL] = 370};
     static struct rng rng = {1};
     const struct graph_link *link = &cluster_graph.links[index];
     struct link_result *result = &cluster_graph.results[index][method];

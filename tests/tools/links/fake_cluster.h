@@ -29,6 +29,9 @@ extern int cluster_stray_nic;
 extern bool cluster_uses_tcp;
 extern struct link_limits cluster_limits;
 
+/* Likewise: a letter for each host, which names its NVLink domain; NULL for none. */
+extern const char *cluster_domains;
+
 extern struct link_graph cluster_graph;
 extern struct link_judgement cluster_judgement;
 

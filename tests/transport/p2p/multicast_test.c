@@ -267,3 +267,40 @@ Test(multicast, memory_gets_what_its_machine_has)
     *gpu = (struct fake_gpu){0};
     cr_assert_not(allocation_has_fabric_handle(FAKE_MEMORY_UNIT));
 }
+
+/* The last host cannot export its memory if it lacks the channel, nor import without the daemon. */
+static void share_where_imex_works(struct test_rank *self)
+{
+    const struct ipc_memory ipc = ipc_memory_for(&fake_driver, true);
+    const int last = self->ranks - 1;
+    struct ipc_exchange exchange = {0};
+    muster_error failures[FAKE_GPUS] = {0};
+    bool with[FAKE_GPUS];
+    for (int peer = 0; peer < self->ranks; peer++)
+        with[peer] = peer != self->rank;
+    char *memory = allocate(self, 1);
+    *memory = (char)(1 + self->rank);
+    CHECK_STATUS(self,
+                 ipc_exchange_open_each(&exchange, self->bootstrap, &ipc, memory, 1, with, failures,
+                                        &self->error),
+                 MUSTER_OK);
+    if (self->rank == last)
+        CHECK(!exchange.views[0] && *failures[0].text &&
+              !*failures[last].text == gpus->gpus[last].imex_channel);
+    else
+        CHECK(*exchange.views[!self->rank] == 1 + !self->rank && !*failures[!self->rank].text &&
+              !*failures[self->rank].text);
+    ipc_exchange_close(&exchange);
+    CHECK_STATUS(self, barrier(self), MUSTER_OK);
+    release(memory);
+}
+
+Test(multicast, a_host_without_imex_loses_only_its_own_mappings_in_a_lenient_exchange)
+{
+    fake_gpus_spread(gpus, "abc");
+    gpus->gpus[RANKS - 1].imex_daemon = false;
+    run_processes(RANKS, LONG_TIMEOUT_NS, share_where_imex_works, NO_VICTIM);
+    gpus->gpus[RANKS - 1].imex_channel = false;
+    run_processes(RANKS, LONG_TIMEOUT_NS, share_where_imex_works, NO_VICTIM);
+    fake_gpus_check_idle();
+}

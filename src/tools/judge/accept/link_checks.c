@@ -126,6 +126,7 @@ static void check_finding(struct accept_checks *checks, const struct acceptance 
                                 corrupts ? VERDICT_FAIL : VERDICT_INCONCLUSIVE, &check);
         check.suspect.in_doubt = true;
     } else if (checks->nccl == NCCL_PASSES && check.suspect.blame == BLAME_FABRIC &&
+               !json_field_is(finding, "kind", link_kind_names[LINK_MNNVL]) &&
                json_field_is(finding, "problem", "slow") && acceptance_measures_links(acceptance) &&
                !acceptance_crosses_tcp(acceptance) &&
                acceptance->host_count > acceptance_largest_domain(acceptance)) {
@@ -151,9 +152,9 @@ void link_checks_add(struct accept_checks *checks, const struct acceptance *acce
                 check_finding(checks, acceptance, finding, phase);
     }
     struct accept_check check = base;
-    const int count = (int)(acceptance_link_figure(acceptance, "pair", "links") +
-                            acceptance_link_figure(acceptance, "host", "links") +
-                            acceptance_link_figure(acceptance, "rail", "links"));
+    int count = 0;
+    for (enum link_kind kind = 0; kind < LINK_KINDS; kind++)
+        count += (int)acceptance_link_figure(acceptance, link_kind_names[kind], "links");
     check.outcome = VERDICT_PASS;
     check.measured = check.brief =
         phrase("%d link%s good, before and after the load", count, count == 1 ? " is" : "s are");

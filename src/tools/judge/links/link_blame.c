@@ -208,22 +208,25 @@ static int parts_of(const struct blame_search *search, int index, int parts[MAX_
     int count = 0;
     for (int end = 0; end < (link->kind == LINK_HOST_MEMORY ? 1 : 2); end++)
         parts[count++] = is_rail ? search->starts[BLAME_NIC] + link->nics[end] : link->ranks[end];
-    for (int end = 0; end < 1 + is_rail; end++)
+    for (int end = 0; end < 1 + link_kind_spans_hosts(link->kind); end++)
         parts[count++] = search->starts[BLAME_HOST] + link_graph_host_at(graph, link, end);
     if (is_rail) {
         parts[count++] = search->starts[BLAME_RAIL] + graph->nics[link->nics[0]].rail;
         parts[count++] = search->starts[BLAME_FABRIC];
     }
+    if (link->kind == LINK_MNNVL)
+        parts[count++] = search->starts[BLAME_FABRIC] + link_graph_domain_of(graph, link);
     return count;
 }
 
-/* All rails between two hosts count as one pair, since they cannot tell those hosts apart. */
+/* All links between two hosts count as one pair, since they cannot tell those hosts apart. */
 static int pair_of(const struct link_graph *graph, int index)
 {
     const struct graph_link *link = &graph->links[index];
-    return link->kind == LINK_RAIL ? link_graph_host_at(graph, link, 0) * graph->host_count +
-                                         link_graph_host_at(graph, link, 1)
-                                   : index;
+    return link_kind_spans_hosts(link->kind)
+               ? link_graph_host_at(graph, link, 0) * graph->host_count +
+                     link_graph_host_at(graph, link, 1)
+               : index;
 }
 
 static void count_links(struct blame_search *search, enum link_medium medium)
@@ -271,9 +274,15 @@ static int most_likely_part(struct blame_search *search, bool all_bad)
             if (parts[i] >= end || (all_bad && !all_links_bad(search, parts[i])) ||
                 !may_explain(search, parts[i], *link))
                 continue;
+
+            /* Over NVLink, a GPU has several partners even on one other host. */
+            const bool by_partner = search->kind == LINK_MNNVL &&
+                                    kind_of(search, parts[i]) != BLAME_HOST &&
+                                    (all_bad || search->blame->is_rare);
+            const int pair = by_partner ? *link : pair_of(search->graph, *link);
             if (part->explained++ == 0)
-                part->first_pair = pair_of(search->graph, *link);
-            part->has_two_pairs |= part->first_pair != pair_of(search->graph, *link);
+                part->first_pair = pair;
+            part->has_two_pairs |= part->first_pair != pair;
         }
     }
     int best = NO_PART, best_score = 0;
@@ -316,8 +325,10 @@ static enum blame_doubt doubt_of(const struct blame_search *search, int at,
     }
     if (group->blame == BLAME_HOST && search->kind != LINK_RAIL)
         return part->links <= MIN_SHARING ? DOUBT_MEMBERS : DOUBT_NONE;
-    return group->blame >= BLAME_RAIL && graph->host_count <= MIN_SHARING ? DOUBT_MEMBERS
-                                                                          : DOUBT_NONE;
+    int hosts = 0;
+    for (int host = 0; host < graph->host_count; host++)
+        hosts += search->kind != LINK_MNNVL || graph->hosts[host].domain == group->index;
+    return group->blame >= BLAME_RAIL && hosts <= MIN_SHARING ? DOUBT_MEMBERS : DOUBT_NONE;
 }
 
 static muster_status blame_part(struct blame_search *search, int at, muster_error *error)
@@ -373,11 +384,11 @@ static muster_status blame_trunk(struct blame_search *search, bool *found, muste
     return add_group(search, group, error);
 }
 
-static int count_rails(const struct blame_search *search, int pair, bool only_open)
+static int count_between(const struct blame_search *search, int pair, bool only_open)
 {
     int count = 0;
     for (int link = 0; link < search->graph->link_count; link++)
-        count += search->graph->links[link].kind == LINK_RAIL &&
+        count += search->graph->links[link].kind == search->kind &&
                  pair_of(search->graph, link) == pair &&
                  (!only_open || (search->blame->links[link].state == LINK_BAD &&
                                  search->blame->links[link].group == NO_GROUP));
@@ -395,7 +406,7 @@ static int slower_port(const struct blame_search *search, int index)
     return one == other || one == 0 || other == 0 ? NO_PART : link->nics[other < one];
 }
 
-/* Two hosts whose rails are all bad get one finding. */
+/* Two hosts whose links are all bad get one finding. */
 static muster_status blame_links(struct blame_search *search, muster_error *error)
 {
     struct link_blame *blame = search->blame;
@@ -406,9 +417,10 @@ static muster_status blame_links(struct blame_search *search, muster_error *erro
         const int pair = pair_of(search->graph, *link);
         const bool has_more = link + 1 < end && pair_of(search->graph, link[1]) == pair;
         const int slower = slower_port(search, *link);
-        const bool all_rails = slower == NO_PART && has_more &&
-                               count_rails(search, pair, true) == count_rails(search, pair, false);
-        for (const int *same = link; same < end && (same == link || all_rails); same++)
+        const bool all_between =
+            slower == NO_PART && has_more &&
+            count_between(search, pair, true) == count_between(search, pair, false);
+        for (const int *same = link; same < end && (same == link || all_between); same++)
             if (pair_of(search->graph, *same) == pair)
                 blame->links[*same].group = blame->group_count;
         int parts[MAX_PARTS_OF_LINK];
@@ -440,7 +452,10 @@ static int host_of(const struct link_graph *graph, const struct link_group *grou
     return group->blame == BLAME_HOST ? group->index : graph->ranks[rank].host;
 }
 
-/* Hosts and one rail's NICs may share a network switch, and a host's GPUs a PCIe switch. */
+/*
+ * Hosts and one rail's NICs may share a network switch, and a host's GPUs a PCIe switch. In an
+ * NVLink domain, even the pairs inside each host pass through the same NVSwitches.
+ */
 static bool may_share_switch(const struct link_graph *graph, const struct link_group *a,
                              const struct link_group *b)
 {
@@ -448,6 +463,9 @@ static bool may_share_switch(const struct link_graph *graph, const struct link_g
         return false;
     if (a->blame == BLAME_GPU)
         return a->kind == LINK_HOST_MEMORY && host_of(graph, a) == host_of(graph, b);
+    if (a->kind == LINK_GPU_PAIR)
+        return graph->hosts[a->index].domain &&
+               graph->hosts[a->index].domain == graph->hosts[b->index].domain;
     return a->kind == LINK_RAIL &&
            (a->blame == BLAME_HOST || graph->nics[a->index].rail == graph->nics[b->index].rail);
 }
@@ -535,6 +553,21 @@ static bool gpu_explains(const struct blame_search *search, const struct link_gr
             (link->medium != MEDIUM_NVLINK && blame->links[index].fraction >= MUCH_SLOWER * level));
 }
 
+/* A GPU reaches other hosts over the same NVLinks as the GPUs of its own host. */
+static bool nvlinks_explain(const struct blame_search *search, const struct link_group *group,
+                            int index)
+{
+    const struct graph_link *link = &search->graph->links[index];
+    bool explains = false;
+    for (int end = 0; end < 2 && link->kind == LINK_MNNVL && group->kind == LINK_GPU_PAIR; end++) {
+        const int host = link_graph_host_at(search->graph, link, end);
+        explains |= group->blame == BLAME_GPU    ? group->index == link->ranks[end]
+                    : group->blame == BLAME_HOST ? group->index == host
+                                                 : host_set_has(&group->sides[0], host);
+    }
+    return explains;
+}
+
 static void collect_bad(struct blame_search *search, enum link_medium medium)
 {
     struct link_blame *blame = search->blame;
@@ -546,7 +579,8 @@ static void collect_bad(struct blame_search *search, enum link_medium medium)
             continue;
         search->bad[search->bad_count++] = link;
         for (int at = 0; at < blame->group_count && blame->links[link].group == NO_GROUP; at++)
-            if (gpu_explains(search, &blame->groups[at], link))
+            if (gpu_explains(search, &blame->groups[at], link) ||
+                nvlinks_explain(search, &blame->groups[at], link))
                 blame->links[link].group = at;
     }
 }
@@ -576,10 +610,10 @@ static muster_status explain(struct blame_search *search, enum link_medium mediu
 
 muster_status link_blame_find(struct link_blame *blame, muster_error *error)
 {
-    static const enum link_kind order[] = {LINK_HOST_MEMORY, LINK_GPU_PAIR, LINK_RAIL};
+    static const enum link_kind order[] = {LINK_HOST_MEMORY, LINK_GPU_PAIR, LINK_MNNVL, LINK_RAIL};
     const struct link_graph *graph = blame->graph;
     const int counts[PART_KINDS] = {graph->rank_count, graph->nic_count, graph->host_count,
-                                    graph->nic_count, 1};
+                                    graph->nic_count, 1 + graph->rank_count};
     struct blame_search search = {.blame = blame, .graph = graph};
     for (int kind = 0; kind < PART_KINDS; kind++)
         search.starts[kind + 1] = search.starts[kind] + counts[kind];

@@ -19,7 +19,8 @@ enum blame_doubt {
 /* The bad links that one part explains. */
 struct link_group {
     enum blame blame;
-    int index; /* of the rank, NIC, host or rail; or of a link, for the other kinds */
+    int index; /* of the rank, NIC, host, rail or NVLink domain; or of a link, for the other kinds
+                */
     enum link_kind kind;
     enum blame_doubt doubt;
     bool all_links_bad;       /* the part has no good link */

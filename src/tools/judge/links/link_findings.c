@@ -93,7 +93,13 @@ static void set_part(struct link_finding *finding, const struct link_graph *grap
     } else if (group->blame == BLAME_RAIL) {
         finding->part = phrase("the rail of %s", finding->devices[0]);
     } else if (group->blame == BLAME_FABRIC) {
-        finding->part = phrase("the network");
+        finding->part =
+            link->kind == LINK_MNNVL
+                ? phrase("the NVLink domain of %s", name_hosts(graph, &finding->hosts[0]).text)
+                : phrase("the network");
+    } else if (group->blame == BLAME_SWITCH && link->kind == LINK_GPU_PAIR) {
+        finding->part =
+            phrase("the NVLink domain of %s", name_hosts(graph, &finding->hosts[0]).text);
     } else if (group->blame == BLAME_SWITCH && link->kind == LINK_HOST_MEMORY) {
         finding->part = phrase("the PCIe switch of %s", name_hosts(graph, &finding->hosts[0]).text);
         for (int i = 0; i < finding->device_count; i++)
@@ -199,6 +205,12 @@ static const char *advice_for(const struct link_graph *graph, const struct group
         return "Plain copies show no fault, so this may be a fault in Muster's engine.";
     if (fault->problem == PROBLEM_MTU)
         return "Give the switch ports and the NICs the same MTU.";
+    if (link->kind == LINK_MNNVL && fault->problem == PROBLEM_UNMEASURED)
+        return "Check IMEX with `nvidia-imex-ctl -N`, and /dev/nvidia-caps-imex-channels.";
+    if (link->medium == MEDIUM_NVLINK && (blame == BLAME_FABRIC || blame == BLAME_SWITCH))
+        return "Check the rack's NVLink switch trays and their controller.";
+    if (link->medium == MEDIUM_NVLINK && blame == BLAME_HOST && link_graph_domain_of(graph, link))
+        return "Reseat the tray, and check its NVLink cable cartridges and its partition.";
     if (link->medium == MEDIUM_NVLINK && blame == BLAME_HOST)
         return "Check its NVSwitches and the log of the Fabric Manager.";
     if (link->medium == MEDIUM_NVLINK)
@@ -246,12 +258,14 @@ void link_finding_describe(struct link_finding *finding, const struct link_graph
     finding->problem = fault->is_confirmed && !may_be_hidden ? fault->problem : PROBLEM_UNMEASURED;
     finding->blame = fault->group->blame;
     finding->method = fault->method;
+    finding->kind = link_kind_names[link->kind];
     finding->may_share_switch = fault->group->doubt == DOUBT_SHARED;
     finding->in_doubt = fault->group->doubt != DOUBT_NONE || finding->problem == PROBLEM_UNMEASURED;
     finding->fraction =
         has_rate && speed.metric != METRIC_LATENCY ? speed.value / speed.reference : 0;
     finding->text =
-        phrase("%s %s%s%s.", finding->part.text, describe_problem(graph, fault, &speed).text,
+        phrase("%s %s%s%s%s.", finding->part.text, describe_problem(graph, fault, &speed).text,
+               link->kind == LINK_MNNVL ? ", over NVLink between hosts" : "",
                fault->method == METHOD_ENGINE ? ", through the engine" : "",
                fault->is_confirmed ? "" : ", but it was not measured again alone");
     finding->advice =

@@ -60,10 +60,10 @@ double accept_threshold_raw_capacity(const struct acceptance *acceptance, enum o
 {
     const double ranks = acceptance->ranks, hosts = acceptance->host_count;
     const bool has_nvls = operation == OPERATION_ALL_REDUCE && acceptance->hosts->has_nvswitch;
-    const double inside = ranks > hosts
-                              ? acceptance_link_figure(acceptance, "pair", "raw_both_ways") *
-                                    (has_nvls ? NVLS_GAIN : 1)
-                              : INFINITY;
+    const double mnnvl = acceptance_link_figure(acceptance, "mnnvl", "raw_both_ways");
+    const double pair =
+        ranks > hosts ? acceptance_link_figure(acceptance, "pair", "raw_both_ways") : INFINITY;
+    const double inside = (mnnvl > 0 ? fmin(pair, mnnvl) : pair) * (has_nvls ? NVLS_GAIN : 1);
     if (hosts <= 1 || acceptance_expects_mnnvl(acceptance) || acceptance_has_efa(acceptance))
         return isinf(inside) ? 0 : inside;
     const double rails = (double)json_field_count(acceptance->links[BEFORE_LOAD], "nics") / hosts;

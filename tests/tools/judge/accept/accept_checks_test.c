@@ -253,6 +253,28 @@ Test(accept_checks, a_tray_outside_its_racks_clique_fails_by_name)
     require(VERDICT_FAIL, "threshold: all_reduce");
 }
 
+Test(accept_checks, nvlink_between_hosts_counts_as_links_and_as_evidence_against_the_hardware)
+{
+    build("gb200", 18, nvl72);
+    json_t *mnnvl = json_pack("{s:i, s:f}", "links", 612, "raw_both_ways", 760.0);
+    json_object_set_new(json_object_get(job.links[BEFORE_LOAD], "kinds"), "mnnvl", mnnvl);
+    measure(SERIES_MUSTER, 0, (struct sweep){.plateau = 400});
+    require(VERDICT_INCONCLUSIVE, "may be a fault in Muster's engine");
+    json_object_set_new(mnnvl, "raw_both_ways", json_real(300));
+    require(VERDICT_FAIL, "plain copies are slow too");
+
+    /* NCCL can excuse one queue pair of a network, but no copy over NVLink. */
+    build("gb200", 36, nvl72);
+    for (int host = 18; host < 36; host++)
+        job.hosts[host].fabric.cluster[0]++;
+    measure_all(SERIES_NCCL, nvl72, 1);
+    for (enum accept_phase phase = 0; phase < PHASES; phase++)
+        measure_links(phase, 1000,
+                      "{\"kind\":\"mnnvl\",\"problem\":\"slow\",\"blame\":\"fabric\","
+                      "\"text\":\"a slow domain\"}");
+    require(VERDICT_FAIL, "links: a slow domain");
+}
+
 Test(accept_checks, pcie_estimates_are_a_guide_and_only_an_implausible_rate_keeps_a_pass_away)
 {
     build("rtx_4090", 1, (double[]){7, 7, 7, 7});
