@@ -373,8 +373,7 @@ struct fifo_sizes link_model_collective_fifos(const struct link_model *model,
     return fifo_sizes_with_ll128(island_sizes(model, layout), model->ll128_slot_bytes);
 }
 
-/* A rank's peers divide its budget, but the link to a neighbour always gets enough to fill a NIC.
- */
+/* A rank's peers divide its budget, but a neighbour's link always gets enough to fill a NIC. */
 struct fifo_sizes link_model_network_fifos(const struct link_model *model,
                                            const struct layout *layout,
                                            enum traffic_class traffic_class, int distance)

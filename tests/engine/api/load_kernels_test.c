@@ -4,7 +4,7 @@
 
 TestSuite(load_kernels, .init = fake_cluster_start, .fini = fake_cluster_stop, .timeout = 120);
 
-#define TIMEOUT_NS NS_PER_S
+#define TIMEOUT_NS (2 * NS_PER_S)
 
 static atomic_int loaded;
 
@@ -12,7 +12,7 @@ static atomic_int loaded;
 static muster_status open_slowly(struct executor **executor, muster_error *error)
 {
     if (fake_driver.device->current() == 1)
-        clock_sleep(TIMEOUT_NS * 3 / 2);
+        clock_sleep(TIMEOUT_NS * 5 / 4);
     loaded++;
     return executor_cpu.open(executor, error);
 }
@@ -48,7 +48,8 @@ Test(load_kernels, ranks_wait_beyond_their_timeout_for_a_gpu_that_compiles)
 
 static void fail_to_load(struct test_rank *self)
 {
-    CHECK_STATUS(self, load_with(self, refuse, &(atomic_uint){0}), MUSTER_DEVICE);
+    atomic_uint progress = 0;
+    CHECK_STATUS(self, load_with(self, refuse, &progress), MUSTER_DEVICE);
     CHECK_TEXT(self, "no kernel image");
 }
 

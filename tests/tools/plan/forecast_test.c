@@ -156,7 +156,8 @@ Test(forecast, nvls_has_its_own_channels_and_less_in_flight_for_more_ranks)
         job(cases[i].server, cases[i].hosts, cases[i].gpus, cases[i].setting);
         const struct work work = launched_nvls();
         cr_expect(work.channels == cases[i].channels &&
-                      work.channels * work.sliced.slice_bytes == cases[i].in_flight_kib * KIB,
+                      (uint64_t)work.channels * work.sliced.slice_bytes ==
+                          cases[i].in_flight_kib * KIB,
                   "case %zu: %u x %u", i, work.channels, work.sliced.slice_bytes);
         cr_expect_eq(notes("NCCL_NVLS_NCHANNELS asks"), i + 1 == COUNT_OF(cases));
     }
