@@ -4,7 +4,9 @@
  */
 #include "launch/launcher.h"
 
+#include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/error.h"
 #include "common/parse.h"
@@ -39,6 +41,23 @@ static bool is_slurm_task(enum launcher_kind kind)
     const char *tasks = parse_environment(launchers[SRUN].size);
     const char *size = parse_environment(launchers[kind].size);
     return kind == SRUN || (kind == PMI && tasks && strcmp(tasks, size) == 0);
+}
+
+/*
+ * Whether a user started this process from the shell of `srun -n 8 --pty bash`, whose other tasks
+ * have ended. SLURM_PTY_PORT alone does not show that. The tasks of a later srun inherit it, but
+ * have no terminal. `srun --pty PROGRAM` sets it too, but starts no process group in its session.
+ */
+static bool is_in_slurm_shell(enum launcher_kind kind, const char *rank)
+{
+    const bool under_hydra = parse_environment("MPI_LOCALNRANKS");
+    if (!is_slurm_task(kind) || under_hydra || strcmp(rank, "0") != 0 ||
+        !parse_environment("SLURM_PTY_PORT") || getpgrp() == getsid(0))
+        return false;
+    const int terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (terminal >= 0)
+        close(terminal);
+    return terminal >= 0;
 }
 
 /* MPI_Init aborts under an srun that does not speak the library's protocol. */
@@ -89,6 +108,10 @@ muster_status launcher_detect(struct launch *launch, muster_error *error)
         const char *rank = parse_environment(launcher->rank);
         if (!size || !rank || (kind == TORCHRUN && !parse_environment("TORCHELASTIC_RUN_ID")))
             continue;
+        if (is_in_slurm_shell(kind, rank)) {
+            *launch = (struct launch){.variable = launcher->size, .processes = 1};
+            continue;
+        }
         int64_t processes = 0;
         int64_t process = 0;
         TRY(parse_integer(launcher->size, size, 1, BOOTSTRAP_MAX_RANKS, &processes, error));

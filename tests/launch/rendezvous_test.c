@@ -1,8 +1,11 @@
 /* What launchers' variables say: who this process is, and where the rendezvous is. */
 #include <criterion/criterion.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "common/sizes.h"
 #include "launch/rendezvous.h"
@@ -173,4 +176,41 @@ Test(perf_rendezvous, whole_sets_of_variables_give_the_size_and_the_rank)
         cr_assert(launch.process == cases[i].process && launch.processes == cases[i].processes,
                   "%s", cases[i].words);
     }
+}
+
+/* The child exits with the size of the job that it detects. */
+static int await_size(pid_t child)
+{
+    int status = 0;
+    return waitpid(child, &status, 0) == child && WIFEXITED(status) ? WEXITSTATUS(status) : 0;
+}
+
+/* Starts a session as slurmstepd does. An interactive shell gives each command a process group. */
+static int size_in_session(const char *words, bool has_terminal, bool from_shell)
+{
+    const pid_t leader = fork();
+    if (leader)
+        return await_size(leader);
+    const int master = posix_openpt(O_RDWR | O_NOCTTY);
+    if (setsid() < 0 || unlockpt(master) != 0 ||
+        (has_terminal && open(ptsname(master), O_RDWR) < 0))
+        _exit(0);
+    const pid_t command = fork();
+    if (!command && from_shell)
+        setpgid(0, 0);
+    _exit(command ? await_size(command) : detect(words) == MUSTER_OK ? launch.processes : 0);
+}
+
+#define TASK_0 "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=8 "
+#define PTY TASK_0 "SLURM_PTY_PORT=40000 "
+
+Test(perf_rendezvous, a_command_in_the_shell_of_srun_pty_is_not_one_of_its_tasks)
+{
+    cr_expect_eq(size_in_session(PTY "PMIX_RANK=0", true, true), 1);
+    cr_expect_eq(size_in_session(PTY "PMI_RANK=0 PMI_SIZE=8", true, true), 1);
+    cr_expect_eq(size_in_session(PTY "RANK=0 WORLD_SIZE=2", true, true), 2);
+    cr_expect_eq(size_in_session(PTY "PMI_RANK=0 PMI_SIZE=8 MPI_LOCALNRANKS=8", true, true), 8);
+    cr_expect_eq(size_in_session(PTY, true, false), 8, "srun --pty PROGRAM");
+    cr_expect_eq(size_in_session(PTY, false, true), 8, "a later srun from that shell");
+    cr_expect_eq(size_in_session(TASK_0, true, true), 8);
 }
