@@ -90,6 +90,7 @@ struct bond_pair {
     struct failover failover;
     bool has_failover; /* it is published once the peer is known to be alive */
     bool reported;     /* users have been told that it is lost or unreachable */
+    bool only_logged;  /* they were told so only in the log */
     bool was_up;
     uint64_t retry_at;
     int retries;

@@ -24,6 +24,11 @@
 #define FIRST_RETRY_NS (250 * NS_PER_MS)
 enum { MAX_RETRY_DOUBLINGS = 4 };
 
+/* A tentative pair that has never been up may join isolated rails, so it is tried ever less often.
+ */
+#define FIRST_TENTATIVE_RETRY_NS (4 * NS_PER_S)
+enum { MAX_TENTATIVE_DOUBLINGS = 8 };
+
 /* Frames of padding for each conn. A pair that has failed must pass more, if another pair is up. */
 enum { FIRST_PADDING = 8, RETURN_PADDING = 64 };
 
@@ -112,6 +117,10 @@ static void take_down(struct bond_pair *pair)
     pair->awaits_close_reply = true;
     pair->retry_at = peer->bond->now + (FIRST_RETRY_NS << pair->retries);
     pair->retries += pair->retries < MAX_RETRY_DOUBLINGS;
+    if (pair->spec.tentative && !pair->was_up)
+        pair->retry_at =
+            peer->bond->now +
+            (FIRST_TENTATIVE_RETRY_NS << size_min(pair->generation - 1, MAX_TENTATIVE_DOUBLINGS));
     for (int i = 0; i < peer->pair_count; i++)
         peer->pairs[i].closings_to_send |= bit_of(pair);
     peer->owes_control = true;

@@ -74,11 +74,11 @@ static bool is_due(const struct bond_pair *pair)
 {
     const struct bond_peer *peer = pair->peer;
     const uint64_t now = peer->bond->now;
-    if (!pair->was_up && !pair->spec.expected)
-        return false;
+    const bool should_work = pair->was_up || pair->spec.expected;
     if (bond_peer_has_pair(peer, PAIR_UP))
-        return now >= pair->retry_at && now >= pair->held_until;
-    return now >= pair->failed_at + REDIAL_NS && now < redial_deadline(peer) &&
+        return (should_work || pair->spec.tentative) && now >= pair->retry_at &&
+               now >= pair->held_until;
+    return should_work && now >= pair->failed_at + REDIAL_NS && now < redial_deadline(peer) &&
            !job_has_failed(peer->bond);
 }
 

@@ -66,6 +66,8 @@ static void store_failover(struct bond *bond, const struct failover *failover)
 static bool is_already_reported(const struct bond_pair *pair)
 {
     struct bond *bond = pair->peer->bond;
+    if (pair->failover.kind == FAILOVER_RESTORED)
+        return pair->only_logged;
     if (!pair->spec.tentative || pair->was_up || pair->failover.degrades)
         return false;
     const uint32_t bit = UINT32_C(1) << pair->spec.nics[pair->peer->end];
@@ -99,7 +101,7 @@ void bond_pair_publish_failover(struct bond_pair *pair)
         snprintf(moved, sizeof moved, "; switched in %.3f ms",
                  (double)failover->switch_ns / NS_PER_MS);
     }
-    const bool old = is_already_reported(pair);
+    const bool old = pair->only_logged = is_already_reported(pair);
     log_line(bond->config.log, old ? LOG_INFO : LOG_WARN, "link %d-%d: rail %s-%s %s: %s%s",
              failover->rank, failover->peer, failover->nic, failover->peer_nic,
              verbs[failover->kind], text.text, moved);
@@ -143,8 +145,8 @@ static const char *advice_for(const struct bond_peer *peer)
     if (connects)
         return "";
     if (peer->bond->config.rdma && peer->was_connected)
-        return ". IP works but RDMA does not: check NCCL_IB_PKEY, NCCL_IB_GID_INDEX and "
-               "NCCL_IB_HCA";
+        return ". IP works but RDMA does not: check NCCL_IB_PKEY, NCCL_IB_GID_INDEX, "
+               "NCCL_IB_HCA and NCCL_CROSS_NIC";
     return ". Check the firewall (MUSTER_PORT_RANGE sets the ports) and NCCL_SOCKET_IFNAME";
 }
 

@@ -8,6 +8,7 @@
 #include "common/sizes.h"
 #include "tests/transport/bootstrap/job_fixture.h"
 #include "tests/transport/net/bond/simulated_network.h"
+#include "transport/net/bond/internal.h"
 
 TestSuite(bond, .timeout = 120);
 
@@ -447,6 +448,31 @@ Test(bond, a_tentative_rail_that_works_takes_all_traffic_and_its_loss_degrades)
     finish_traffic(&simulation, 0);
     struct failover news;
     cr_assert(count_failovers(&simulation, 0, 0, &news) == 1 && news.degrades);
+    simulation_destroy(&simulation);
+}
+
+Test(bond, a_tentative_pair_that_failed_is_tried_ever_less_often_and_taken_once_it_works)
+{
+    struct simulated_network simulation;
+    lay_out_crossing(&simulation);
+    simulation_inject(&simulation, 0, 0, DROP);
+    simulation_run(&simulation, PATIENCE);
+    finish_traffic(&simulation, 0);
+    simulation_run(&simulation, 80 * NS_PER_S);
+    const struct bond_pair *pair = simulation.sides[0].bond->peers[1]->pairs;
+    cr_assert(pair->generation >= 3 && pair->generation <= 5, "%u attempts", pair->generation);
+    struct failover news;
+    cr_assert_eq(count_failovers(&simulation, 0, 0, &news), 1);
+
+    simulation_repair(&simulation, 0);
+    simulation_run(&simulation, 70 * NS_PER_S);
+    for (int rank = 0; rank < 2; rank++)
+        cr_assert(count_failovers(&simulation, rank, 0, &news) == 2 &&
+                  news.kind == FAILOVER_RESTORED);
+    start_traffic(&simulation, 3);
+    simulation_run(&simulation, PATIENCE);
+    finish_traffic(&simulation, 0);
+    cr_assert(simulation.sides[0].bytes_sent[0] > 0 && simulation.sides[1].bytes_sent[0] > 0);
     simulation_destroy(&simulation);
 }
 
