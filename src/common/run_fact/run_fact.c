@@ -23,6 +23,7 @@ static const char *const fallback_names[FALLBACK_KINDS] = {
     [FALLBACK_POORER_RAILS] = "poorer_rails",
     [FALLBACK_NO_STANDBY_NIC] = "no_standby_nic",
     [FALLBACK_OTHER_NIC] = "other_nic",
+    [FALLBACK_DISTANT_NIC] = "distant_nic",
     [FALLBACK_BOOTSTRAP_PATH] = "bootstrap_path",
     [FALLBACK_NVLINKS_DOWN] = "nvlinks_down",
     [FALLBACK_NOT_IN_FABRIC] = "not_in_fabric",

@@ -1,6 +1,8 @@
 /* The environment variables that the engine reads. */
 #include "common/settings/settings.h"
 
+#include <arpa/inet.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "common/error.h"
@@ -145,6 +147,37 @@ static muster_status read_distance(const struct setting *setting, const char *te
     return MUSTER_OK;
 }
 
+static muster_status read_family(const struct setting *setting, const char *text, void *value,
+                                 muster_error *error)
+{
+    static const char *const names[] = {"AF_INET", "AF_INET6"};
+    int index = 0;
+    TRY(parse_choice(setting->name, text, names, COUNT_OF(names), &index, error));
+    *(int *)value = index ? 6 : 4;
+    return MUSTER_OK;
+}
+
+/* NCCL ignores a range of another family than NCCL_IB_ADDR_FAMILY names. */
+static muster_status read_range(const struct setting *setting, const char *text, void *value,
+                                muster_error *error)
+{
+    struct address_range range = {.version = strchr(text, ':') ? 6 : 4};
+    const char *slash = strchr(text, '/'), *named = parse_environment("NCCL_IB_ADDR_FAMILY");
+    int family = range.version;
+    if (named)
+        (void)read_family(setting, named, &family, NULL);
+    char address[64];
+    snprintf(address, sizeof address, "%.*s", (int)strcspn(text, "/"), text);
+    int64_t prefix = 0;
+    if (!slash || inet_pton(family == 4 ? AF_INET : AF_INET6, address, range.bytes) != 1 ||
+        parse_integer("", slash + 1, 0, family == 4 ? 32 : 128, &prefix, NULL) != MUSTER_OK)
+        return parse_invalid(setting->name, text,
+                             "a subnet of NCCL_IB_ADDR_FAMILY, such as 10.1.0.0/16", error);
+    range.prefix = (uint8_t)prefix;
+    memcpy(value, &range, sizeof range);
+    return MUSTER_OK;
+}
+
 /* Writes two values: the lowest port, then the highest. */
 static muster_status read_ports(const struct setting *setting, const char *text, void *value,
                                 muster_error *error)
@@ -245,6 +278,10 @@ const struct setting settings_table[] = {
      .read = read_text},
     {"NCCL_IB_GID_INDEX", "RoCE's GID, from 0 to 255; -1 chooses one", LENIENT(ib_gid_index),
      read_number, -1, 255},
+    {"NCCL_IB_ADDR_FAMILY", "the IP version of RoCE's GID: AF_INET or AF_INET6", LENIENT(ib_family),
+     .read = read_family},
+    {"NCCL_IB_ADDR_RANGE", "the subnet of RoCE's GID, such as 10.1.0.0/16", LENIENT(ib_range),
+     .read = read_range},
     {"NCCL_IB_QPS_PER_CONNECTION", "queue pairs for each rail of a link, from 1 to 128",
      LENIENT(ib_qps), read_number, 1, 128},
     {"NCCL_IB_TC", "RoCE's traffic class, from 0 to 255", LENIENT(ib_tc), read_number, 0, 255},
@@ -255,6 +292,12 @@ const struct setting settings_table[] = {
      LENIENT(ib_timeout), read_exponent, 0, 31},
     {"NCCL_IB_RETRY_CNT", "a queue pair's retries, from 0 to 7", LENIENT(ib_retry_count),
      read_number, 0, 7},
+    {"NCCL_IB_ECE_ENABLE", "0 keeps NICs from negotiating their vendor's options (ECE)",
+     LENIENT(ib_ece), .read = read_feature},
+    {"NCCL_IB_PCI_RELAXED_ORDERING", "0 makes NICs keep PCIe's strict ordering",
+     LENIENT(ib_relaxed_ordering), .read = read_feature},
+    {"NCCL_DMABUF_ENABLE", "0 registers GPU memory only by nvidia-peermem", LENIENT(dma_buf),
+     .read = read_feature},
     {"NCCL_CROSS_NIC", "0 pairs only RDMA ports of the same rail; 1 and 2 try others too",
      LENIENT(cross_nic), read_number, 0, 2},
     {"NCCL_NET_GDR_LEVEL", "the farthest NIC for GPUDirect: LOC, PIX, PXB, PHB or SYS",
@@ -292,11 +335,11 @@ muster_status local_settings_read(struct local_settings *settings, muster_error 
 {
     *settings = (struct local_settings){.socket_threads = -1,
                                         .ib_gid_index = -1,
-                                        .ib_qps = 1,
+
                                         .cross_nic = 2,
                                         .ib_timeout = 18,
                                         .ib_retry_count = 7,
-                                        .gdr_level = PCI_PXB};
+                                        .gdr_level = -1};
     for (const struct setting *setting = settings_table; setting->name; setting++) {
         if (setting->scope == SETTING_LOCAL)
             TRY(read_into(setting, settings, error));
@@ -305,6 +348,9 @@ muster_status local_settings_read(struct local_settings *settings, muster_error 
             settings->ignored |= UINT64_C(1) << (setting - settings_table);
     }
     settings->ib_disable |= settings->net == NET_SOCKET;
+    settings->gdr_level_is_set = settings->gdr_level >= 0;
+    if (!settings->gdr_level_is_set)
+        settings->gdr_level = PCI_PXB;
     return MUSTER_OK;
 }
 

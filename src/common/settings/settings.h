@@ -32,6 +32,13 @@ enum feature { FEATURE_AUTO, FEATURE_OFF, FEATURE_ON };
 /* NCCL_NET. */
 enum net_choice { NET_ANY, NET_IB, NET_SOCKET };
 
+/* NCCL_IB_ADDR_RANGE. */
+struct address_range {
+    uint8_t version; /* of IP; 0 when unset */
+    uint8_t prefix;
+    uint8_t bytes[16];
+};
+
 /* The settings that may differ between ranks. A text is empty when its variable is unset. */
 struct local_settings {
     char socket_ifname[256];
@@ -47,18 +54,24 @@ struct local_settings {
     int net;            /* enum net_choice */
     int ib_disable;     /* NCCL_NET=Socket sets it too */
     int ib_gid_index;   /* -1 to choose */
-    int ib_qps;
+    int ib_family;      /* the IP version of RoCE's GID; 0 for either */
+    struct address_range ib_range;
+    int ib_qps; /* 0 to choose */
+    int ib_ece; /* enum feature, like the next two */
+    int ib_relaxed_ordering;
+    int dma_buf;
     int ib_tc;
     int ib_sl;
     int ib_pkey;    /* an index into the port's table */
     int cross_nic;  /* 0 pairs only the NICs of one rail */
     int ib_timeout; /* an exponent from 0 to 31; see settings_ib_timeout_ns */
     int ib_retry_count;
-    int gdr_level;     /* enum pci_distance */
-    int no_bonding;    /* NCCL_NET_PLUGIN=none: the loss of any rail ends the job */
-    int ports[2];      /* the lowest and highest to listen at; zeros for any */
-    int root_anywhere; /* has no variable: the id may have been made in any process */
-    uint64_t ignored;  /* a bit for each entry of settings_table that setting_is_ignored */
+    int gdr_level;        /* enum pci_distance */
+    int gdr_level_is_set; /* so it also limits the NICs that stand by */
+    int no_bonding;       /* NCCL_NET_PLUGIN=none: the loss of any rail ends the job */
+    int ports[2];         /* the lowest and highest to listen at; zeros for any */
+    int root_anywhere;    /* has no variable: the id may have been made in any process */
+    uint64_t ignored;     /* a bit for each entry of settings_table that setting_is_ignored */
 };
 
 /* The setting behind `ib_disable`, for messages. */

@@ -142,7 +142,13 @@ void transport_notes_network(struct transport_notes *notes, const struct link_ma
         transport_notes_add(notes,
                             "No GPUDirect RDMA for %d of %d ranks, which stage in host memory; %s",
                             staged.count, layout->ranks, staged.reason);
-    else if (staged.any_gpu)
+    if (staged.partly > 0)
+        transport_notes_add(
+            notes,
+            "%d of %d ranks use GPUDirect RDMA only for some links. Links such as %d-%d stage in "
+            "host memory, because they use a NIC beyond NCCL_NET_GDR_LEVEL",
+            staged.partly, layout->ranks, staged.link[0], staged.link[1]);
+    else if (staged.any_gpu && staged.count == 0)
         transport_notes_add(notes, "All ranks use GPUDirect RDMA");
 }
 

@@ -11,7 +11,7 @@ extern const char *const transport_notes_p2p_text[P2P_TYPE_COUNT];
 struct transport_notes {
     int count;
     bool degraded;
-    char lines[P2P_TYPE_COUNT + 14 + NETWORK_WARNING_COUNT][sizeof(muster_error)];
+    char lines[P2P_TYPE_COUNT + 15 + NETWORK_WARNING_COUNT][sizeof(muster_error)];
 };
 
 /* Starts the notes, with the links inside islands. */
@@ -29,6 +29,8 @@ struct staged_ranks {
     bool any_gpu;
     int count;
     const char *reason; /* of the first such rank */
+    int partly;         /* the other ranks that stage some of their links */
+    int link[2];        /* the first of those links */
 };
 
 void transport_notes_network(struct transport_notes *notes, const struct link_map *map,

@@ -135,14 +135,30 @@ static void size_network_links(muster_comm *comm, const bool *plan_peers)
 /* How one rank's data reaches its NICs. */
 struct gdr_state {
     uint8_t is_staged;
-    uint8_t source; /* enum fact_source, if it is staged */
+    uint8_t source;      /* enum fact_source, if it is staged */
+    int16_t staged_peer; /* as in network_facts */
 };
+
+static void add_staged_link(muster_comm *comm, struct staged_ranks *staged, int rank, int peer)
+{
+    if (staged->partly++ == 0) {
+        staged->link[0] = rank;
+        staged->link[1] = peer;
+    }
+    struct run_fact fact =
+        run_fact_make(FACT_FALLBACK, FALLBACK_DISTANT_NIC, SOURCE_UNSUPPORTED, rank,
+                      "links that use a NIC beyond NCCL_NET_GDR_LEVEL stage in host memory");
+    fact.peer = peer;
+    fact_list_add(&comm->facts, fact);
+    transport_facts_add(&comm->facts, TRANSPORT_RDMA, rank);
+}
 
 static muster_status report_network(muster_comm *comm, muster_error *error)
 {
     const struct network_facts *network = &comm->transports.network;
     const bool gpu = comm->device.number != MUSTER_HOST;
-    const struct gdr_state own = {gpu && !network->gpu_direct, network->no_gdr_source};
+    const struct gdr_state own = {gpu && !network->gpu_direct, network->no_gdr_source,
+                                  (int16_t)network->staged_peer};
     struct gdr_state all[PLAN_MAX_RANKS];
     TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, all, error));
     muster_error reason = phrase("%s", network->no_gdr_reason);
@@ -156,6 +172,8 @@ static muster_status report_network(muster_comm *comm, muster_error *error)
         if (network->rdma && is_staged)
             fact_list_add(&comm->facts, run_fact_make(FACT_FALLBACK, FALLBACK_NO_GPUDIRECT,
                                                       all[rank].source, rank, "%s", reason.text));
+        if (!is_staged && all[rank].staged_peer >= 0)
+            add_staged_link(comm, &staged, rank, all[rank].staged_peer);
     }
     transport_notes_network(&comm->notes, &comm->link_map, network, staged);
     return bootstrap_status(comm->bootstrap, error);

@@ -195,7 +195,8 @@ static muster_status find_rails(struct rank_state *state, muster_error *error)
         .host = job->hosts[state->rank],
         .gpu_bus = on_gpu(state) ? rank_info_of(state, state->rank)->info.bus_id : NULL,
         .topology = job->topology,
-        .gpu_has_dma_buf = on_gpu(state) && staging_has_dma_buf()};
+        .gpu_has_dma_buf =
+            on_gpu(state) && job->local.dma_buf != FEATURE_OFF && staging_has_dma_buf()};
     struct network_facts facts;
     TRY(peer_table_open(&state->peer_table, &config, 0, &facts, error));
     if (state->graph.host_count == 1 || job->skips_rails)

@@ -100,6 +100,7 @@ static muster_status open_parts(struct network *network, const struct network_co
     uint16_t port = 0;
     TRY(listen_for_peers(network, config->settings, &port, error));
     TRY(peer_table_open(&network->peer_table, config, port, facts, error));
+    peer_table->provider->forbidden_nics = peer_table_forbidden_nics(peer_table, peer_table->rank);
     TRY(connector_open(&network->connector, peer_table, &network->listener, timeout_ns, error));
     TRY(watch_parts(network, error));
     const struct bond_config bond = {.ops = peer_table->ops,
@@ -140,6 +141,11 @@ muster_status network_open(struct network **opened, const struct network_config 
     else
         network_close(network, false);
     return status;
+}
+
+bool network_is_staged(const struct network *network, int peer)
+{
+    return peer_table_is_staged(&network->peer_table, peer);
 }
 
 muster_status network_reg_mr(struct network *network, enum net_region_kind kind,

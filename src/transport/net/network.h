@@ -13,6 +13,7 @@
 #include "transport/bootstrap/bootstrap.h"
 #include "transport/net/message.h"
 
+struct net_provider_ops;
 struct network;
 struct record;
 struct topology;
@@ -25,25 +26,26 @@ struct network_config {
     struct bootstrap *bootstrap; /* gives the rank, the number of ranks and the timeout */
     const struct local_settings *settings;
     const struct log *log;
-    uint64_t host;                   /* equal among the ranks that share NICs */
-    const char *gpu_bus;             /* as in device_info; NULL for a rank in host memory */
-    const struct topology *topology; /* of its host; NULL likewise */
-    bool gpu_has_dma_buf;            /* CUDA can export this GPU's memory as a dma-buf */
+    uint64_t host;                        /* equal among the ranks that share NICs */
+    const char *gpu_bus;                  /* as in device_info; NULL for a rank in host memory */
+    const struct topology *topology;      /* of its host; NULL likewise */
+    bool gpu_has_dma_buf;                 /* CUDA can export this GPU's memory as a dma-buf */
+    const struct net_provider_ops *verbs; /* NULL for net_provider_verbs */
     network_delivery *deliver;
     void *context;
     struct record *record;   /* the rank's flight record; may be NULL */
     struct fact_list *facts; /* gets the fallbacks of all ranks; may be NULL */
 };
 
-/* For faulty or slow ports, NICs that refuse GPU memory, and ranks that send by another's NIC. */
 enum network_warning {
-    NETWORK_WARNING_PORTS,
-    NETWORK_WARNING_GDR_REFUSED,
-    NETWORK_WARNING_OTHER_NIC,
+    NETWORK_WARNING_PORTS,       /* ports are faulty or slow */
+    NETWORK_WARNING_GDR_REFUSED, /* standby NICs refuse GPU memory */
+    NETWORK_WARNING_GDR_LEVEL,   /* standby NICs are beyond NCCL_NET_GDR_LEVEL */
+    NETWORK_WARNING_OTHER_NIC,   /* ranks send by the NICs of other ranks */
     NETWORK_WARNING_COUNT
 };
 
-/* What was chosen. All but `gpu_direct` are the same on every rank. */
+/* What was chosen. All but `gpu_direct` and `staged_peer` are the same on every rank. */
 struct network_facts {
     bool rdma;
     bool gpu_direct;  /* this rank's NICs should be able to reach its GPU's memory */
@@ -55,12 +57,19 @@ struct network_facts {
     char transport[320];
     char no_gdr_reason[160]; /* why `gpu_direct` is false, for a rank that has a GPU */
     enum fact_source no_gdr_source;
+    int staged_peer; /* from proxy_start: the first peer whose link network_is_staged; or -1 */
     char warnings[NETWORK_WARNING_COUNT][400]; /* sentences for the user; empty where all is well */
 };
 
 /* Collective. Finds the NICs and agrees on a transport, but connects nothing. */
 muster_status network_open(struct network **opened, const struct network_config *config,
                            struct network_facts *facts, muster_error *error);
+
+/*
+ * Whether the link to a peer must keep its data out of the data region at both ends, because it
+ * sends or receives by a NIC beyond NCCL_NET_GDR_LEVEL. Its remote range then has no data bytes.
+ */
+bool network_is_staged(const struct network *network, int peer);
 
 /* Makes memory usable for messages. After a failure, other memory can be tried in its place. */
 muster_status network_reg_mr(struct network *network, enum net_region_kind kind,

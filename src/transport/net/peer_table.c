@@ -11,6 +11,9 @@
 
 enum { STREAMS_PER_RANK = 640 };
 
+/* A RoCE QP uses one physical port of a bonded port, and one path through the switches. */
+enum { INFINIBAND_QPS = 1, ROCE_QPS = 2 };
+
 static struct peer_entry *entry_at(const struct peer_table *table, int rank)
 {
     return (struct peer_entry *)(table->entries + (size_t)rank * table->entry_bytes);
@@ -19,6 +22,18 @@ static struct peer_entry *entry_at(const struct peer_table *table, int rank)
 const struct peer_entry *peer_table_entry(const struct peer_table *table, int rank)
 {
     return entry_at(table, rank);
+}
+
+/* The NICs beyond the level, for a rank that uses GPUDirect RDMA by its own NICs. */
+static uint32_t distant_nics(const struct peer_entry *entry)
+{
+    return entry->own & ~entry->gdr_nics ? 0 : entry->beyond_level;
+}
+
+uint32_t peer_table_forbidden_nics(const struct peer_table *table, int rank)
+{
+    const struct peer_entry *entry = entry_at(table, rank);
+    return entry->gdr_level_is_set ? distant_nics(entry) : 0;
 }
 
 void peer_table_nic_list(const struct peer_entry *entry, struct nic_list *list)
@@ -51,11 +66,17 @@ static muster_status fill_entry(const struct peer_table *table, const struct net
     entry->conns = (uint8_t)size_min((uint64_t)provider->conns_per_pair, MAX_CONNS_PER_PAIR);
     entry->threaded = provider->threads > 0;
     entry->same_rail_only = config->settings->cross_nic == 0;
+    entry->gdr_level_is_set = config->settings->gdr_level_is_set != 0;
     entry->nic_count = (uint8_t)provider->nic_count;
     for (int i = 0; i < provider->nic_count; i++) {
         entry->nics[i] = provider->nics[i];
         entry->distances[i] =
             topology_nic_distance(config->topology, config->gpu_bus, provider->nics[i].bus);
+        muster_error why;
+        if (config->gpu_bus && table->ops->reaches_gpu(table->provider, i, entry->distances[i],
+                                                       config->gpu_has_dma_buf, &why))
+            entry->gdr_nics |= 1U << i;
+        entry->beyond_level |= (uint32_t)(entry->distances[i] > config->settings->gdr_level) << i;
     }
     return MUSTER_OK;
 }
@@ -66,8 +87,8 @@ static muster_status check_entries(const struct peer_table *table, int most_nics
     for (int rank = 0; rank < table->ranks; rank++) {
         struct peer_entry *entry = entry_at(table, rank);
         if (entry->nic_count == 0 || entry->nic_count > most_nics ||
-            entry->conns <= entry->threaded || entry->conns > MAX_CONNS_PER_PAIR ||
-            entry->address_count > IP_MAX_INTERFACES)
+            (!table->rdma && entry->conns <= entry->threaded) ||
+            entry->conns > MAX_CONNS_PER_PAIR || entry->address_count > IP_MAX_INTERFACES)
             return FAIL(error, MUSTER_PEER, "rank %d described its NICs wrongly", rank);
         for (int i = 0; i < entry->nic_count; i++)
             entry->nics[i].name[NIC_NAME_SIZE - 1] = entry->nics[i].bus[BUS_ID_SIZE - 1] = '\0';
@@ -170,7 +191,9 @@ static void check_own_nics(const struct peer_table *table, const struct network_
             SET_TEXT(facts->no_gdr_reason, why.text);
             const int level = config->settings->gdr_level;
             const bool forbidden =
-                level == PCI_LOC || (entry->distances[i] > level && entry->distances[i] <= PCI_PXB);
+                level == PCI_LOC ||
+                (entry->distances[i] > level ? entry->distances[i] <= PCI_PXB
+                                             : config->settings->dma_buf == FEATURE_OFF);
             facts->no_gdr_source = forbidden ? SOURCE_SETTING : SOURCE_UNSUPPORTED;
         }
     }
@@ -232,13 +255,20 @@ static struct nic_issue find_borrowed_nic(const struct peer_table *table)
 static void record_issue(const struct peer_table *table, enum network_warning kind, int rank,
                          int peer, const char *nic)
 {
-    const bool refuses = kind == NETWORK_WARNING_GDR_REFUSED;
-    struct run_fact fact =
-        refuses ? run_fact_make(FACT_FALLBACK, FALLBACK_NO_STANDBY_NIC, SOURCE_HARDWARE, rank,
-                                "a standby NIC refuses the GPU's memory")
-                : run_fact_make(FACT_FALLBACK, FALLBACK_OTHER_NIC, SOURCE_UNSUPPORTED, rank,
-                                "the rank's own NIC has no partner at the peer");
-    fact.peer = refuses ? -1 : peer;
+    static const struct {
+        enum fallback_kind kind;
+        enum fact_source source;
+        const char *text;
+    } facts[NETWORK_WARNING_COUNT] = {
+        [NETWORK_WARNING_GDR_REFUSED] = {FALLBACK_NO_STANDBY_NIC, SOURCE_HARDWARE,
+                                         "a standby NIC refuses the GPU's memory"},
+        [NETWORK_WARNING_GDR_LEVEL] = {FALLBACK_NO_STANDBY_NIC, SOURCE_SETTING,
+                                       "a standby NIC is beyond NCCL_NET_GDR_LEVEL"},
+        [NETWORK_WARNING_OTHER_NIC] = {FALLBACK_OTHER_NIC, SOURCE_UNSUPPORTED,
+                                       "the rank's own NIC has no partner at the peer"}};
+    struct run_fact fact = run_fact_make(FACT_FALLBACK, facts[kind].kind, facts[kind].source, rank,
+                                         "%s", facts[kind].text);
+    fact.peer = kind == NETWORK_WARNING_OTHER_NIC ? peer : -1;
     SET_TEXT(fact.nic, nic);
     fact_list_add(table->facts, fact);
 }
@@ -263,6 +293,12 @@ static void summarize_issues(const struct peer_table *table, const struct nic_is
                  "%d of %d ranks do without a standby NIC that refuses their GPU's memory, as rank "
                  "%d without %s",
                  count, table->ranks, first, nic);
+    else if (nic && kind == NETWORK_WARNING_GDR_LEVEL)
+        snprintf(
+            facts->warnings[kind], sizeof facts->warnings[kind],
+            "%d of %d ranks cannot fail over to NICs beyond NCCL_NET_GDR_LEVEL, as rank %d to %s; "
+            "isolated rails then need NCCL_CROSS_NIC=0",
+            count, table->ranks, first, nic);
     else if (nic)
         snprintf(facts->warnings[kind], sizeof facts->warnings[kind],
                  "%d of %d ranks must send by a NIC that is not their own, which has no partner at "
@@ -277,9 +313,21 @@ muster_status peer_table_check_nics(struct peer_table *table, struct network_fac
     struct nic_issue all[BOOTSTRAP_MAX_RANKS];
     struct nic_issue mine = {.nics = table->provider->refused};
     TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, all, error));
-    for (int rank = 0; rank < table->ranks; rank++)
+    for (int rank = 0; rank < table->ranks; rank++) {
         entry_at(table, rank)->refused = all[rank].nics;
+        all[rank].nics &= ~peer_table_forbidden_nics(table, rank);
+    }
     summarize_issues(table, all, NETWORK_WARNING_GDR_REFUSED, facts);
+
+    for (int rank = 0; rank < table->ranks; rank++) {
+        const struct peer_entry *entry = entry_at(table, rank);
+        all[rank].nics = entry->refused & peer_table_forbidden_nics(table, rank);
+        if (!entry->gdr_level_is_set && distant_nics(entry) & ~entry->refused)
+            SET_TEXT(facts->warnings[NETWORK_WARNING_GDR_LEVEL],
+                     "While a rail is not up, NICs beyond PXB may take its traffic, and access GPU "
+                     "memory; setting NCCL_NET_GDR_LEVEL forbids that");
+    }
+    summarize_issues(table, all, NETWORK_WARNING_GDR_LEVEL, facts);
 
     mine = find_borrowed_nic(table);
     TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, all, error));
@@ -294,28 +342,63 @@ void peer_table_close(struct peer_table *table)
     free(table->entries);
 }
 
+/*
+ * Returns whether the link is staged. That is decided before GPU memory is registered, so it does
+ * not depend on which NICs refuse that memory. A staged link can use those NICs too.
+ */
+static bool find_pairs(const struct peer_table *table, int peer,
+                       const struct peer_entry *entries[2], struct nic_pair_list *pair_list)
+{
+    struct nic_list lists[2];
+    for (int end = 0; end < 2; end++) {
+        entries[end] = entry_at(table, end == (table->rank > peer) ? table->rank : peer);
+        peer_table_nic_list(entries[end], &lists[end]);
+        lists[end].refused = 0;
+    }
+    pair_list->count = nic_pairs_between(&lists[0], &lists[1], table->rdma, pair_list->pairs);
+    for (const struct nic_pair *pair = pair_list->pairs; pair < pair_list->pairs + pair_list->count;
+         pair++)
+        for (int end = 0; end < 2; end++)
+            if ((pair->sends[0] || pair->sends[1]) &&
+                distant_nics(entries[end]) >> pair->nics[end] & 1)
+                return true;
+    lists[0].refused = entries[0]->refused;
+    lists[1].refused = entries[1]->refused;
+    if (lists[0].refused || lists[1].refused)
+        pair_list->count = nic_pairs_between(&lists[0], &lists[1], table->rdma, pair_list->pairs);
+    return false;
+}
+
+bool peer_table_is_staged(const struct peer_table *table, int peer)
+{
+    const struct peer_entry *entries[2];
+    struct nic_pair_list pair_list;
+    return find_pairs(table, peer, entries, &pair_list);
+}
+
+static uint64_t conns_wanted(const struct peer_entry *entry, int nic)
+{
+    return entry->conns ? entry->conns : entry->nics[nic].infiniband ? INFINIBAND_QPS : ROCE_QPS;
+}
+
 void peer_table_nic_pairs(const struct peer_table *table, int peer, struct nic_pair_list *pair_list)
 {
-    const bool lower = table->rank < peer;
-    const struct peer_entry *entries[2] = {entry_at(table, lower ? table->rank : peer),
-                                           entry_at(table, lower ? peer : table->rank)};
-    struct nic_list lists[2];
-    peer_table_nic_list(entries[0], &lists[0]);
-    peer_table_nic_list(entries[1], &lists[1]);
-    pair_list->count = nic_pairs_between(&lists[0], &lists[1], table->rdma, pair_list->pairs);
+    const struct peer_entry *entries[2];
+    find_pairs(table, peer, entries, pair_list);
     pair_list->threaded = entries[0]->threaded && entries[1]->threaded;
 
     /* On loopback the sending thread does all the work, so more streams only add system calls. */
     const bool one_stream = !table->rdma && !pair_list->threaded &&
                             entries[0]->net_namespace == entries[1]->net_namespace;
-    uint64_t conns = one_stream ? 1 : size_min(entries[0]->conns, entries[1]->conns);
+    uint64_t conns = one_stream ? 1 : MAX_CONNS_PER_PAIR;
 
     /* Each stream is a descriptor, and in a large job many peers keep the threads busy. */
     if (!table->rdma)
         conns = size_min(conns, size_max(2, STREAMS_PER_RANK / table->ranks));
     for (int i = 0; i < pair_list->count; i++) {
         const uint8_t *nics = pair_list->pairs[i].nics;
-        pair_list->conns[i] = (uint8_t)conns;
+        pair_list->conns[i] = (uint8_t)size_min(
+            conns, size_min(conns_wanted(entries[0], nics[0]), conns_wanted(entries[1], nics[1])));
         pair_list->mbps[i] =
             (uint32_t)size_min(entries[0]->nics[nics[0]].mbps, entries[1]->nics[nics[1]].mbps);
     }

@@ -10,10 +10,13 @@
 struct peer_entry {
     uint64_t host, net_namespace;
     uint32_t own, assigned, refused; /* as in a nic_list */
+    uint32_t gdr_nics;               /* the NICs that should be able to reach its GPU's memory */
+    uint32_t beyond_level;           /* the NICs that are beyond its NCCL_NET_GDR_LEVEL */
     uint32_t last_resorts;           /* a bit for each of `addresses` */
     uint16_t port;
-    uint8_t conns, nic_count, address_count;
-    uint8_t threaded, same_rail_only;
+    uint8_t conns; /* as net_provider.conns_per_pair */
+    uint8_t nic_count, address_count;
+    uint8_t threaded, same_rail_only, gdr_level_is_set;
     uint8_t distances[MAX_NICS];
     struct ip_address addresses[IP_MAX_INTERFACES]; /* of its listener */
     struct nic nics[];
@@ -44,6 +47,12 @@ const struct peer_entry *peer_table_entry(const struct peer_table *table, int ra
 void peer_table_nic_list(const struct peer_entry *entry, struct nic_list *list);
 void peer_table_nic_pairs(const struct peer_table *table, int peer,
                           struct nic_pair_list *pair_list);
+
+/* See network_is_staged. */
+bool peer_table_is_staged(const struct peer_table *table, int peer);
+
+/* The NICs that must never get the rank's GPU memory, because NCCL_NET_GDR_LEVEL is set. */
+uint32_t peer_table_forbidden_nics(const struct peer_table *table, int rank);
 
 /* Adds the addresses at which a peer may be reached through any interface, best first. */
 void peer_table_add_targets(const struct peer_table *table, int peer, uint16_t port,

@@ -32,15 +32,16 @@ enum { PADDING_BYTES = 4096 };
 struct net_provider {
     struct nic nics[MAX_NICS];
     int nic_count;
-    int conns_per_pair;
-    int threads;    /* I/O threads, one for each conn of a NIC pair but the first; or 0 */
-    int descriptor; /* readable when `poll` may have events, other than completions */
-    bool degraded;  /* a NIC that a setting names cannot be used */
+    int conns_per_pair; /* under verbs, 0 leaves the choice to the peer table */
+    int threads;        /* I/O threads, one for each conn of a NIC pair but the first; or 0 */
+    int descriptor;     /* readable when `poll` may have events, other than completions */
+    bool degraded;      /* a NIC that a setting names cannot be used */
     char missing[NIC_NAME_SIZE];         /* that name */
     char faulty[120];                    /* the ports that it skipped for a fault, and why */
     char faulty_nics[2 * NIC_NAME_SIZE]; /* their names alone, with commas */
-    uint32_t standby_nics; /* set by the caller: the NICs that need not accept GPU memory */
-    uint32_t refused;      /* the standby NICs that refused it, on which no conn can be opened */
+    uint32_t standby_nics;   /* set by the caller: the NICs that need not accept GPU memory */
+    uint32_t forbidden_nics; /* likewise: the standby NICs that must not get GPU memory */
+    uint32_t refused;        /* the standby NICs without it, whose conns can have no data range */
 };
 
 struct net_conn {
@@ -86,6 +87,9 @@ struct net_provider_ops {
                                struct net_conn_info *mine, muster_error *error);
     muster_status (*conn_connect)(struct net_conn *conn, const struct net_conn_info *theirs,
                                   muster_error *error);
+
+    /* The accepting end connects first, and then replies with this info. May be NULL. */
+    void (*conn_answer)(const struct net_conn *conn, struct net_conn_info *mine);
 
     /* From now on `poll` serves the conn. The provider owns `socket`, and may close it. */
     void (*conn_start)(struct net_conn *conn, int socket);

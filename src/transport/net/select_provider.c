@@ -18,14 +18,15 @@ static void try_verbs(const struct network_config *config, struct net_provider *
                       struct provider_vote *vote)
 {
     const struct local_settings *settings = config->settings;
+    const struct net_provider_ops *ops = config->verbs ? config->verbs : &net_provider_verbs;
     muster_error why = {"this build has no verbs"};
     muster_status status = MUSTER_UNSUPPORTED;
     vote->disabled = settings->ib_disable != 0;
     vote->required = settings->net == NET_IB;
     if (vote->disabled)
         error_format(&why, "%s", settings_tcp_cause(settings));
-    else if (&net_provider_verbs)
-        status = net_provider_verbs.open(verbs, settings, config->log, &why);
+    else if (ops)
+        status = ops->open(verbs, settings, config->log, &why);
     if (status == MUSTER_OK) {
         vote->verbs_nics = (uint8_t)(*verbs)->nic_count;
         vote->degraded = (*verbs)->degraded;

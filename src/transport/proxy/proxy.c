@@ -128,7 +128,8 @@ muster_status proxy_open(struct proxy **opened, const struct proxy_config *confi
     struct network_config *network = &proxy->config.network;
     network->deliver = deliver;
     network->context = proxy;
-    network->gpu_has_dma_buf = config->device == &device_cuda && staging_has_dma_buf();
+    network->gpu_has_dma_buf = config->device == &device_cuda &&
+                               network->settings->dma_buf != FEATURE_OFF && staging_has_dma_buf();
     TRY(network_open(&proxy->network, network, facts, error));
     proxy->staging = (struct staging){
         .device = config->device,
@@ -139,12 +140,33 @@ muster_status proxy_open(struct proxy **opened, const struct proxy_config *confi
     return MUSTER_OK;
 }
 
+static muster_status open_relays(struct proxy *proxy, const struct fifo_link *table,
+                                 uint64_t bytes[REGION_COUNT], struct network_facts *facts,
+                                 muster_error *error)
+{
+    const struct bootstrap_config *job = bootstrap_config(proxy->config.network.bootstrap);
+    bool staged[BOOTSTRAP_MAX_RANKS] = {0};
+    for (int peer = 0; peer < job->ranks; peer++)
+        staged[peer] = peer != job->rank && network_is_staged(proxy->network, peer);
+    TRY(relay_set_open(&proxy->relays, table, job->ranks, staged, bytes, error));
+    facts->staged_peer = -1;
+    for (int peer = job->ranks - 1; peer >= 0; peer--)
+        if (staged[peer] && proxy->relays.ranges[peer].bytes[REGION_CONTROL] > 0)
+            facts->staged_peer = peer;
+    if (facts->gpu_direct && facts->staged_peer >= 0 && bytes[REGION_DATA] == 0) {
+        facts->gpu_direct = false;
+        facts->no_gdr_source = SOURCE_UNSUPPORTED;
+        snprintf(facts->no_gdr_reason, sizeof facts->no_gdr_reason,
+                 "each of its links uses a NIC beyond NCCL_NET_GDR_LEVEL");
+    }
+    return MUSTER_OK;
+}
+
 muster_status proxy_start(struct proxy *proxy, struct fifo_link *table, struct network_facts *facts,
                           muster_error *error)
 {
-    const int ranks = bootstrap_config(proxy->config.network.bootstrap)->ranks;
     uint64_t bytes[REGION_COUNT];
-    TRY(relay_set_open(&proxy->relays, table, ranks, bytes, error));
+    TRY(open_relays(proxy, table, bytes, facts, error));
     TRY(staging_open(&proxy->staging, bytes, facts->gpu_direct, error));
     if (facts->gpu_direct && !proxy->staging.regions[REGION_DATA].on_gpu) {
         facts->gpu_direct = false;

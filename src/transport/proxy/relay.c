@@ -104,6 +104,10 @@ static bool next_slot(const struct relay_view *view, struct net_message *message
         message->region = REGION_CONTROL;
     }
     message->offset = view->relay->offsets[message->region] + (slot - first);
+    if (message->region == REGION_DATA && view->relay->staged_at) {
+        message->region = REGION_CONTROL;
+        message->offset += view->relay->staged_at;
+    }
     message->tag = tag_of(view, &header);
     fifo->sent++;
     return true;
@@ -195,15 +199,44 @@ bool relay_deliver(struct relay *relay, struct net_tag tag)
  *
  * Each region has a block for every peer, made of parts that each hold all traffic classes. A
  * peer's remote range is only the first part: the bounce buffers, and the incoming Simple buffers.
- * So a peer can write no header or counter.
+ * So a peer can write no header or counter. A staged link has all its parts in the control region.
  *
  * A large job has thousands of channels, and a scan delays every hop. So a scan visits the channels
  * that moved lately and only a few of the rest, and costs the same in a job of any size.
  */
-enum { BOUNCE_PART, LOCAL_FIFO_PART, REMOTE_FIFO_PART, CONTROL_PARTS };
-enum { LOCAL_FIFO_DATA_PART, REMOTE_FIFO_DATA_PART, DATA_PARTS };
+enum { BOUNCE_PART, LOCAL_DATA_PART, LOCAL_CTRL_PART, REMOTE_CTRL_PART, REMOTE_DATA_PART, PARTS };
+
+/* The memory for one peer. */
+struct relay_block {
+    bool staged;
+    uint64_t part_bytes[REGION_COUNT]; /* by kind_of_part */
+    uint64_t starts[PARTS];
+};
 
 enum { IDLE_CHANNELS_PER_SCAN = 16, SCANS_UNTIL_IDLE = 1024 };
+
+static enum net_region_kind kind_of_part(int part)
+{
+    return part == LOCAL_DATA_PART || part == REMOTE_DATA_PART ? REGION_DATA : REGION_CONTROL;
+}
+
+static enum net_region_kind region_of_part(const struct relay_block *block, int part)
+{
+    return block->staged ? REGION_CONTROL : kind_of_part(part);
+}
+
+static void lay_out_block(struct relay_block *block, struct net_remote_range *range,
+                          uint64_t bytes[REGION_COUNT])
+{
+    *range = (struct net_remote_range){.start = {bytes[REGION_CONTROL], bytes[REGION_DATA]}};
+    for (int part = 0; part < PARTS; part++) {
+        const enum net_region_kind region = region_of_part(block, part);
+        block->starts[part] = bytes[region];
+        bytes[region] += block->part_bytes[kind_of_part(part)];
+        if (part <= LOCAL_DATA_PART)
+            range->bytes[region] = bytes[region] - range->start[region];
+    }
+}
 
 static bool wants_relay(const struct fifo_link *link)
 {
@@ -213,7 +246,7 @@ static bool wants_relay(const struct fifo_link *link)
 static void add_relay(struct relay_set *set, const struct fifo_link *link, int peer,
                       enum traffic_class traffic_class)
 {
-    uint64_t *part = set->ranges[peer].bytes;
+    uint64_t *part = set->blocks[peer].part_bytes;
     struct relay *relay = set->by_link[traffic_class * set->ranks + peer] =
         &set->relays[set->count++];
     *relay = (struct relay){.link = *link,
@@ -229,7 +262,7 @@ static void add_relay(struct relay_set *set, const struct fifo_link *link, int p
 }
 
 muster_status relay_set_open(struct relay_set *set, const struct fifo_link *table, int ranks,
-                             uint64_t bytes[REGION_COUNT], muster_error *error)
+                             const bool *staged, uint64_t bytes[REGION_COUNT], muster_error *error)
 {
     const size_t links = (size_t)TRAFFIC_CLASS_COUNT * ranks;
     size_t channel_count = 0;
@@ -245,9 +278,10 @@ muster_status relay_set_open(struct relay_set *set, const struct fifo_link *tabl
         .by_link = calloc(links, sizeof(struct relay *)),
         .fifos = calloc(channel_count, BASIC_PROTOCOLS * sizeof *set->fifos),
         .ranges = calloc(ranks, sizeof *set->ranges),
+        .blocks = calloc(ranks, sizeof *set->blocks),
     };
     if (!set->relays || !set->channels || !set->active || !set->by_link || !set->fifos ||
-        !set->ranges)
+        !set->ranges || !set->blocks)
         return FAIL_MEMORY(error, "out of memory");
 
     for (size_t i = 0; i < links; i++)
@@ -257,12 +291,8 @@ muster_status relay_set_open(struct relay_set *set, const struct fifo_link *tabl
 
     bytes[REGION_CONTROL] = bytes[REGION_DATA] = 0;
     for (int peer = 0; peer < ranks; peer++) {
-        struct net_remote_range *range = &set->ranges[peer];
-
-        for (int kind = 0; kind < REGION_COUNT; kind++) {
-            range->start[kind] = bytes[kind];
-            bytes[kind] += range->bytes[kind] * (kind == REGION_DATA ? DATA_PARTS : CONTROL_PARTS);
-        }
+        set->blocks[peer].staged = staged[peer];
+        lay_out_block(&set->blocks[peer], &set->ranges[peer], bytes);
     }
     return MUSTER_OK;
 }
@@ -275,26 +305,26 @@ void relay_set_close(struct relay_set *set)
     free(set->by_link);
     free(set->fifos);
     free(set->ranges);
+    free(set->blocks);
     *set = (struct relay_set){0};
 }
 
 static char *part_of(const struct relay_set *set, const struct relay *relay,
-                     char *const starts[REGION_COUNT], enum net_region_kind kind, int part)
+                     char *const starts[REGION_COUNT], int part)
 {
-    const struct net_remote_range *range = &set->ranges[relay->peer];
-    return starts[kind] + range->start[kind] + part * range->bytes[kind] + relay->offsets[kind];
+    const struct relay_block *block = &set->blocks[relay->peer];
+    return starts[region_of_part(block, part)] + block->starts[part] +
+           relay->offsets[kind_of_part(part)];
 }
 
 static struct fifo_link link_in(const struct relay_set *set, const struct relay *relay,
                                 char *const starts[REGION_COUNT])
 {
     return (struct fifo_link){
-        .local_fifo = {(struct fifo_ctrl *)part_of(set, relay, starts, REGION_CONTROL,
-                                                   LOCAL_FIFO_PART),
-                       part_of(set, relay, starts, REGION_DATA, LOCAL_FIFO_DATA_PART)},
-        .remote_fifo = {(struct fifo_ctrl *)part_of(set, relay, starts, REGION_CONTROL,
-                                                    REMOTE_FIFO_PART),
-                        part_of(set, relay, starts, REGION_DATA, REMOTE_FIFO_DATA_PART)},
+        .local_fifo = {(struct fifo_ctrl *)part_of(set, relay, starts, LOCAL_CTRL_PART),
+                       part_of(set, relay, starts, LOCAL_DATA_PART)},
+        .remote_fifo = {(struct fifo_ctrl *)part_of(set, relay, starts, REMOTE_CTRL_PART),
+                        part_of(set, relay, starts, REMOTE_DATA_PART)},
         .sizes = relay->link.sizes,
     };
 }
@@ -305,8 +335,9 @@ void relay_set_place(struct relay_set *set, const struct staging *staging, struc
                                         staging->regions[REGION_DATA].start};
     for (struct relay *relay = set->relays; relay < set->relays + set->count; relay++) {
         relay->link = link_in(set, relay, starts);
-        relay->bounce =
-            (struct fifo_ctrl *)part_of(set, relay, starts, REGION_CONTROL, BOUNCE_PART);
+        relay->bounce = (struct fifo_ctrl *)part_of(set, relay, starts, BOUNCE_PART);
+        const struct relay_block *block = &set->blocks[relay->peer];
+        relay->staged_at = block->staged ? block->part_bytes[REGION_CONTROL] : 0;
         table[relay->traffic_class * set->ranks + relay->peer] =
             link_in(set, relay, staging->on_device);
     }

@@ -28,6 +28,10 @@ struct relay {
 
     /* Of `bounce` and of the incoming Simple buffers, in the range. */
     uint64_t offsets[REGION_COUNT];
+
+    /* Of a staged link: where the incoming Simple buffers start in the control range; otherwise 0.
+     */
+    uint64_t staged_at;
     struct relay_fifo *fifos; /* zeros at first; by channel, then by protocol */
     int peer;
     enum traffic_class traffic_class;
@@ -70,14 +74,16 @@ struct relay_set {
     struct relay **by_link; /* as in the table of links */
     struct relay_fifo *fifos;
     struct net_remote_range *ranges; /* by rank */
+    struct relay_block *blocks;      /* by rank */
 };
 
 /*
  * Makes a relay for each link of `table` that has channels but no FIFO memory, and says how much
- * memory the relays need. Close the set whether or not this succeeds.
+ * memory the relays need. `staged` is by rank, as from network_is_staged. Close the set whether or
+ * not this succeeds.
  */
 muster_status relay_set_open(struct relay_set *set, const struct fifo_link *table, int ranks,
-                             uint64_t bytes[REGION_COUNT], muster_error *error);
+                             const bool *staged, uint64_t bytes[REGION_COUNT], muster_error *error);
 void relay_set_close(struct relay_set *set);
 
 /* Gives the relays that memory, and writes their links into the table for the executor. */

@@ -68,6 +68,8 @@ muster_status staging_open(struct staging *staging, const uint64_t bytes[REGION_
     const uint64_t data_bytes = size_round_up(bytes[REGION_DATA], PAGE_BYTES);
     TRY(open_in_host(staging, REGION_CONTROL, size_round_up(bytes[REGION_CONTROL], PAGE_BYTES),
                      error));
+    if (data_bytes == 0) /* all links are staged */
+        return MUSTER_OK;
     if (use_gdr && open_in_gpu(staging, data_bytes, &staging->no_gdr_reason) == MUSTER_OK)
         return MUSTER_OK;
     close_in_gpu(staging);

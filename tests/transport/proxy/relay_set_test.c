@@ -17,7 +17,8 @@ static void open_set(void)
         if (i % RANKS != 0 && (i > RANKS || i <= PLAN_PEERS))
             table[i].sizes = fifo_sizes_of(i < RANKS ? 32 : 1, 64, 512);
     uint64_t bytes[REGION_COUNT];
-    cr_assert_eq(relay_set_open(&set, table, RANKS, bytes, NULL), MUSTER_OK);
+    cr_assert_eq(relay_set_open(&set, table, RANKS, (bool[RANKS]){[2] = true}, bytes, NULL),
+                 MUSTER_OK);
     for (int kind = 0; kind < REGION_COUNT; kind++)
         cr_assert(staging.regions[kind].start = staging.on_device[kind] = calloc(1, bytes[kind]));
     relay_set_place(&set, &staging, table);

@@ -24,6 +24,9 @@ enum { TRIES = 6 };
 
 enum { CONNECT_PAUSE_MS = 100 };
 
+/* For this time after a timeout, a NIC that has never reached another rail does not try to. */
+#define CROSS_RAIL_PAUSE_NS (15 * NS_PER_S)
+
 struct conn_reply {
     uint32_t refused;
     struct net_conn_info info;
@@ -193,7 +196,8 @@ static bool connect_conn(struct conn_setup *setup, const struct net_conn_info *t
     const struct nic_pair pair = nic_pair_of(setup);
     struct cross_rail_results *cross_rail = setup->cross_rail;
     const uint32_t nic = pair.tentative ? 1U << setup->request.nic : 0;
-    if (cross_rail->timed_out & ~cross_rail->connected & nic) {
+    _Atomic uint64_t *paused_until = &cross_rail->paused_until[setup->request.nic];
+    if (nic & ~cross_rail->connected && clock_now() < *paused_until) {
         error_format(&setup->error, "%s has found no route to other rails",
                      setup->peer_table->provider->nics[setup->request.nic].name);
         return false;
@@ -206,7 +210,8 @@ static bool connect_conn(struct conn_setup *setup, const struct net_conn_info *t
         status = setup->peer_table->ops->conn_connect(setup->conn, theirs, &setup->error);
     while (status == MUSTER_TIMEOUT && clock_now() < until &&
            poll(&(struct pollfd){setup->cancel, POLLIN, 0}, 1, CONNECT_PAUSE_MS) <= 0);
-    cross_rail->timed_out |= status == MUSTER_TIMEOUT ? nic : 0;
+    if (nic && status == MUSTER_TIMEOUT)
+        *paused_until = clock_now() + CROSS_RAIL_PAUSE_NS;
     cross_rail->connected |= status == MUSTER_OK ? nic : 0;
     return status == MUSTER_OK;
 }
@@ -280,6 +285,8 @@ bool conn_setup_accept(struct conn_setup *setup, const struct net_conn_info *the
     /* This rank is about to fail the job. A refusal would make the peer blame the NICs first. */
     if (setup->lacks_resources)
         return false;
+    if (accepted && !wakeup && setup->peer_table->ops->conn_answer)
+        setup->peer_table->ops->conn_answer(setup->conn, &reply.info);
     if (!accepted) {
         reply.refused = true;
         SET_TEXT(reply.refusal, setup->error.text);

@@ -21,9 +21,10 @@ struct conn_setup_hello {
 bool conn_setup_parse_hello(const struct peer_table *table, const struct conn_setup_hello *hello,
                             struct connect_request *request);
 
-/* What has become of tentative NIC pairs, with a bit for each of this rank's NICs. */
+/* What has become of tentative NIC pairs, for each of this rank's NICs. */
 struct cross_rail_results {
-    _Atomic uint32_t connected, timed_out;
+    _Atomic uint32_t connected;              /* a bit for each NIC */
+    _Atomic uint64_t paused_until[MAX_NICS]; /* after a timeout */
 };
 
 struct conn_setup {

@@ -6,6 +6,10 @@
 /* An address handle holds the index in a byte. */
 enum { USABLE_GIDS = 256 };
 
+/* With InfiniBand routers, GID 1 has the FLID in its bytes 4 and 5, and then the subnet's number.
+ */
+enum { FLID_GID_INDEX = 1, FLID_AT = 4, SUBNET_AT = 6, PREFIX_BYTES = 8 };
+
 enum gid_preference { GID_ABSENT, GID_UNROUTABLE, GID_IPV6, GID_IPV4 };
 
 static struct ip_address address_of(const uint8_t gid[16], bool infiniband)
@@ -20,6 +24,20 @@ static struct ip_address address_of(const uint8_t gid[16], bool infiniband)
 struct ip_address verbs_address_ip(const struct verbs_address *port_address)
 {
     return address_of(port_address->gid, port_address->infiniband);
+}
+
+bool verbs_same_subnet(const struct verbs_address *a, const struct verbs_address *b)
+{
+    const size_t from = a->flid || b->flid ? SUBNET_AT : 0;
+    return memcmp(a->gid + from, b->gid + from, PREFIX_BYTES - from) == 0;
+}
+
+struct ip_address verbs_address_for_pairing(const struct verbs_address *port_address)
+{
+    struct ip_address address = verbs_address_ip(port_address);
+    if (port_address->flid)
+        memset(address.bytes + FLID_AT, 0, sizeof port_address->flid);
+    return address;
 }
 
 static bool is_link_local(const struct ip_address *address)
@@ -59,10 +77,23 @@ static bool has_first_gid(const struct verbs_port *port, const struct verbs_addr
     return memcmp(port_address->gid, port->address.gid, sizeof port_address->gid) == 0;
 }
 
+static bool settings_allow(const struct local_settings *settings,
+                           const struct verbs_address *port_address)
+{
+    struct ip_address address = verbs_address_ip(port_address);
+    struct ip_address range = {.version = settings->ib_range.version,
+                               .prefix = settings->ib_range.prefix};
+    memcpy(range.bytes, settings->ib_range.bytes, sizeof range.bytes);
+    address.prefix = range.prefix;
+    return (!settings->ib_family || settings->ib_family == address.version) &&
+           (!range.version || ip_same_subnet(&address, &range));
+}
+
 static muster_status choose_gid(const struct verbs_port *port, int entries,
                                 struct verbs_address *port_address, muster_error *why)
 {
     struct verbs_address candidate = *port_address;
+    const struct local_settings *settings = port->provider->settings;
     enum gid_preference best = GID_UNROUTABLE;
 
     /* Peers know the port by its first address, which comes back at any index after a repair. */
@@ -73,16 +104,27 @@ static muster_status choose_gid(const struct verbs_port *port, int entries,
             *port_address = candidate;
             return MUSTER_OK;
         }
-        if (preference > best && attempt >= 0) {
+        if (preference > best && attempt >= 0 && settings_allow(settings, &candidate)) {
             best = preference;
             *port_address = candidate;
         }
     }
+    if (best == GID_UNROUTABLE && (settings->ib_range.version || settings->ib_family))
+        return FAIL(why, MUSTER_INVALID, "no routable RoCE v2 GID that NCCL_IB_ADDR_%s allows",
+                    settings->ib_range.version ? "RANGE" : "FAMILY");
     if (best == GID_UNROUTABLE)
         return FAIL(why, MUSTER_INVALID,
                     "no routable RoCE v2 GID (give its interface an IP address, or set "
                     "NCCL_IB_GID_INDEX)");
     return MUSTER_OK;
+}
+
+static bool take_gid_with_flid(const struct verbs_port *port, struct verbs_address *port_address)
+{
+    if (read_gid(port, FLID_GID_INDEX, port_address) != GID_ABSENT)
+        port_address->flid =
+            (uint16_t)(port_address->gid[FLID_AT] << 8 | port_address->gid[FLID_AT + 1]);
+    return port_address->flid != 0;
 }
 
 int verbs_query_port(const struct verbs_port *port, struct ibv_port_attr *attributes)
@@ -116,6 +158,8 @@ muster_status verbs_address_find(const struct verbs_port *port, struct verbs_add
     if (port_address->infiniband && pkey_index > 0 && pkey_index >= attributes.pkey_tbl_len)
         return FAIL(why, MUSTER_DEVICE, "NCCL_IB_PKEY is %d, but must be an index below %u",
                     pkey_index, attributes.pkey_tbl_len);
+    if (port_address->infiniband && take_gid_with_flid(port, port_address))
+        return MUSTER_OK;
     const int index = port_address->infiniband ? 0 : port->provider->settings->ib_gid_index;
     if (index < 0)
         return choose_gid(port, attributes.gid_tbl_len, port_address, why);

@@ -14,13 +14,14 @@ enum {
     POOL_GROWTH = 4,
     CQE_BYTES = 64,
 
-    /* When a QP fails, every WR completes, signalled or not. One more is for the GPU flush. */
-    CQES_PER_CONN = VERBS_SEND_DEPTH + VERBS_RECEIVE_DEPTH + 1
+    /* When a QP fails, every WR completes, signalled or not. */
+    CQES_PER_CONN = VERBS_SEND_DEPTH + VERBS_RECEIVE_DEPTH + VERBS_FLUSHES_PER_CONN
 };
 
 static void free_pool(struct verbs_cq_pool *pool)
 {
     const struct verbs_library *library = &pool->port->provider->library;
+    verbs_release_flush_qp(pool->port, &pool->flush_qp);
     if (pool->cq)
         library->destroy_cq(pool->cq);
     if (pool->mr)
@@ -136,6 +137,7 @@ void verbs_pool_end_poll(struct verbs_cq_pool *pool)
         struct verbs_conn *conn = &pool->conns[i];
         if (conn->pool_state == CONN_DRAINING) {
             memset(&conn->state, 0, sizeof conn->state);
+            conn->reuses++;
             conn->pool_state = CONN_FREE;
         }
     }

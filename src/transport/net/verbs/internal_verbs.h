@@ -19,11 +19,15 @@
 #include "common/error.h"
 #include "transport/net/verbs/library_verbs.h"
 
-/* NICs round depths up to powers of two. post_poll_verbs.c explains the spare receives. */
+/*
+ * NICs round depths up to powers of two. post_poll_verbs.c explains the spare receives. Credit
+ * returns half a window at a time, and 62 frames of 32 KiB last 20 us at 800 Gb/s.
+ */
 enum {
-    VERBS_WINDOW = 28, /* frames under way on a conn, each way */
+    VERBS_WINDOW = 124, /* frames under way on a conn, each way */
     VERBS_RECEIVE_DEPTH = VERBS_WINDOW + 4,
-    VERBS_SEND_DEPTH = 64,
+    VERBS_SEND_DEPTH = 256,
+    VERBS_FLUSHES_PER_CONN = 2, /* its own, and one that an earlier conn in its place has left */
     VERBS_POOL_MAX_CONNS = 1024
 };
 
@@ -34,6 +38,7 @@ enum { VERBS_EVENT_PERIOD_NS = 500000 };
 struct verbs_address {
     uint8_t gid[16];
     uint16_t lid;
+    uint16_t flid; /* the LID for other InfiniBand subnets, which is part of the GID; or 0 */
     uint8_t gid_index;
     uint8_t mtu; /* enum ibv_mtu */
     uint8_t infiniband;
@@ -50,6 +55,7 @@ struct verbs_port {
     struct verbs_address address; /* as it was at first */
     uint32_t inline_bytes;
     int max_cqe;
+    uint8_t max_reads; /* that a flush QP has under way */
     bool has_dma_buf;
     bool is_down; /* as last reported */
     atomic_bool dead;
@@ -101,11 +107,17 @@ struct verbs_remote_range {
     uint32_t rkey;
 };
 
+/* Enhanced connection establishment: a vendor's options, such as adaptive routing on RoCE. */
+struct verbs_ece {
+    uint32_t vendor, options; /* zeros for none */
+};
+
 struct verbs_conn_info {
     uint32_t magic;
     uint32_t qp_num;
     uint32_t psn;
     struct verbs_address address;
+    struct verbs_ece ece;
     struct verbs_remote_range ring;
     struct verbs_remote_range ranges[REGION_COUNT];
 };
@@ -143,6 +155,17 @@ struct verbs_poll_state {
     char cause[96]; /* why it broke; empty while it works */
 };
 
+/*
+ * A QP that is connected to itself, for GPU flushes. The conns of a pool share it. mlx5 gives new
+ * QPs the physical ports of a bonded port in turn, so a flush QP for each conn would put all data
+ * on one of two ports.
+ */
+struct verbs_flush_qp {
+    struct ibv_qp *qp;
+    struct verbs_address address;
+    atomic_int users; /* conns, and the pool while it gives this QP to new conns */
+};
+
 enum verbs_pool_state { CONN_FREE, CONN_IN_USE, CONN_CLOSED, CONN_DRAINING };
 
 struct verbs_conn {
@@ -151,7 +174,8 @@ struct verbs_conn {
     struct verbs_cq_pool *pool;
     struct verbs_conn_memory *memory;
     struct ibv_qp *qp;
-    struct ibv_qp *flush_qp; /* connected to itself; NULL unless the data region is GPU memory */
+    struct verbs_flush_qp *flush_qp; /* NULL unless its remote range has GPU memory */
+    uint32_t reuses;                 /* of this struct; the polling thread's */
     struct verbs_conn_info mine;
     struct verbs_conn_info theirs;
     struct verbs_poll_state state;
@@ -166,6 +190,8 @@ struct verbs_cq_pool {
     struct verbs_conn_memory *conn_memory;
     size_t conn_memory_bytes;
     struct ibv_mr *mr;
+    struct verbs_flush_qp *flush_qp; /* guarded by pool_lock; may be NULL */
+    atomic_bool flush_qp_failed;     /* or may have failed, so new conns need another */
     atomic_bool has_closed;
     int started;   /* this field and the next two are the polling thread's */
     bool draining; /* some of its conns are CONN_DRAINING */
@@ -192,6 +218,12 @@ int verbs_query_port(const struct verbs_port *port, struct ibv_port_attr *attrib
 muster_status verbs_address_find(const struct verbs_port *port, struct verbs_address *port_address,
                                  muster_error *why);
 struct ip_address verbs_address_ip(const struct verbs_address *port_address);
+
+/* For InfiniBand. */
+bool verbs_same_subnet(const struct verbs_address *a, const struct verbs_address *b);
+
+/* Without its FLID, which differs between the leaf switches of one subnet. */
+struct ip_address verbs_address_for_pairing(const struct verbs_address *port_address);
 
 /* Whether the GID that the port uses is RoCE v2, and not link-local. */
 bool verbs_port_is_routable(const struct verbs_port *port);
@@ -231,9 +263,13 @@ muster_status verbs_conn_open(struct net_provider *base, int nic,
                               struct net_conn_info *mine, muster_error *error);
 muster_status verbs_conn_connect(struct net_conn *base, const struct net_conn_info *theirs,
                                  muster_error *error);
+void verbs_conn_answer(const struct net_conn *base, struct net_conn_info *mine);
 void verbs_conn_start(struct net_conn *base, int socket);
 void verbs_conn_close(struct net_conn *base);
 void verbs_destroy_stopped_conns(struct verbs_port *port);
+
+/* Destroys the QP if this was its last user, and clears the pointer, which may be NULL. */
+void verbs_release_flush_qp(const struct verbs_port *port, struct verbs_flush_qp **flush_qp);
 
 /* ---- post_poll_verbs.c */
 

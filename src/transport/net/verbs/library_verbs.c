@@ -39,6 +39,8 @@ muster_status verbs_library_load(struct verbs_library *library, const char *file
     missing = library->field ? missing : #symbol;
     VERBS_FUNCTIONS(VERBS_LOOKUP)
 #undef VERBS_LOOKUP
+    library->query_ece = (__typeof__(ibv_query_ece) *)dlsym(loaded, "ibv_query_ece");
+    library->set_ece = (__typeof__(ibv_set_ece) *)dlsym(loaded, "ibv_set_ece");
     library->sysfs = "/sys";
     if (!missing)
         prepare_for_forks(loaded);

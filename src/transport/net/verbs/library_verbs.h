@@ -33,6 +33,8 @@ struct verbs_library {
 #define VERBS_FIELD(field, symbol) __typeof__(symbol) *(field);
     VERBS_FUNCTIONS(VERBS_FIELD)
 #undef VERBS_FIELD
+    __typeof__(ibv_query_ece) *query_ece; /* NULL, like set_ece, if the library lacks it */
+    __typeof__(ibv_set_ece) *set_ece;
     const char *sysfs;
 };
 

@@ -10,10 +10,13 @@
 #include "transport/net/verbs/internal_verbs.h"
 
 /* Where the kernel has no relaxed ordering, the library leaves the flag out. */
-enum {
-    HOST_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_RELAXED_ORDERING,
-    GPU_ACCESS = HOST_ACCESS | IBV_ACCESS_REMOTE_READ /* for the flush */
-};
+static int access_flags(const struct verbs_provider *provider, enum net_region_kind kind)
+{
+    const bool relaxed = provider->settings->ib_relaxed_ordering != FEATURE_OFF;
+    return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+           (relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0) |
+           (provider->regions[kind].on_gpu ? IBV_ACCESS_REMOTE_READ : 0); /* for the flush */
+}
 
 /* The kernel counts a region once for each NIC. */
 static uint64_t locked_bytes(const struct verbs_provider *provider)
@@ -46,6 +49,8 @@ muster_status verbs_fail_to_lock(const struct verbs_port *port, const char *acti
 /* A kernel and driver that support dma-bufs reject the descriptor, and not the call. */
 bool verbs_supports_dma_buf(const struct verbs_port *port)
 {
+    if (port->provider->settings->dma_buf == FEATURE_OFF)
+        return false;
     errno = 0;
     port->provider->library.reg_dmabuf_mr(port->pd, 0, 0, 0, -1, 0);
     return errno != EOPNOTSUPP && errno != EPROTONOSUPPORT;
@@ -70,6 +75,9 @@ static muster_status check_gdr_support(const struct verbs_port *port, bool gpu_h
 {
     if ((gpu_has_dma_buf && port->has_dma_buf) || has_peermem(port->provider))
         return MUSTER_OK;
+    if (port->provider->settings->dma_buf == FEATURE_OFF)
+        return FAIL(why, MUSTER_UNSUPPORTED,
+                    "nvidia-peermem is not loaded, and NCCL_DMABUF_ENABLE is 0");
     return FAIL(why, MUSTER_UNSUPPORTED,
                 "nvidia-peermem is not loaded, and %s has no dma-buf support",
                 gpu_has_dma_buf ? port->name : "the GPU's driver");
@@ -103,8 +111,8 @@ static muster_status reg_gpu_mr(struct verbs_port *port, enum net_region_kind ki
 
     const char *mechanism = "dma-buf";
     if (region->dma_buf >= 0 && port->has_dma_buf) {
-        port->mrs[kind] = provider->library.reg_dmabuf_mr(port->pd, 0, region->bytes, address,
-                                                          region->dma_buf, GPU_ACCESS);
+        port->mrs[kind] = provider->library.reg_dmabuf_mr(
+            port->pd, 0, region->bytes, address, region->dma_buf, access_flags(provider, kind));
         if (!port->mrs[kind]) {
             const int cause = errno;
             if (!has_peermem(provider))
@@ -116,8 +124,8 @@ static muster_status reg_gpu_mr(struct verbs_port *port, enum net_region_kind ki
     }
     if (!port->mrs[kind]) {
         mechanism = "peermem";
-        port->mrs[kind] =
-            provider->library.reg_mr(port->pd, region->start, region->bytes, address, GPU_ACCESS);
+        port->mrs[kind] = provider->library.reg_mr(port->pd, region->start, region->bytes, address,
+                                                   access_flags(provider, kind));
     }
     if (!port->mrs[kind])
         return FAIL(error, MUSTER_DEVICE, "%s cannot register GPU memory by peermem: %s",
@@ -131,7 +139,8 @@ static muster_status reg_host_mr(struct verbs_port *port, enum net_region_kind k
 {
     const struct net_region *region = &port->provider->regions[kind];
     port->mrs[kind] = port->provider->library.reg_mr(port->pd, region->start, region->bytes,
-                                                     (uintptr_t)region->start, HOST_ACCESS);
+                                                     (uintptr_t)region->start,
+                                                     access_flags(port->provider, kind));
     return port->mrs[kind] ? MUSTER_OK : verbs_fail_to_lock(port, "register memory", 0, error);
 }
 
@@ -154,7 +163,9 @@ static muster_status reg_gpu_mr_unless_standby_refuses(struct verbs_provider *pr
     if (!(provider->base.standby_nics >> nic & 1))
         return reg_gpu_mr(&provider->ports[nic], kind, error);
     muster_error why;
-    if (reg_gpu_mr(&provider->ports[nic], kind, &why) != MUSTER_OK) {
+    if (provider->base.forbidden_nics >> nic & 1) {
+        provider->base.refused |= 1U << nic;
+    } else if (reg_gpu_mr(&provider->ports[nic], kind, &why) != MUSTER_OK) {
         provider->base.refused |= 1U << nic;
         log_line(provider->log, LOG_WARN, "RDMA: %s will not stand by: %s",
                  provider->ports[nic].name, why.text);

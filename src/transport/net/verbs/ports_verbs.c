@@ -9,9 +9,13 @@
 #include <sys/epoll.h>
 
 #include "common/settings/name_filter.h"
+#include "common/sizes.h"
 #include "topology/gpu_model.h"
 #include "topology/probe/sysfs.h"
 #include "transport/net/verbs/internal_verbs.h"
+
+/* ConnectX allows a QP this many RDMA reads at once. */
+enum { MAX_READS = 16 };
 
 struct port_search {
     struct verbs_provider *provider;
@@ -58,17 +62,18 @@ static void describe(const struct verbs_port *port, const struct ibv_device *dev
     sysfs_pci_function(path, nic->bus);
     nic->mbps = sysfs_port_mbps(device->ibdev_path, port->number);
     nic->infiniband = port_address->infiniband;
-    nic->address = verbs_address_ip(port_address);
+    nic->address = verbs_address_for_pairing(port_address);
     if (!nic->infiniband)
         nic->address.prefix = ip_subnet_bits(&nic->address);
 
+    const struct ip_address gid = verbs_address_ip(port_address);
     char address[IP_TEXT_SIZE];
     char kind[32] = "RoCE";
     if (nic->infiniband)
         snprintf(kind, sizeof kind, "InfiniBand, LID %u", port_address->lid);
     log_line(port->provider->log, LOG_INFO, "RDMA: using %s: %s, GID %u (%s/%u), MTU %u, %u Gb/s",
-             nic->name, kind, port_address->gid_index, ip_text(&nic->address, address),
-             nic->address.prefix, 128U << port_address->mtu, nic->mbps / 1000);
+             nic->name, kind, port_address->gid_index, ip_text(&gid, address), nic->address.prefix,
+             128U << port_address->mtu, nic->mbps / 1000);
 }
 
 void verbs_port_close(struct verbs_port *port)
@@ -105,6 +110,8 @@ static muster_status open_port(struct verbs_port *port, struct ibv_device *devic
         return FAIL(why, MUSTER_DEVICE, "cannot query the device: %s", strerror(failure));
     *port_count = attributes.phys_port_cnt;
     port->max_cqe = attributes.max_cqe;
+    const uint64_t reads = size_min(attributes.max_qp_rd_atom, attributes.max_qp_init_rd_atom);
+    port->max_reads = reads >= MAX_READS ? MAX_READS : 1;
     if (attributes.vendor_id == VENDOR_AMAZON)
         return FAIL(why, MUSTER_UNSUPPORTED,
                     "AWS's EFA has no RC queue pairs (measure it with --engine nccl)");

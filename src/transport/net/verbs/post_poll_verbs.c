@@ -282,6 +282,13 @@ static void handle_wc(struct verbs_cq_pool *pool, const struct ibv_wc *wc)
 {
     struct verbs_conn *conn = &pool->conns[wc->wr_id % ID_COUNT_UNIT / ID_KINDS];
     const enum wr_kind kind = wc->wr_id % ID_KINDS;
+    if (kind == WR_FLUSH) {
+        if (wc->status != IBV_WC_SUCCESS)
+            pool->flush_qp_failed = true;
+        /* The flush QP outlives the conn, so the read may be that of an earlier conn. */
+        if (wc->wr_id / ID_COUNT_UNIT != conn->reuses)
+            return;
+    }
     conn->state.receive_flushed |= kind == WR_RECEIVE && wc->status == IBV_WC_WR_FLUSH_ERR;
     if (conn->state.cause[0])
         return;
@@ -310,7 +317,7 @@ static void start_flush(struct verbs_conn *conn)
 
     struct ibv_sge sink = {(uintptr_t)&conn->memory->flush_sink, 1, conn->pool->mr->lkey};
     struct ibv_send_wr wr = {
-        .wr_id = make_wr_id(conn, WR_FLUSH, 0),
+        .wr_id = make_wr_id(conn, WR_FLUSH, conn->reuses),
         .sg_list = &sink,
         .num_sge = 1,
         .opcode = IBV_WR_RDMA_READ,
@@ -318,9 +325,11 @@ static void start_flush(struct verbs_conn *conn)
         .wr.rdma = {range->address + end - 1, range->rkey},
     };
     struct ibv_send_wr *bad_wr = NULL;
-    const int failure = ibv_post_send(conn->flush_qp, &wr, &bad_wr);
-    if (failure)
+    const int failure = ibv_post_send(conn->flush_qp->qp, &wr, &bad_wr);
+    if (failure) {
+        conn->pool->flush_qp_failed = true;
         break_conn(conn, "GPU flush: %s", strerror(failure));
+    }
     state->flushing = state->received;
 }
 

@@ -60,6 +60,11 @@ static void report_port(struct verbs_provider *provider, int nic, bool up,
                         const struct net_provider_events *events)
 {
     provider->ports[nic].is_down = !up;
+
+    /* Some NICs stop all QPs of a port that goes down, and an idle flush QP does not show that. */
+    for (struct verbs_cq_pool *pool = provider->pools; pool && !up; pool = pool->next)
+        if (pool->port == &provider->ports[nic])
+            pool->flush_qp_failed = true;
     events->port_changed(events->context, nic, up);
 }
 
@@ -144,6 +149,7 @@ const struct net_provider_ops net_provider_verbs = {
     .reg_mr = verbs_reg_mr,
     .conn_open = verbs_conn_open,
     .conn_connect = verbs_conn_connect,
+    .conn_answer = verbs_conn_answer,
     .conn_start = verbs_conn_start,
     .conn_close = verbs_conn_close,
     .send = verbs_send,

@@ -1,5 +1,6 @@
 /* Creating, connecting and destroying a conn's QPs. */
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -7,10 +8,10 @@
 #include "transport/net/verbs/internal_verbs.h"
 
 enum {
-    CONN_INFO_MAGIC = 0x3176554d,
+    CONN_INFO_MAGIC = 0x3276554d,
     NUMBER_MASK = 0xffffff, /* QPs and packets have numbers of 24 bits */
     FIRST_MULTICAST_LID = 0xc000,
-    QP_LOCKED_BYTES = 16 << 10, /* about how much memory a QP locks */
+    QP_LOCKED_BYTES = 48 << 10, /* about how much memory a QP locks */
     RNR_TIMER = 12,             /* 0.64 ms */
     RNR_RETRY_INFINITE = 7,
     RESOLVE_TRIES = 3
@@ -85,12 +86,18 @@ static struct ibv_ah_attr make_ah_attr(const struct verbs_conn *conn,
     const struct verbs_port *port = conn->pool->port;
     const struct local_settings *settings = port->provider->settings;
     const struct verbs_address *from = &conn->mine.address;
+    const bool routed = from->infiniband && !verbs_same_subnet(from, to);
+    if (routed && !to->flid)
+        log_line(port->provider->log, LOG_WARN,
+                 "RDMA: the peer of %s is in another subnet but has no FLID; trying its LID",
+                 port->name);
     struct ibv_ah_attr ah = {
-        .dlid = from->infiniband ? to->lid : 0,
+        .dlid = routed && to->flid ? to->flid
+                : from->infiniband ? to->lid
+                                   : 0,
         .sl = (uint8_t)settings->ib_sl,
         .port_num = port->number,
-        .is_global = !from->infiniband || from->needs_grh || to->needs_grh ||
-                     memcmp(from->gid, to->gid, sizeof to->gid / 2) != 0,
+        .is_global = !from->infiniband || from->needs_grh || to->needs_grh || routed,
     };
     if (ah.is_global) {
         memcpy(ah.grh.dgid.raw, to->gid, sizeof to->gid);
@@ -99,6 +106,12 @@ static struct ibv_ah_attr make_ah_attr(const struct verbs_conn *conn,
         ah.grh.traffic_class = from->infiniband ? 0 : (uint8_t)settings->ib_tc;
     }
     return ah;
+}
+
+/* Only flush QPs read. */
+static uint8_t max_reads(const struct verbs_conn *conn, const struct ibv_qp *qp)
+{
+    return qp == conn->qp ? 1 : conn->pool->port->max_reads;
 }
 
 static muster_status modify_qp_to_rtr(const struct verbs_conn *conn, struct ibv_qp *qp,
@@ -111,7 +124,7 @@ static muster_status modify_qp_to_rtr(const struct verbs_conn *conn, struct ibv_
         .path_mtu = from->mtu < to->address.mtu ? from->mtu : to->address.mtu,
         .dest_qp_num = to->qp_num,
         .rq_psn = to->psn,
-        .max_dest_rd_atomic = 1,
+        .max_dest_rd_atomic = max_reads(conn, qp),
         .min_rnr_timer = RNR_TIMER,
         .ah_attr = make_ah_attr(conn, &to->address),
     };
@@ -144,7 +157,7 @@ static muster_status connect_qp(const struct verbs_conn *conn, struct ibv_qp *qp
         .retry_cnt = (uint8_t)port->provider->settings->ib_retry_count,
         .rnr_retry = RNR_RETRY_INFINITE,
         .sq_psn = conn->mine.psn,
-        .max_rd_atomic = 1,
+        .max_rd_atomic = max_reads(conn, qp),
     };
     const int failure = port->provider->library.modify_qp(
         qp, &attr,
@@ -187,25 +200,102 @@ static muster_status fill_conn_info(struct verbs_conn *conn, const struct net_re
     return MUSTER_OK;
 }
 
+/*
+ * ECE has three steps. The dialing end offers its options. The accepting end sets them, connects
+ * its QP, and answers with the options that its NIC has accepted. The dialing end sets the answer.
+ */
+static muster_status check_ece(const struct verbs_conn *conn, int failure, muster_error *error)
+{
+    if (!failure || failure == EOPNOTSUPP)
+        return MUSTER_OK;
+    return FAIL(error, MUSTER_DEVICE,
+                "%s cannot negotiate ECE: %s (NCCL_IB_ECE_ENABLE=0 turns it off)",
+                conn->pool->port->name, strerror(failure));
+}
+
+static muster_status query_ece(struct verbs_conn *conn, muster_error *error)
+{
+    const struct verbs_provider *provider = conn->pool->port->provider;
+    if (provider->settings->ib_ece == FEATURE_OFF || !provider->library.query_ece ||
+        !provider->library.set_ece)
+        return MUSTER_OK;
+    struct ibv_ece ece = {0};
+    const int failure = provider->library.query_ece(conn->qp, &ece);
+    conn->mine.ece =
+        failure ? (struct verbs_ece){0} : (struct verbs_ece){ece.vendor_id, ece.options};
+    return check_ece(conn, failure, error);
+}
+
+/* A NIC refuses the options of another vendor. */
+static muster_status set_ece(struct verbs_conn *conn, muster_error *error)
+{
+    const struct verbs_ece *theirs = &conn->theirs.ece;
+    struct ibv_ece ece = {.vendor_id = theirs->vendor, .options = theirs->options};
+    const bool shared =
+        theirs->options && theirs->vendor && theirs->vendor == conn->mine.ece.vendor;
+    const int failure =
+        shared ? conn->pool->port->provider->library.set_ece(conn->qp, &ece) : EOPNOTSUPP;
+    if (failure)
+        conn->mine.ece = (struct verbs_ece){0};
+    return check_ece(conn, failure, error);
+}
+
+/* Replaces the pool's flush QP. The conns that have the old QP keep it until they close. */
+static muster_status renew_flush_qp(struct verbs_conn *conn, muster_error *error)
+{
+    struct verbs_cq_pool *pool = conn->pool;
+    verbs_release_flush_qp(pool->port, &pool->flush_qp);
+    struct verbs_flush_qp *flush_qp = pool->flush_qp = calloc(1, sizeof *flush_qp);
+    if (!flush_qp)
+        return FAIL_MEMORY(error, "no memory for a queue pair of %s", pool->port->name);
+    flush_qp->users = 1;
+    const struct ibv_qp_cap cap = {.max_send_wr = (uint32_t)pool->size * VERBS_FLUSHES_PER_CONN,
+                                   .max_recv_wr = 1};
+    TRY(create_qp_in_init(conn, &flush_qp->qp, cap, IBV_ACCESS_REMOTE_READ, error));
+    struct verbs_conn_info itself = conn->mine;
+    itself.qp_num = flush_qp->qp->qp_num;
+    TRY(connect_qp(conn, flush_qp->qp, &itself, error));
+
+    /* Without an address, a QP that could not be connected is never shared. */
+    flush_qp->address = conn->mine.address;
+    return MUSTER_OK;
+}
+
+static muster_status share_flush_qp(struct verbs_conn *conn, muster_error *error)
+{
+    struct verbs_cq_pool *pool = conn->pool;
+    pthread_mutex_lock(&pool->port->provider->pool_lock);
+    const bool usable =
+        !atomic_exchange(&pool->flush_qp_failed, false) && pool->flush_qp &&
+        memcmp(&pool->flush_qp->address, &conn->mine.address, sizeof conn->mine.address) == 0;
+    const muster_status status = usable ? MUSTER_OK : renew_flush_qp(conn, error);
+    if (status == MUSTER_OK) {
+        conn->flush_qp = pool->flush_qp;
+        conn->flush_qp->users++;
+    }
+    pthread_mutex_unlock(&pool->port->provider->pool_lock);
+    return status;
+}
+
+static bool has_gpu_memory(const struct verbs_port *port, const struct net_remote_range *range)
+{
+    return port->provider->regions[REGION_DATA].on_gpu && range->bytes[REGION_DATA] > 0;
+}
+
 static muster_status create_qps(struct verbs_conn *conn, const struct net_remote_range *range,
                                 muster_error *error)
 {
     const struct verbs_port *port = conn->pool->port;
     TRY(fill_conn_info(conn, range, error));
+    if (has_gpu_memory(port, range))
+        TRY(share_flush_qp(conn, error));
     TRY(create_qp_in_init(conn, &conn->qp, frame_qp_cap(port), IBV_ACCESS_REMOTE_WRITE, error));
     conn->mine.qp_num = conn->qp->qp_num;
     const int failure = verbs_post_receives(conn, VERBS_RECEIVE_DEPTH);
     if (failure)
         return FAIL(error, MUSTER_DEVICE, "%s cannot post receives: %s", port->name,
                     strerror(failure));
-    if (!port->provider->regions[REGION_DATA].on_gpu)
-        return MUSTER_OK;
-
-    const struct ibv_qp_cap cap = {.max_send_wr = 1, .max_recv_wr = 1};
-    TRY(create_qp_in_init(conn, &conn->flush_qp, cap, IBV_ACCESS_REMOTE_READ, error));
-    struct verbs_conn_info itself = conn->mine;
-    itself.qp_num = conn->flush_qp->qp_num;
-    return connect_qp(conn, conn->flush_qp, &itself, error);
+    return query_ece(conn, error);
 }
 
 muster_status verbs_conn_open(struct net_provider *base, int nic,
@@ -215,7 +305,7 @@ muster_status verbs_conn_open(struct net_provider *base, int nic,
     struct verbs_port *port = &((struct verbs_provider *)base)->ports[nic];
     if (port->dead)
         return FAIL(error, MUSTER_DEVICE, "%s has had a fatal error", port->name);
-    if (base->refused >> nic & 1)
+    if (base->refused >> nic & 1 && has_gpu_memory(port, range))
         return FAIL(error, MUSTER_DEVICE, "%s cannot reach the GPU's memory", port->name);
     verbs_destroy_stopped_conns(port);
     struct verbs_conn *conn = NULL;
@@ -226,8 +316,7 @@ muster_status verbs_conn_open(struct net_provider *base, int nic,
         verbs_conn_close(&conn->base);
         return status;
     }
-    *mine = (struct net_conn_info){0};
-    memcpy(mine->bytes, &conn->mine, sizeof conn->mine);
+    verbs_conn_answer(&conn->base, mine);
     *opened = &conn->base;
     return MUSTER_OK;
 }
@@ -251,7 +340,8 @@ static const char *check_conn_info(const struct verbs_conn_info *info,
     if (port_address->infiniband != mine->address.infiniband)
         return "is of another kind: InfiniBand and RoCE cannot talk to each other";
     if (port_address->infiniband &&
-        (port_address->lid == 0 || port_address->lid >= FIRST_MULTICAST_LID))
+        (port_address->lid == 0 || port_address->lid >= FIRST_MULTICAST_LID ||
+         port_address->flid >= FIRST_MULTICAST_LID))
         return "has an impossible LID";
     if (verbs_address_ip(port_address).version != verbs_address_ip(&mine->address).version)
         return "has a GID of another IP version";
@@ -270,7 +360,21 @@ muster_status verbs_conn_connect(struct net_conn *base, const struct net_conn_in
     const char *problem = check_conn_info(&conn->theirs, &conn->mine);
     if (problem)
         return FAIL(error, MUSTER_PEER, "the peer of %s %s", conn->pool->port->name, problem);
-    return connect_qp(conn, conn->qp, &conn->theirs, error);
+    TRY(set_ece(conn, error));
+    TRY(connect_qp(conn, conn->qp, &conn->theirs, error));
+    if (conn->mine.ece.vendor)
+        TRY(query_ece(conn, error));
+    const struct verbs_port *port = conn->pool->port;
+    log_line(port->provider->log, LOG_TRACE, "RDMA: queue pair %u of %s has the ECE options %#x",
+             conn->mine.qp_num, port->name, conn->mine.ece.options);
+    return MUSTER_OK;
+}
+
+void verbs_conn_answer(const struct net_conn *base, struct net_conn_info *mine)
+{
+    const struct verbs_conn *conn = (const struct verbs_conn *)base;
+    *mine = (struct net_conn_info){0};
+    memcpy(mine->bytes, &conn->mine, sizeof conn->mine);
 }
 
 void verbs_conn_start(struct net_conn *base, int socket)
@@ -303,13 +407,23 @@ static void destroy_qp(const struct verbs_port *port, struct ibv_qp **qp)
     *qp = NULL;
 }
 
+void verbs_release_flush_qp(const struct verbs_port *port, struct verbs_flush_qp **flush_qp)
+{
+    struct verbs_flush_qp *released = *flush_qp;
+    *flush_qp = NULL;
+    if (!released || --released->users > 0)
+        return;
+    if (released->qp)
+        modify_qp_to_error(port, released->qp);
+    destroy_qp(port, &released->qp);
+    free(released);
+}
+
 static void destroy_conn(struct verbs_conn *conn)
 {
     const struct verbs_port *port = conn->pool->port;
     destroy_qp(port, &conn->qp);
-    if (conn->flush_qp)
-        modify_qp_to_error(port, conn->flush_qp);
-    destroy_qp(port, &conn->flush_qp);
+    verbs_release_flush_qp(port, &conn->flush_qp);
     verbs_pool_release(conn);
 }
 

@@ -33,7 +33,7 @@ void fake_fail_qp(struct fake_qp *fake_qp, enum ibv_wc_status status)
     struct ibv_wc wc = {.status = status, .opcode = IBV_WC_BIND_MW};
     fake_qp->qp.state = IBV_QPS_ERR;
     for (; fake_qp->executed < fake_qp->posted; wc.status = IBV_WC_WR_FLUSH_ERR) {
-        wc.wr_id = fake_qp->sends[fake_qp->executed++ % FAKE_DEPTH].wr.wr_id;
+        wc.wr_id = fake_qp->sends[fake_qp->executed++ % fake_qp->cap.max_send_wr].wr.wr_id;
         complete(fake_qp, wc, fake_qp->executed);
     }
     for (wc.wr_id = fake_qp->receive_id; fake_qp->receives > 0; fake_qp->receives--)
@@ -56,6 +56,15 @@ static const struct fake_port *port_of(const struct fake_qp *fake_qp)
     return &fake_device_of(fake_qp->qp.context)->ports[fake_qp->attributes.port_num - 1];
 }
 
+/* Another InfiniBand subnet knows a port only by the FLID in its GID 1, if it has that GID. */
+static uint16_t lid_for(const struct fake_port *port, const struct fake_port *sender, bool *routed)
+{
+    const uint8_t *gid = port->gids[1].gid.raw;
+    *routed = memcmp(port->gids[0].gid.raw, sender->gids[0].gid.raw, 8) != 0;
+    const uint16_t flid = (uint16_t)(gid[4] << 8 | gid[5]);
+    return *routed && flid ? flid : port->attributes.lid;
+}
+
 static void check_connection(const struct fake_qp *from, const struct fake_qp *to)
 {
     const struct ibv_ah_attr *way = &from->attributes.ah_attr;
@@ -64,8 +73,11 @@ static void check_connection(const struct fake_qp *from, const struct fake_qp *t
     CHECK(to->attributes.rq_psn == from->attributes.sq_psn);
     CHECK(to->attributes.path_mtu == from->attributes.path_mtu);
     CHECK(from->attributes.path_mtu <= port_of(from)->attributes.active_mtu);
-    CHECK(way->dlid == port->attributes.lid && way->port_num == from->attributes.port_num);
-    CHECK(way->is_global || port->attributes.link_layer == IBV_LINK_LAYER_INFINIBAND);
+    bool routed = false;
+    CHECK(way->dlid == lid_for(port, port_of(from), &routed) &&
+          way->port_num == from->attributes.port_num);
+    CHECK(way->is_global || (port->attributes.link_layer == IBV_LINK_LAYER_INFINIBAND && !routed));
+    CHECK(from->ece_options == to->ece_options);
     CHECK(!way->is_global ||
           memcmp(&way->grh.dgid, &port->gids[to->attributes.ah_attr.grh.sgid_index],
                  sizeof way->grh.dgid) == 0);
@@ -84,7 +96,8 @@ static void move_bytes(const struct fake_qp *from, const struct fake_qp *to,
     char *far = translate_address(to, ~wr->wr.rdma.rkey, wr->wr.rdma.remote_addr, sge->length,
                                   access, fake.gpu_written);
     if (reads) {
-        CHECK(from->attributes.max_rd_atomic > 0 && to->attributes.max_dest_rd_atomic > 0);
+        CHECK(from->attributes.max_rd_atomic > 0 &&
+              to->attributes.max_dest_rd_atomic >= from->attributes.max_rd_atomic);
         memcpy(translate_address(from, sge->lkey, sge->addr, sge->length, IBV_ACCESS_LOCAL_WRITE,
                                  NULL),
                far, sge->length);
@@ -100,7 +113,7 @@ static void move_bytes(const struct fake_qp *from, const struct fake_qp *to,
 
 static bool execute_next(struct fake_qp *fake_qp)
 {
-    const struct fake_wr *request = &fake_qp->sends[fake_qp->executed % FAKE_DEPTH];
+    const struct fake_wr *request = &fake_qp->sends[fake_qp->executed % fake_qp->cap.max_send_wr];
     const bool reads = request->wr.opcode == IBV_WR_RDMA_READ;
     struct fake_qp *to = fake.qps[fake_qp->attributes.dest_qp_num];
     if (fake_qp->executed == fake_qp->posted || (reads && fake.holds_reads) ||
@@ -136,7 +149,8 @@ static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *into)
         return -1;
     pthread_mutex_lock(&fake.lock);
     fake_device_of(cq->context)->polls++;
-    for (uint32_t number = 0; number <= fake.last_qp_num; number++)
+    const bool has_enough = queue->added - queue->taken >= (uint64_t)most;
+    for (uint32_t number = 0; !has_enough && number <= fake.last_qp_num; number++)
         while (fake.qps[number] && execute_next(fake.qps[number]))
             continue;
     int count = 0;
@@ -163,7 +177,7 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
         /* ConnectX takes an SGE of no bytes for an SGE of 2 GiB. */
         CHECK(fake_qp->posted - fake_qp->freed < fake_qp->cap.max_send_wr);
         CHECK(wr->num_sge == 0 || (wr->num_sge == 1 && wr->sg_list->length > 0));
-        struct fake_wr *request = &fake_qp->sends[fake_qp->posted++ % FAKE_DEPTH];
+        struct fake_wr *request = &fake_qp->sends[fake_qp->posted++ % fake_qp->cap.max_send_wr];
         request->wr = *wr;
         request->sge = wr->num_sge ? *wr->sg_list : (struct ibv_sge){0};
         fake.signals += (wr->send_flags & IBV_SEND_SIGNALED) != 0;
@@ -214,25 +228,29 @@ static struct ibv_cq *create_cq(struct ibv_context *context, int size, void *own
 
 static int destroy_cq(struct ibv_cq *cq)
 {
+    pthread_mutex_lock(&fake.lock);
     for (uint32_t number = 0; number <= fake.last_qp_num; number++)
         CHECK(!fake.qps[number] || fake.qps[number]->qp.send_cq != cq);
+    pthread_mutex_unlock(&fake.lock);
     return fake_delete(cq);
 }
 
 static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wanted)
 {
     CHECK(wanted->qp_type == IBV_QPT_RC && wanted->send_cq == wanted->recv_cq);
-    CHECK(wanted->send_cq->context == pd->context && wanted->cap.max_send_wr <= FAKE_DEPTH);
+    CHECK(wanted->send_cq->context == pd->context && wanted->cap.max_send_wr > 0);
     errno = EINVAL;
     if (wanted->cap.max_inline_data > fake_device_of(pd->context)->max_inline ||
         fake_refuses("create_qp"))
         return NULL;
-    struct fake_qp *fake_qp = fake_new(sizeof *fake_qp);
+    struct fake_qp *fake_qp =
+        fake_new(sizeof *fake_qp + wanted->cap.max_send_wr * sizeof *fake_qp->sends);
     pthread_mutex_lock(&fake.lock);
     CHECK(++fake.last_qp_num < FAKE_OBJECTS);
     fake_qp->qp = (struct ibv_qp){
         .context = pd->context, .pd = pd, .send_cq = wanted->send_cq, .qp_num = fake.last_qp_num};
     fake_qp->cap = wanted->cap;
+    fake_qp->ece_offer = fake_device_of(pd->context)->ece.options;
     fake.qps[fake.last_qp_num] = fake_qp;
     pthread_mutex_unlock(&fake.lock);
     return &fake_qp->qp;
@@ -242,10 +260,12 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *want
 static void make_transition(struct fake_qp *fake_qp, const struct ibv_qp_attr *given, int mask)
 {
     struct ibv_qp_attr *set = &fake_qp->attributes;
+    const struct fake_device *device = fake_device_of(fake_qp->qp.context);
     CHECK(given->qp_state == IBV_QPS_ERR || given->qp_state == fake_qp->qp.state + 1);
     if (given->qp_state == IBV_QPS_INIT) {
         CHECK(mask == (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
         CHECK(given->port_num >= 1 && given->port_num <= 2);
+        fake_qp->physical_port = fake_next_physical_port(fake_qp->qp.context);
         set->port_num = given->port_num;
         set->pkey_index = given->pkey_index;
         set->qp_access_flags = given->qp_access_flags;
@@ -254,6 +274,9 @@ static void make_transition(struct fake_qp *fake_qp, const struct ibv_qp_attr *g
                        IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
         CHECK(given->rq_psn < 1 << 24 && given->dest_qp_num < 1 << 24);
         CHECK(given->path_mtu >= IBV_MTU_256 && given->path_mtu <= IBV_MTU_4096);
+        CHECK(given->max_dest_rd_atomic <= device->attributes.max_qp_rd_atom);
+        if (fake_qp->ece_wanted)
+            fake_qp->ece_offer = fake_qp->ece_options = fake_qp->ece_wanted & device->ece.options;
         set->ah_attr = given->ah_attr;
         set->path_mtu = given->path_mtu;
         set->dest_qp_num = given->dest_qp_num % FAKE_OBJECTS;
@@ -263,6 +286,7 @@ static void make_transition(struct fake_qp *fake_qp, const struct ibv_qp_attr *g
         CHECK(mask == (IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT |
                        IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT));
         CHECK(given->timeout < 32 && given->retry_cnt < 8 && given->rnr_retry < 8);
+        CHECK(given->max_rd_atomic <= device->attributes.max_qp_init_rd_atom);
         set->sq_psn = given->sq_psn;
         set->max_rd_atomic = given->max_rd_atomic;
         set->retry_cnt = given->retry_cnt;
@@ -285,6 +309,31 @@ static int modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *given, int mask)
     return 0;
 }
 
+static int query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+    const uint32_t vendor = fake_device_of(qp->context)->ece.vendor_id;
+    if (!vendor)
+        return EOPNOTSUPP;
+    *ece = (struct ibv_ece){.vendor_id = vendor, .options = ((struct fake_qp *)qp)->ece_offer};
+    return fake_refuses("query_ece") ? errno : 0;
+}
+
+/* As in mlx5, the options take effect at RTR, and a query returns none until then. */
+static int set_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+    const uint32_t vendor = fake_device_of(qp->context)->ece.vendor_id;
+    CHECK(qp->state <= IBV_QPS_INIT);
+    if (!vendor)
+        return EOPNOTSUPP;
+    if (ece->comp_mask || ece->vendor_id != vendor)
+        return EINVAL;
+    if (fake_refuses("set_ece"))
+        return errno;
+    ((struct fake_qp *)qp)->ece_wanted = ece->options;
+    ((struct fake_qp *)qp)->ece_offer = 0;
+    return 0;
+}
+
 static int destroy_qp(struct ibv_qp *qp)
 {
     pthread_mutex_lock(&fake.lock);
@@ -300,4 +349,6 @@ void fake_add_queues(struct verbs_library *library)
     library->create_qp = create_qp;
     library->modify_qp = modify_qp;
     library->destroy_qp = destroy_qp;
+    library->query_ece = query_ece;
+    library->set_ece = set_ece;
 }

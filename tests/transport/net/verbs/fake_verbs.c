@@ -18,6 +18,7 @@ struct fake fake = {.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP, .last_qp_num
 struct fake_context {
     struct ibv_context context;
     int events;
+    int qps_initialised;
 };
 
 void fake_fail(const char *call, int calls_before_failure, int failures, int cause)
@@ -58,6 +59,12 @@ struct fake_device *fake_device_of(const struct ibv_context *context)
     return (struct fake_device *)context->device;
 }
 
+int fake_next_physical_port(struct ibv_context *context)
+{
+    const int ports = fake_device_of(context)->bonded_ports;
+    return ports ? ((struct fake_context *)context)->qps_initialised++ % ports : 0;
+}
+
 /* ---- What tests set up */
 
 void fake_set_gid(struct fake_device *device, int index, const char *text, enum ibv_gid_type type)
@@ -78,7 +85,8 @@ struct fake_device *fake_add_infiniband(const char *name)
     temp_folder_write(text, "400 Gb/sec (4X NDR)\n");
 
     device->device.transport_type = IBV_TRANSPORT_IB;
-    device->attributes = (struct ibv_device_attr){.phys_port_cnt = 1, .max_cqe = 32767};
+    device->attributes = (struct ibv_device_attr){
+        .phys_port_cnt = 1, .max_cqe = 32767, .max_qp_rd_atom = 16, .max_qp_init_rd_atom = 16};
     device->max_inline = 220;
     device->ports[0].attributes = (struct ibv_port_attr){
         .state = IBV_PORT_ACTIVE,
@@ -158,7 +166,7 @@ static struct ibv_context *open_device(struct ibv_device *device)
     CHECK(pipe2(ends, O_CLOEXEC) == 0);
     opened->context =
         (struct ibv_context){.device = device, .ops = fake_operations, .async_fd = ends[0]};
-    opened->events = ((struct fake_device *)device)->events = ends[1];
+    ((struct fake_device *)device)->events = opened->events = ends[1];
     return &opened->context;
 }
 
@@ -219,9 +227,11 @@ static struct ibv_pd *alloc_pd(struct ibv_context *context)
 
 static int dealloc_pd(struct ibv_pd *pd)
 {
+    pthread_mutex_lock(&fake.lock);
     for (int i = 0; i < FAKE_OBJECTS; i++)
         CHECK((!fake.mrs[i] || fake.mrs[i]->mr.pd != pd) &&
               (!fake.qps[i] || fake.qps[i]->qp.pd != pd));
+    pthread_mutex_unlock(&fake.lock);
     return fake_delete(pd);
 }
 

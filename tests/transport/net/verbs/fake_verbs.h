@@ -9,7 +9,7 @@
 
 #include "transport/net/verbs/library_verbs.h"
 
-enum { FAKE_DEVICES = 40, FAKE_GIDS = 8, FAKE_OBJECTS = 4096, FAKE_DEPTH = 64, FAKE_DMA_BUF = 77 };
+enum { FAKE_DEVICES = 40, FAKE_GIDS = 8, FAKE_OBJECTS = 4096, FAKE_DMA_BUF = 77 };
 
 struct fake_port {
     struct ibv_port_attr attributes;
@@ -22,8 +22,10 @@ struct fake_device {
     struct fake_port ports[2];
     uint32_t max_inline;
     bool has_dma_buf;
-    bool is_cut; /* its packets vanish, and nothing times out */
-    int events;  /* where they are written for its latest context */
+    int bonded_ports;   /* the physical ports behind its port; 0 if it is not bonded */
+    struct ibv_ece ece; /* the options that it can use; without a vendor it has no ECE */
+    bool is_cut;        /* its packets vanish, and nothing times out */
+    _Atomic int events; /* where they are written for its latest context */
     int polls;
 };
 
@@ -43,10 +45,13 @@ struct fake_qp {
     struct ibv_qp qp;
     struct ibv_qp_attr attributes; /* all that were ever set */
     struct ibv_qp_cap cap;
-    struct fake_wr sends[FAKE_DEPTH];
+    int physical_port;
+    uint32_t ece_offer;               /* what ibv_query_ece returns */
+    uint32_t ece_wanted, ece_options; /* from ibv_set_ece; and in use since RTR */
     uint64_t posted, executed, freed;
     uint64_t receive_id;
     uint32_t receives;
+    struct fake_wr sends[];
 };
 
 struct fake {
@@ -99,6 +104,8 @@ void fake_fail_qp(struct fake_qp *fake_qp, enum ibv_wc_status status);
 bool fake_refuses(const char *call);
 void *fake_new(size_t size);
 int fake_delete(void *object);
+/* mlx5 counts in each context, and so gives its QPs the ports of a bond in turn. */
+int fake_next_physical_port(struct ibv_context *context);
 struct fake_device *fake_device_of(const struct ibv_context *context);
 void fake_add_queues(struct verbs_library *library);
 extern const struct ibv_context_ops fake_operations;

@@ -105,6 +105,27 @@ Test(verbs_gpu_direct, dma_buf_comes_first_and_peermem_is_the_fallback)
     close_all();
 }
 
+Test(verbs_gpu_direct, dma_buf_can_be_turned_off)
+{
+    setenv("NCCL_DMABUF_ENABLE", "0", 1);
+    open_ends(true, FAKE_DMA_BUF);
+    cr_assert_not(reaches(PCI_PIX, true));
+    REQUIRE_TEXT(ends[0].error.text, "peermem is not loaded, and NCCL_DMABUF_ENABLE is 0");
+    fake_load_peermem();
+    require_registration(false);
+    close_all();
+}
+
+Test(verbs_gpu_direct, relaxed_ordering_can_be_turned_off)
+{
+    setenv("NCCL_IB_PCI_RELAXED_ORDERING", "0", 1);
+    connect_ends();
+    for (uint32_t key = 1; key <= fake.last_lkey; key++)
+        cr_assert_not(fake.mrs[key]->access & IBV_ACCESS_RELAXED_ORDERING);
+    test_conns_exchange(conns, 20, 20);
+    close_all();
+}
+
 Test(verbs_gpu_direct, host_memory_can_take_the_place_of_refused_gpu_memory_and_needs_no_flush)
 {
     open_ends(true, FAKE_DMA_BUF);
@@ -189,5 +210,75 @@ Test(verbs_gpu_direct, a_flush_never_reads_outside_the_range)
     ends_await(ends, &conns[0].breaks, 1);
     REQUIRE_TEXT(conns[0].cause, "outside its remote range");
     cr_assert_eq(fake.reads, 0);
+    close_all();
+}
+
+Test(verbs_gpu_direct, the_conns_of_a_bonded_port_take_its_physical_ports_in_turn)
+{
+    struct test_conn more[4][2];
+    int on_second_port = 0;
+    open_ends(true, FAKE_DMA_BUF);
+    fake.devices[0].bonded_ports = 2;
+    REQUIRE_OK(&ends[0], end_reg_mr(&ends[0]));
+    for (int i = 0; i < 4; i++) {
+        test_conns_connect(more[i], ends, 0);
+        const struct verbs_conn *conn = (struct verbs_conn *)more[i][0].net_conn;
+        on_second_port += ((struct fake_qp *)conn->qp)->physical_port;
+    }
+    cr_assert_eq(on_second_port, 2);
+    for (int i = 0; i < 4; i++) {
+        test_conns_exchange(more[i], 0, 20);
+        test_conns_close(more[i]);
+    }
+    close_all();
+}
+
+static void send_burst(struct test_conn *conn)
+{
+    test_conn_send(conn, 20);
+    net_provider_verbs.push(conn->net_conn);
+    poll_both_ends();
+}
+
+Test(verbs_gpu_direct, the_flush_of_a_closed_conn_does_not_count_for_the_next_conn_in_its_place)
+{
+    connect_ends();
+    const struct net_conn *place = conns[0].net_conn;
+    fake.holds_reads = true;
+    send_burst(&conns[1]);
+    for (int i = 0; i < 2; i++) {
+        test_conns_close(conns);
+        for (int polls = 0; polls < VERBS_RECEIVE_DEPTH; polls++)
+            end_poll(&ends[0]);
+        test_conns_connect(conns, ends, 0);
+    }
+    cr_assert_eq(conns[0].net_conn, place);
+    send_burst(&conns[1]);
+
+    /* Only the closed conn's read completes. */
+    struct fake_qp *flush_qp = (struct fake_qp *)((struct verbs_conn *)place)->flush_qp->qp;
+    cr_assert_eq(flush_qp->posted--, 2);
+    fake.holds_reads = false;
+    poll_both_ends();
+    cr_assert(fake.reads == 1 && conns[0].arrived < 20);
+    flush_qp->posted++;
+    poll_both_ends();
+    cr_assert_eq(conns[0].arrived, 20);
+    close_all();
+}
+
+Test(verbs_gpu_direct, a_port_that_was_down_or_has_a_new_address_gets_a_new_flush_qp)
+{
+    connect_ends();
+    fake_fail_qp((struct fake_qp *)((struct verbs_conn *)conns[0].net_conn)->flush_qp->qp,
+                 IBV_WC_WR_FLUSH_ERR);
+    fake_raise(&fake.devices[0], IBV_EVENT_PORT_ERR, 1);
+    ends_await(ends, &ends[0].downs, 1);
+    for (int i = 0; i < 2; i++) {
+        test_conns_close(conns);
+        fake.devices[0].ports[0].attributes.lid += i * 10;
+        test_conns_connect(conns, ends, 0);
+        test_conns_exchange(conns, 0, 20);
+    }
     close_all();
 }

@@ -132,9 +132,12 @@ void test_conns_join(struct test_conn conns[2], struct verbs_end ends[2], int ni
 {
     for (int i = 0; i < 2; i++)
         REQUIRE_OK(&ends[i], test_conn_open(&conns[i], &ends[i], nic));
-    for (int i = 0; i < 2; i++)
+    /* The second end accepts. */
+    for (int i = 1; i >= 0; i--) {
         REQUIRE_OK(&ends[i], net_provider_verbs.conn_connect(conns[i].net_conn, &conns[!i].info,
                                                              &ends[i].error));
+        net_provider_verbs.conn_answer(conns[i].net_conn, &conns[i].info);
+    }
 }
 
 void test_conns_connect(struct test_conn conns[2], struct verbs_end ends[2], int nic)

@@ -12,7 +12,7 @@
 #include "tests/transport/net/verbs/fake_verbs.h"
 
 /* A frame's slot is used again only after more frames than a conn can have under way. */
-enum { FIXTURE_SLOTS = 32, FIXTURE_SLOT_BYTES = 8192, FIXTURE_RANGE_START = 4096 };
+enum { FIXTURE_SLOTS = 128, FIXTURE_SLOT_BYTES = 8192, FIXTURE_RANGE_START = 4096 };
 enum { FIXTURE_REGION_BYTES = FIXTURE_RANGE_START + 2 * FIXTURE_SLOTS * FIXTURE_SLOT_BYTES };
 
 struct verbs_end {

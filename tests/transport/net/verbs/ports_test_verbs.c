@@ -155,6 +155,28 @@ Test(verbs_ports, the_gid_is_of_version_2_and_routable_and_by_preference_ipv4)
     require_gid("GID 7 (192.0.2.1/");
 }
 
+Test(verbs_ports, the_gid_has_the_family_and_lies_in_the_range_that_are_asked_for)
+{
+    struct fake_device *device = fake_add_roce("mlx5_0", "::ffff:192.0.2.1");
+    setenv("NCCL_IB_ADDR_FAMILY", "AF_INET6", 1);
+    require_none("", MUSTER_DEVICE, "no routable RoCE v2 GID that NCCL_IB_ADDR_FAMILY allows");
+    fake_set_gid(device, 4, "2001:db8:1::1", IBV_GID_TYPE_ROCE_V2);
+    fake_set_gid(device, 5, "2001:db8:2::1", IBV_GID_TYPE_ROCE_V2);
+    fake_set_gid(device, 6, "::ffff:192.0.2.129", IBV_GID_TYPE_ROCE_V2);
+    require_gid("GID 4 (");
+    setenv("NCCL_IB_ADDR_RANGE", "2001:db8:2::/48", 1);
+    require_gid("GID 5 (");
+    setenv("NCCL_IB_ADDR_RANGE", "192.0.2.128/25", 1);
+    require_gid("GID 4 (");
+    cr_assert(end.settings.ignored, "the range is of another family");
+    unsetenv("NCCL_IB_ADDR_FAMILY");
+    require_gid("GID 6 (");
+    setenv("NCCL_IB_ADDR_RANGE", "198.51.100.0/24", 1);
+    require_none("", MUSTER_DEVICE, "no routable RoCE v2 GID that NCCL_IB_ADDR_RANGE allows");
+    setenv("NCCL_IB_GID_INDEX", "3", 1);
+    require_gid("GID 3 (");
+}
+
 Test(verbs_ports, a_gid_index_applies_to_roce_only_and_must_exist)
 {
     fake_add_roce("mlx5_0", "::ffff:192.0.2.1");

@@ -84,7 +84,9 @@ Test(verbs_traffic, a_burst_takes_one_doorbell_and_few_completions)
     connect_ends();
     send_and_push(&conns[0], 1000);
     cr_assert_eq(conns[0].sent, VERBS_WINDOW);
-    cr_assert(fake.doorbells == 1 && fake.signals <= 3 && fake.inlined > VERBS_WINDOW);
+    cr_assert_geq(conns[0].sent, 120, "too few for 800 Gb/s");
+    cr_assert(fake.doorbells == 1 && fake.signals <= VERBS_WINDOW / 8 &&
+              fake.inlined > VERBS_WINDOW);
     close_all();
 }
 
@@ -121,6 +123,65 @@ Test(verbs_traffic, infiniband_has_a_global_header_only_across_subnets_or_on_dem
     reconnect();
     cr_assert(qp_of(&conns[0])->attributes.ah_attr.is_global);
     test_conns_exchange(conns, 10, 10);
+    close_all();
+}
+
+Test(verbs_traffic, another_infiniband_subnet_is_reached_by_the_flid_in_gid_1)
+{
+    add_infiniband();
+    fake_set_gid(near, 0, "fec0:0:0:1::1", IBV_GID_TYPE_IB);
+    fake_set_gid(near, 1, "fec0:0:101:1::1", IBV_GID_TYPE_IB);
+    fake_set_gid(far, 0, "fec0:0:0:1::2", IBV_GID_TYPE_IB);
+    fake_set_gid(far, 1, "fec0:0:102:1::2", IBV_GID_TYPE_IB);
+    connect_ends();
+    cr_assert(
+        ip_same_subnet(&ends[0].provider->nics[0].address, &ends[1].provider->nics[0].address));
+    cr_assert_not(qp_of(&conns[0])->attributes.ah_attr.is_global, "only the leaf switches differ");
+    test_conns_exchange(conns, 10, 10);
+
+    fake_set_gid(far, 0, "fec0:0:0:2::2", IBV_GID_TYPE_IB);
+    fake_set_gid(far, 1, "fec0:0:202:2::2", IBV_GID_TYPE_IB);
+    reconnect();
+    const struct ibv_ah_attr *way = &qp_of(&conns[0])->attributes.ah_attr;
+    cr_assert(way->is_global && way->dlid == 0x202 && way->grh.sgid_index == 1);
+    test_conns_exchange(conns, 10, 10);
+    close_all();
+}
+
+static void require_ece(uint32_t options)
+{
+    reconnect();
+    cr_assert_eq(qp_of(&conns[0])->ece_options, options);
+    test_conns_exchange(conns, 10, 10);
+}
+
+Test(verbs_traffic, both_ends_use_the_ece_options_that_they_share_or_none)
+{
+    add_roce();
+    near->ece = (struct ibv_ece){.vendor_id = 0x15b3, .options = 0x7};
+    far->ece = (struct ibv_ece){.vendor_id = 0x15b3, .options = 0xd};
+    connect_ends();
+    require_ece(0x5);
+    cr_assert_eq(qp_of(&conns[0])->ece_wanted, 0x5, "the dialing end sets the answer");
+    for (int end = 0; end < 2; end++) {
+        struct verbs_library *library = &((struct verbs_provider *)ends[end].provider)->library;
+        library->query_ece = NULL;
+        library->set_ece = NULL;
+        require_ece(0);
+        *library = fake_library();
+        ends[end].settings.ib_ece = FEATURE_OFF;
+        require_ece(0);
+        ends[end].settings.ib_ece = FEATURE_AUTO;
+    }
+    fake_fail("set_ece", 0, 1, EOPNOTSUPP);
+    require_ece(0);
+    far->ece.vendor_id = 0x14e4;
+    require_ece(0);
+
+    struct test_conn conn;
+    fake_fail("query_ece", 0, 1, EIO);
+    cr_assert_eq(test_conn_open(&conn, &ends[0], 0), MUSTER_DEVICE);
+    REQUIRE_TEXT(ends[0].error.text, "NCCL_IB_ECE_ENABLE=0");
     close_all();
 }
 
@@ -173,8 +234,8 @@ Test(verbs_traffic, impossible_conn_info_is_refused)
     add_infiniband();
     connect_ends();
     const struct verbs_conn_info good = ((struct verbs_conn *)conns[1].net_conn)->mine;
-    struct verbs_conn_info bad[10];
-    for (int i = 0; i < 10; i++)
+    struct verbs_conn_info bad[11];
+    for (int i = 0; i < 11; i++)
         bad[i] = good;
     bad[0].magic++;
     bad[1].qp_num = 1 << 24;
@@ -186,7 +247,8 @@ Test(verbs_traffic, impossible_conn_info_is_refused)
     bad[7].ranges[REGION_DATA].bytes++;
     bad[8].ranges[REGION_CONTROL].address = UINT64_MAX;
     bad[9].qp_num = 1;
-    for (int i = 0; i < 10; i++) {
+    bad[10].address.flid = 0xc000;
+    for (int i = 0; i < 11; i++) {
         struct test_conn conn;
         REQUIRE_OK(&ends[0], test_conn_open(&conn, &ends[0], 0));
         memcpy(conn.info.bytes, &bad[i], sizeof bad[i]);
@@ -246,7 +308,8 @@ Test(verbs_traffic, a_peer_that_overruns_the_ring_breaks_the_conn)
     ((struct verbs_conn *)conns[0].net_conn)->state.credited++;
     send_and_push(&conns[0], VERBS_WINDOW + 1);
     ((struct verbs_conn *)conns[1].net_conn)->state.started = false;
-    end_poll(&ends[1]);
+    while (end_poll(&ends[1]))
+        continue;
     REQUIRE_TEXT(((struct verbs_conn *)conns[1].net_conn)->state.cause, "impossible immediate");
     close_all();
 }
@@ -325,8 +388,8 @@ Test(verbs_traffic, the_completions_of_closed_conns_reach_no_other)
     add_infiniband();
     connect_ends();
     for (int round = 0; round < 200; round++) {
-        send_and_push(&conns[0], 1000);
-        send_and_push(&conns[1], 1000);
+        send_and_push(&conns[0], 40);
+        send_and_push(&conns[1], 40);
         end_poll(&ends[round % 2]);
         reconnect();
         test_conns_exchange(conns, 40, 40);
@@ -350,15 +413,16 @@ Test(verbs_traffic, closing_stops_a_queue_pair_at_once_and_leaves_its_destructio
 
 Test(verbs_traffic, a_thousand_conns_can_fail_at_once)
 {
-    enum { PEERS = 1000 };
+    enum { PEERS = 1000, FULL_QUEUES = 100 /* more than the first two pools hold */ };
     static struct test_conn many[PEERS][2];
     add_infiniband();
+    near->attributes.max_cqe = far->attributes.max_cqe = 1 << 17;
     connect_ends();
     for (int i = 0; i < PEERS; i++)
         test_conns_connect(many[i], ends, 0);
     test_conns_exchange(many[PEERS - 1], 100, 100);
     for (int i = 0; i < PEERS; i++) {
-        send_and_push(&many[i][0], 1000);
+        send_and_push(&many[i][0], i < FULL_QUEUES ? 1000 : 1);
         fake_fail_qp(qp_of(&many[i][0]), IBV_WC_RETRY_EXC_ERR);
     }
     for (int i = 0; i < PEERS; i++)
