@@ -26,8 +26,8 @@ include mk/compile.mk
 # ---- Sources
 
 walk = $(foreach entry,$(sort $(wildcard $(addsuffix /*,$1))),$(entry) $(call walk,$(entry)))
-absent := $(if $(filter 0,$(CUDA)),%.cu %_cuda.c) $(if $(filter 0,$(MPI)),%_mpi.c) \
-	$(if $(filter 0,$(VERBS)),%_verbs.c tests/verdicts/%)
+absent := $(if $(filter 0,$(CUDA)),%.cu %_cuda.c tests/virtual_server/cuda/%) \
+	$(if $(filter 0,$(MPI)),%_mpi.c) $(if $(filter 0,$(VERBS)),%_verbs.c tests/verdicts/%)
 chosen := $(if $(ONLY),$(addsuffix %,$(ONLY)),%)
 sources := $(filter $(chosen),$(filter-out $(absent), \
 	$(filter %.c %.cu,$(call walk,src verifiable tests))))
@@ -43,7 +43,8 @@ command_main_object := $(call objects_in,src/tools/muster.c)
 command_objects := $(filter-out $(command_main_object) $(call objects_in,src/tools/bench/), \
 	$(call objects_in,src/tools/))
 test_objects := $(filter-out $(call objects_in,tests/fuzz/ tests/mocks/ tests/scripts/ \
-	tests/verdicts/main.c),$(call objects_in,tests/))
+	tests/verdicts/main.c tests/virtual_server/),$(call objects_in,tests/)) \
+	$(filter %_test.c.o,$(call objects_in,tests/virtual_server/))
 
 # ---- Products
 
@@ -107,20 +108,23 @@ $(library_files): $(BUILDDIR)/%.so.$(version): $(library_objects) mk/%.map $(BUI
 # It holds the whole engine, so that one file can be preloaded, and its calls of its own functions
 # must not reach an NCCL in the same process.
 $(BUILDDIR)/libmuster-nccl.so.$(version): $(nccl_objects)
-$(BUILDDIR)/libmuster-nccl.so.$(version): private library_flags += \
-	-Wl,-Bsymbolic,--auxiliary,'$$ORIGIN/$(nccl_alias)'
+nccl_flags = -Wl,-Bsymbolic,--auxiliary,'$$ORIGIN/$(nccl_alias)'
+$(BUILDDIR)/libmuster-nccl.so.$(version): private library_flags += $(nccl_flags)
 
 # The loader takes the first library with a soname for all who ask for that name. This empty one has
 # NCCL's soname, and a search of it goes on in libmuster-nccl.so, which loads it. It has a folder of
 # its own, because ldconfig would make any such library in lib/ the system's NCCL.
+define make_alias
+$(call announce,LINK,$@)
+$(quiet)$(CC) -shared -nostdlib -z nodelete $(LDFLAGS) \
+	-Wl,-soname,$(@F),-rpath,'$$ORIGIN/..',--no-as-needed $< -o $@
+endef
 $(BUILDDIR)/$(nccl_alias): $(BUILDDIR)/libmuster-nccl.so
-	$(call announce,LINK,$@)
-	$(quiet)$(CC) -shared -nostdlib -z nodelete $(LDFLAGS) \
-		-Wl,-soname,$(@F),-rpath,'$$ORIGIN/..',--no-as-needed $< -o $@
+	$(make_alias)
 
+make_links = $(quiet)ln -sf $(<F) $@.$(major) && ln -sf $(@F).$(major) $@
 $(library_links): %: %.$(version)
-	$(quiet)ln -sf $(notdir $<) $@.$(major)
-	$(quiet)ln -sf $(notdir $@).$(major) $@
+	$(make_links)
 
 $(mocks): $(BUILDDIR)/mocks/lib%.so: $(BUILDDIR)/obj/tests/mocks/%.c.o $(BUILDDIR)/flags/link
 	$(call link,-shared)
@@ -151,15 +155,16 @@ $(call objects_in,src/launch/child_process.c): $(BUILDDIR)/flags/suffix
 $(test_objects): | have-criterion
 $(command_main_object) $(command_objects) $(call objects_in,src/perf/ src/launch/ src/formats/ \
 	tests/perf/ tests/launch/ tests/formats/ tests/tools/ \
-	tests/verdicts/ src/tools/bench/perf_series.c tests/fuzz/runs_fuzz.c \
+	tests/verdicts/ tests/virtual_server/ src/tools/bench/perf_series.c tests/fuzz/runs_fuzz.c \
 	tests/fuzz/check_fuzz.c): | have-jansson
 
+include mk/virtual.mk
 include mk/install.mk
 include mk/dist.mk
 
 # BUILDDIR may hold other things, so only what make and scripts/test put there is removed.
 clean:
-	rm -rf $(addprefix $(BUILDDIR)/,obj flags ptx mocks variants rxe-vm muster_tests \
+	rm -rf $(addprefix $(BUILDDIR)/,obj flags ptx mocks variants virtual rxe-vm muster_tests \
 		verdict_campaign libmuster.so* libmuster-nccl.so* muster-nccl manuals portable unpacked \
 		muster-*.tar.xz) $(products)
 

@@ -69,8 +69,8 @@ static nvml_result name(nvml_device *gpu, char *text, unsigned size)
 
 static nvml_result uuid(nvml_device *gpu, char *text, unsigned size)
 {
-    return ANSWER(true, snprintf(text, size, "GPU-%08tx-1111-2222-3333-444455556666",
-                                 gpu_of(gpu) - server->gpus + 1));
+    const int id = server->first_gpu_id + (int)(gpu_of(gpu) - server->gpus);
+    return ANSWER(true, snprintf(text, size, FAKE_UUID_FORMAT, id + 1));
 }
 
 /* A NULL device is one that this host cannot see. */

@@ -20,6 +20,9 @@ enum { FAKE_CLASS_BRIDGE = 0x060400, FAKE_CLASS_GPU = 0x030200, FAKE_CLASS_NVSWI
 enum { FAKE_NVIDIA = 0x10de, FAKE_MELLANOX = 0x15b3, FAKE_AMAZON = 0x1d0f };
 enum { FAKE_LINK_UNWIRED = -1 };
 
+/* It takes a GPU's id plus one. */
+#define FAKE_UUID_FORMAT "GPU-%08x-1111-2222-3333-444455556666"
+
 /* As PCI Express numbers them. */
 enum fake_role { FAKE_ENDPOINT = 0, FAKE_ROOT_PORT = 4, FAKE_UPPER_PORT = 5, FAKE_LOWER_PORT = 6 };
 
@@ -86,6 +89,7 @@ struct fake_server {
     const char *iommu;     /* every group's type, such as "DMA-FQ" or "identity"; NULL for off */
 
     const char *driver_version; /* NULL if the kernel's module is not loaded */
+    int first_gpu_id;           /* so that the UUIDs of two hosts can differ */
     int cuda_version;
     int cuda_result, cuda_lacks; /* of cuInit; and how many of `gpus` CUDA does not show */
     bool closed_driver, peermem, imex_channel;
