@@ -1,5 +1,5 @@
 /*
- * The C library's functions by which the product learns of its hardware. The linker's --wrap sends
+ * The functions by which the product learns of its machine. The linker's --wrap sends
  * the product's calls here, and leaves alone those of the real CUDA driver and of MPI.
  * mk/virtual.mk takes the list of functions from this file.
  */
@@ -118,6 +118,12 @@ int __wrap_gethostname(char *name, size_t size)
 {
     snprintf(name, size, "virtual%d", machine_own_host());
     return 0;
+}
+
+/* The hosts have different boot ids, and yet they reach each other through loopback. */
+uint64_t __wrap_host_net_namespace(void)
+{
+    return 1;
 }
 
 const char *__wrap_getenv(const char *name)
