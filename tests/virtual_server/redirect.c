@@ -150,8 +150,14 @@ void *__wrap_dlopen(const char *file, int flags)
     if (file && (strcmp(file, "libcuda.so.1") == 0 || strcmp(file, NVML_LIBRARY) == 0))
         return dlopen("libvirtual-server.so", flags);
 
-    /* The real library would list the real machine's NICs. */
-    return file && starts_with(file, "libibverbs.") ? NULL : dlopen(file, flags);
+    /* These would use the real machine's NICs and GPUs. No file has the name that dlerror quotes.
+     */
+    if (file && (starts_with(file, "libibverbs.") || starts_with(file, "libnccl."))) {
+        char hidden[PATH_MAX];
+        snprintf(hidden, sizeof hidden, "%s: hidden by the virtual server", file);
+        return dlopen(hidden, flags);
+    }
+    return dlopen(file, flags);
 }
 
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */

@@ -1,0 +1,380 @@
+#!/usr/bin/env python3
+"""Runs the product under each profile and fault of the virtual server, and judges its JSON.
+
+It needs a GPU and `make virtual`. No speed is judged, because none means anything there.
+Exit status: 0 all passed, 1 a run failed, 2 bad usage, 3 the time budget left runs out.
+"""
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Callable, Iterator, Optional, Sequence
+
+ROOT = Path(__file__).resolve().parents[2]
+KINDS = ["planted", "mpirun", "links", "accept", "fault", "threads"]
+PLANNED = ["all_reduce", "all_gather", "reduce_scatter", "alltoall", "broadcast", "reduce",
+           "gather", "scatter", "sendrecv"]
+BENCHMARKS = PLANNED + ["alltoallv", "hypercube"]
+SWEEP = ["-b", "1K", "-e", "32M", "-f", "32", "-n", "3"]
+SWEEP_ROWS = 4
+GRAPHS = ["0", "2"]
+REGISTERED = ["1", "0"]
+
+# The virtual GPUs of an H100 or H200 share this many SMs, and each channel takes one.
+SHARED_SMS = 128
+
+LINKS = ["--quick", "--json", "--tolerance", "90"]
+ACCEPT = ["muster", "accept", *LINKS, "-e", "4M"]
+SPEED_PROBLEMS = {"slow", "congested"}
+SPEED_CHECKS = {"threshold", "curve", "agreement", "straggler"}
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    gpus: int  # of all hosts
+    hosts: int = 1
+    profile: str = ""  # if it is not the name
+    settings: tuple[str, ...] = ()
+    one_gpu_each: bool = False
+    degraded: bool = False  # a device cgroup forbids peer memory, which `muster plan` cannot know
+
+    def launcher(self, threads: bool) -> list[str]:
+        """A process for each host, or else for each GPU."""
+        processes = self.hosts if threads and not self.one_gpu_each else self.gpus
+        return ["mpirun", "--oversubscribe", "--bind-to", "none", "-np",
+                str(processes)] if processes > 1 else []
+
+
+SERVERS = {server.name: server for server in [
+    Server("hgx-h100", 8),
+    Server("nvl72", 8, hosts=2),
+    Server("pcie", 4),
+    Server("pcie-p2p", 4, profile="pcie", settings=("NCCL_P2P_LEVEL=SYS",)),
+    Server("geforce", 2),
+    Server("slurm", 8, one_gpu_each=True),
+    Server("slurm-cgroup", 8, one_gpu_each=True, degraded=True),
+    Server("hgx-a100", 8),
+    Server("hgx-b200", 8),
+    Server("hgx-guest", 4),
+]}
+
+
+@dataclass(frozen=True)
+class Fault:
+    server: str
+    name: str
+    checks: tuple[str, ...]  # of `muster accept`; one of them must name the part
+    gpu: Optional[int] = None
+    host: str = "virtual0"
+    words: str = ""
+
+
+FAULTS = [
+    Fault("hgx-h100", "missing-gpu:3", ("doctor", "gpus"), words="7"),
+    Fault("hgx-h100", "nvlink-down:3", ("doctor",), gpu=3, words="17 of 18"),
+    Fault("hgx-h100", "narrow-pcie:3", ("doctor",), gpu=3, words="x4"),
+    Fault("hgx-h100", "fabric-manager", ("doctor",), words="fabric-manager"),
+    Fault("hgx-h100", "multicast-refused", ("fallback",), host="", words="NVLS"),
+    Fault("hgx-guest", "peer-corrupts:2", ("links", "fallback"), gpu=2),
+    Fault("hgx-guest", "peer-hangs:2", ("links", "fallback"), gpu=2),
+    Fault("nvl72", "outside-clique", ("domain",), host="virtual1"),
+]
+
+
+class Failure(Exception):
+    pass
+
+
+def require(condition: object, text: str) -> None:
+    if not condition:
+        raise Failure(text)
+
+
+def stop(process: subprocess.Popen[bytes]) -> None:
+    """mpirun needs time to end its ranks, which are in process groups of their own."""
+    try:
+        os.killpg(process.pid, signal.SIGTERM)
+        for _ in range(50):
+            time.sleep(0.1)
+            process.poll()
+            os.killpg(process.pid, 0)
+        os.killpg(process.pid, signal.SIGKILL)
+    except ProcessLookupError:
+        pass
+    process.wait()
+
+
+class Runner:
+    """Runs the commands of one line of the matrix, in a folder of their own."""
+
+    def __init__(self, build: Path, folder: Path, seconds: float) -> None:
+        self.build = build
+        self.folder = folder
+        self.deadline = time.monotonic() + seconds
+        self.transcript = ""  # of the command that is being judged
+
+    def run(self, server: Server, command: Sequence[str], statuses: Sequence[int] = (0,),
+            fault: str = "", quiet: bool = False) -> str:
+        """Returns the command's standard output, without comments."""
+        line = [str(ROOT / "scripts/virtual-server"), server.profile or server.name,
+                "--prebuilt", str(self.build), *(["--fault", fault] if fault else []), "env",
+                f"NCCL_MAX_NCHANNELS={SHARED_SMS // server.gpus}", *server.settings, *command]
+        out, err = self.folder / "out", self.folder / "err"
+        with out.open("wb") as out_file, err.open("wb") as err_file:
+            process = subprocess.Popen(line, stdin=subprocess.DEVNULL, stdout=out_file,
+                                       stderr=err_file, cwd=self.folder, start_new_session=True)
+        status = None
+        try:
+            status = process.wait(self.deadline - time.monotonic())
+        except subprocess.TimeoutExpired:
+            pass
+        finally:
+            if status is None:
+                stop(process)
+        lines = out.read_text(errors="replace").splitlines()
+        if not quiet or status not in statuses:
+            shown = [] if "--json" in command else lines[-15:]
+            self.transcript = "\n".join(["$ " + shlex.join(line)[:400], *shown,
+                                         *err.read_text(errors="replace").splitlines()[-15:]])
+        require(status is not None, "it did not end in time")
+        require(status in statuses, f"exit status {status}")
+        return "\n".join(line for line in lines if not line.startswith("#"))
+
+
+# ---- Sweeps
+
+Query = tuple[str, int, bool]  # the collective, the size, and whether buffers are registered
+plans: dict[tuple[Server, Query], Any] = {}
+
+
+def make_plans(runner: Runner, server: Server, queries: set[Query]) -> None:
+    """One start of the virtual server answers all queries."""
+    missing = [query for query in queries if (server, query) not in plans]
+    if not missing:
+        return
+    script = " && ".join(f"muster plan {name} --size {size} --hosts {server.hosts} --json"
+                         f"{'' if registered else ' --plain'} >plan{i}"
+                         for i, (name, size, registered) in enumerate(missing))
+    settings = ["NCCL_P2P_DISABLE=1"] if server.degraded else []
+    runner.run(server, [*settings, "sh", "-c", script], quiet=True)
+    for i, query in enumerate(missing):
+        plans[server, query] = json.loads((runner.folder / f"plan{i}").read_text())
+
+
+def check_data(server: Server, name: str, result: Any) -> None:
+    devices = {(each["hostname"], each["device_hex"]) for each in result["config"]["devices"]}
+    require(result["muster"]["status"] == "passed", f"{name}: {result['errors']}")
+    require(result["muster"]["config"]["device"] == "gpu" and len(devices) == server.gpus and
+            len({host for host, _ in devices}) == server.hosts, f"{name} ran on {devices}")
+    require(len(result["results"]) == SWEEP_ROWS, f"{name} has {len(result['results'])} rows")
+    for row in result["results"]:
+        require(row["out_of_place"]["nwrong"] == 0 and not row["in_place"]["nwrong"],
+                f"{name} of {row['size']} bytes has wrong or unchecked data")
+
+
+def check_transports(server: Server, result: Any, all_pairs: Any) -> None:
+    expected = {kind for kind in ("nvlink", "pcie", "host_memory") if all_pairs["bytes"][kind]}
+    expected |= {"mnnvl"} if server.hosts > 1 else set()
+    used = {each["kind"] for each in result["muster"]["transports"]} - {"nvls"}
+    require(used == expected, f"the transports are {used}, and the plan has {expected}")
+    degrading = {each["kind"] for each in result["muster"]["fallbacks"] if each["degrades"]}
+    require(degrading == ({"hidden_gpu"} if server.degraded else set()),
+            f"the fallbacks that degrade the run are {degrading}")
+
+
+def run_sweeps(server: Server, sweeps: list[tuple[str, str]], mode: str, threads: bool,
+               runner: Runner) -> str:
+    """Each sweep is a benchmark with its -G. With threads, a job can have only one."""
+    common = [*SWEEP, "-T", "15", "-R", mode, *(["--allow_degraded"] if server.degraded else [])]
+    words: list[str] = []
+    for i, (name, graph) in enumerate(sweeps):
+        words += ["--", name, *common, "-G", graph, "-J", f"{i}.json"]
+    command = ([f"{words[1]}_perf", *words[2:], "-g", str(server.gpus // server.hosts)]
+               if threads else ["perf_series", *words[1:]])
+    runner.run(server, [*server.launcher(threads), *command])
+
+    all_pairs = ("alltoall", 1 << 20, False)
+    results, methods = [], []
+    for i, (name, _) in enumerate(sweeps):
+        results.append(json.loads((runner.folder / f"{i}.json").read_text()))
+        check_data(server, name, results[-1])
+        methods += [((name, row["size"], mode == "1"), row["muster"]["out_of_place"]["method"])
+                    for row in results[-1]["results"] if name in PLANNED]
+    make_plans(runner, server, {all_pairs, *(query for query, _ in methods)})
+    check_transports(server, results[0], plans[server, all_pairs])
+    differences = {f"{query[0]} of {query[1]} bytes ran {method}, and the plan has "
+                   f"{plans[server, query]['method']}"
+                   for query, method in methods if method != plans[server, query]["method"]}
+    require(not differences, "; ".join(sorted(differences)))
+    return " ".join(sorted({method for _, method in methods}))
+
+
+# ---- Links, verdicts and the rules of CUDA
+
+def describe(findings: list[Any]) -> str:
+    return " | ".join(f"{each.get('check') or each['problem']}: {each['text']}"
+                      for each in findings[:6])
+
+
+def check_links(server: Server, links: Any) -> None:
+    require(links, "no link was measured")
+    findings = [each for each in links["findings"] if each["problem"] not in SPEED_PROBLEMS]
+    if server.degraded:
+        require(findings and all(each["problem"] == "unmeasured" for each in findings),
+                f"the unusable NVLinks should be unmeasured: {describe(findings)}")
+    else:
+        require(not findings, describe(findings))
+    require(len(links["ranks"]) == server.gpus, f"it has {len(links['ranks'])} ranks")
+
+
+def run_links(server: Server, runner: Runner) -> str:
+    links = json.loads(runner.run(server, [*server.launcher(True), "muster", "links", *LINKS],
+                                  (0, 1, 3)))
+    check_links(server, links)
+    require(links["kinds"]["pair"]["links"] and links["kinds"]["host"]["links"],
+            f"some kinds of link are missing: {links['kinds']}")
+    return f"{len(links['links'])} measurements"
+
+
+def run_accept(server: Server, runner: Runner) -> str:
+    """Any verdict will do if only speeds decide it."""
+    report = json.loads(runner.run(server, [*server.launcher(True), *ACCEPT], (0, 1, 3)))
+    failing = {each["id"]: each["measured"] for each in report["checks"]
+               if each["required"] and each["outcome"] in ("fail", "inconclusive") and
+               each["id"] not in SPEED_CHECKS | {"links", "engine"}}
+    require(set(failing) == ({"fallback"} if server.degraded else set()),
+            f"{report['verdict']}: {failing}")
+    check_links(server, report["links"])
+    check_links(server, report["links_after"])
+    passed = {each["id"] for each in report["checks"] if each["outcome"] == "pass"}
+    require({"gpus", "sweeps", "wrong"} <= passed, f"only these checks passed: {passed}")
+    return f"{report['verdict']}: {report['summary']}"
+
+
+def run_fault(fault: Fault, runner: Runner) -> str:
+    server = SERVERS[fault.server]
+    bus = None
+    if fault.gpu is not None:
+        bus = json.loads(runner.run(server, ["muster", "topo", "--json"]))["gpus"][fault.gpu]["bus"]
+    report = json.loads(runner.run(server, [*server.launcher(True), *ACCEPT, "-T", "10"],
+                                   (0, 1, 3), fault.name))
+    named = [each for each in report["findings"]
+             if each["check"] in fault.checks and each["outcome"] == "fail" and
+             fault.words in each["text"] and (not fault.host or fault.host in each["hosts"]) and
+             (not bus or each["bus"] == bus)]
+    require(report["verdict"] == "FAIL" and named,
+            f"{report['verdict']} without the planted part: {describe(report['findings'])}")
+    return f"FAIL: {named[0]['text']}"
+
+
+def run_planted(runner: Runner) -> str:
+    server = SERVERS["hgx-h100"]
+    modes = runner.run(server, ["planted"]).split()
+    require(modes, "it lists no mode")
+    runner.run(server, ["sh", "-c", 'for mode; do planted "$mode" || '
+                        '{ echo "$mode: exit status $?" >&2; failed=1; }; done; exit ${failed:-0}',
+                        "sh", *modes])
+    return " ".join(modes)
+
+
+# ---- The matrix
+
+Line = tuple[str, Callable[[Runner], str]]
+
+
+def thread_lines(server: Server, benchmarks: list[str], sample: bool) -> Iterator[Line]:
+    variants = [(mode, graph) for mode in REGISTERED for graph in GRAPHS]
+    for name in [] if server.one_gpu_each else benchmarks:
+        turn = (BENCHMARKS.index(name) + list(SERVERS).index(server.name)) % len(variants)
+        for mode, graph in [variants[turn]] if sample else variants:
+            yield (f"{name} -R {mode} -G {graph}",
+                   partial(run_sweeps, server, [(name, graph)], mode, True))
+
+
+def lines_of(kind: str, server: Server, options: argparse.Namespace) -> list[Line]:
+    if kind == "planted":
+        return [("", run_planted)] if server.name == "hgx-h100" else []
+    if kind == "mpirun":
+        sweeps = [(name, graph) for graph in GRAPHS for name in options.benchmarks]
+        return [(f"-R {mode}", partial(run_sweeps, server, sweeps, mode, False))
+                for mode in REGISTERED]
+    if kind == "fault":
+        return [(fault.name, partial(run_fault, fault)) for fault in FAULTS
+                if fault.server == server.name and fault.name.split(":")[0] in options.faults]
+    if kind == "threads":
+        return list(thread_lines(server, options.benchmarks, options.sample))
+    return [("", partial(run_links if kind == "links" else run_accept, server))]
+
+
+def some_of(names: list[str], text: str) -> list[str]:
+    for name in text.split(","):
+        if name not in names:
+            raise argparse.ArgumentTypeError(f"there is no '{name}'")
+    return text.split(",")
+
+
+def read_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--prebuilt", type=Path, default=ROOT / "build", metavar="BUILDDIR")
+    for option, names in [("kinds", KINDS), ("profiles", list(SERVERS)), ("benchmarks", BENCHMARKS),
+                          ("faults", [fault.name.split(":")[0] for fault in FAULTS])]:
+        parser.add_argument(f"--{option}", type=partial(some_of, names), default=names,
+                            metavar="A,B", help="some of: " + " ".join(names))
+    parser.add_argument("--sample", action="store_true",
+                        help="with -g N, each benchmark runs in only one of its four variants")
+    parser.add_argument("--timeout", type=float, default=120, help="seconds for one run; 120")
+    parser.add_argument("--budget", type=float, default=float("inf"),
+                        help="seconds after which no further run starts")
+    parser.add_argument("--list", action="store_true", help="print the runs, and start none")
+    return parser.parse_args()
+
+
+def run_line(title: str, judge: Callable[[Runner], str], options: argparse.Namespace) -> bool:
+    start = time.monotonic()
+    with tempfile.TemporaryDirectory() as folder:
+        runner = Runner(options.prebuilt.resolve(), Path(folder), options.timeout)
+        try:
+            passed, text = True, judge(runner)
+        except Failure as failure:
+            passed, text = False, str(failure)
+        except (OSError, ValueError, LookupError) as error:
+            passed, text = False, f"its JSON cannot be read: {error!r}"
+    print(f"{'ok    ' if passed else 'FAILED'} {time.monotonic() - start:5.1f} s  {title}: "
+          f"{text[:160 if passed else 1200]}")
+    for line in [] if passed else runner.transcript.splitlines():
+        print("    " + line[:400])
+    sys.stdout.flush()
+    return passed
+
+
+def main() -> int:
+    options = read_options()
+    lines = [(f"{kind} {name} {detail}".strip(), judge)
+             for kind in options.kinds for name in options.profiles
+             for detail, judge in lines_of(kind, SERVERS[name], options)]
+    if not lines:
+        print("matrix.py: these filters leave no run", file=sys.stderr)
+        return 2
+    if options.list:
+        print("\n".join(title for title, _ in lines))
+        return 0
+    end = time.monotonic() + options.budget
+    outcomes = [run_line(title, judge, options) for title, judge in lines if time.monotonic() < end]
+    left = len(lines) - len(outcomes)
+    print(f"{sum(outcomes)} passed, {outcomes.count(False)} failed, {left} left out for lack of time")
+    return 1 if not all(outcomes) else 3 if left else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
