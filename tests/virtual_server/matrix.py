@@ -84,7 +84,7 @@ FAULTS = [
     Fault("hgx-h100", "missing-gpu:3", ("doctor", "gpus"), words="7"),
     Fault("hgx-h100", "nvlink-down:3", ("doctor",), gpu=3, words="17 of 18"),
     Fault("hgx-h100", "narrow-pcie:3", ("doctor",), gpu=3, words="x4"),
-    Fault("hgx-h100", "fabric-manager", ("doctor",), words="fabric-manager"),
+    Fault("hgx-h100", "fabric-manager", ("doctor",), words="Fabric Manager"),
     Fault("hgx-h100", "multicast-refused", ("fallback",), host="", words="NVLS"),
     Fault("hgx-guest", "peer-corrupts:2", ("links", "fallback"), gpu=2),
     Fault("hgx-guest", "peer-hangs:2", ("links", "fallback"), gpu=2),
@@ -271,8 +271,8 @@ def run_fault(fault: Fault, runner: Runner) -> str:
                                    (0, 1, 3), fault.name))
     named = [each for each in report["findings"]
              if each["check"] in fault.checks and each["outcome"] == "fail" and
-             fault.words in each["text"] and (not fault.host or fault.host in each["hosts"]) and
-             (not bus or each["bus"] == bus)]
+             fault.words in each["text"] + each["advice"] and
+             (not fault.host or fault.host in each["hosts"]) and (not bus or each["bus"] == bus)]
     require(report["verdict"] == "FAIL" and named,
             f"{report['verdict']} without the planted part: {describe(report['findings'])}")
     return f"FAIL: {named[0]['text']}"
@@ -372,7 +372,7 @@ def main() -> int:
     end = time.monotonic() + options.budget
     outcomes = [run_line(title, judge, options) for title, judge in lines if time.monotonic() < end]
     left = len(lines) - len(outcomes)
-    print(f"{sum(outcomes)} passed, {outcomes.count(False)} failed, {left} left out for lack of time")
+    print(f"{sum(outcomes)} passed, {outcomes.count(False)} failed, {left} not started in time")
     return 1 if not all(outcomes) else 3 if left else 0
 
 

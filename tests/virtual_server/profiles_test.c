@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/format.h"
+#include "common/error.h"
 #include "common/sizes.h"
 #include "tests/support/command.h"
 
@@ -65,6 +65,14 @@ Test(virtual_server, the_doctor_names_each_fault_that_it_can_see)
         command_run(1, VIRTUAL "%s " MUSTER " doctor", faults[i].server);
         REQUIRE(strstr(command.out, phrase("FAULT      %s", faults[i].finding).text));
     }
+}
+
+/* Where CUDA does not start, accept shows none of the doctor's other findings. */
+Test(virtual_server, accept_names_a_stopped_fabric_manager)
+{
+    require_virtual_server();
+    command_run(1, VIRTUAL "hgx-h100 --fault fabric-manager " MUSTER " accept --quick");
+    REQUIRE(strstr(command.out, "FAIL after") && strstr(command.out, "Start Fabric Manager"));
 }
 
 Test(virtual_server, the_rank_chooses_the_tray)

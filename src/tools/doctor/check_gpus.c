@@ -58,7 +58,8 @@ static const char *cuda_fix(int result)
         return "this libcuda.so.1 does not suit the kernel's module: take any compat folder out "
                "of the library path, or reboot after an upgrade";
     case CUDA_NOT_READY:
-        return "see the check fabric-manager";
+        return "start Fabric Manager on the host: `sudo systemctl restart nvidia-fabricmanager`; "
+               "then see the check fabric-manager of muster doctor";
     case CUDA_NO_DEVICE:
         return "correct or unset CUDA_VISIBLE_DEVICES; with MIG, create an instance";
     default:
