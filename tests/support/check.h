@@ -7,8 +7,8 @@
 
 #define CHECK(condition) ((condition) ? (void)0 : check_failed(__FILE__, __LINE__, #condition, ""))
 
-static inline _Noreturn void check_failed(const char *file, int line, const char *condition,
-                                          const char *text)
+__attribute__((noreturn)) static inline void check_failed(const char *file, int line,
+                                                          const char *condition, const char *text)
 {
     fprintf(stderr, "%s:%d: failed: %s\n  %s\n", file, line, condition, text);
     abort();

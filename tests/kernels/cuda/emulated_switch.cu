@@ -2,6 +2,7 @@
 #include "tests/kernels/cuda/emulated_switch.h"
 
 #include "kernels/cuda/collective.cuh"
+#include "tests/kernels/cuda/emulated_multimem.cuh"
 
 static __device__ emulated_switch switch_state;
 
@@ -13,7 +14,6 @@ template <typename Format, reduce_kind KIND, typename Word>
 struct multimem<emulated<Format, KIND, Word>> {
     static constexpr bool EXISTS = true;
     typedef Word word;
-    typedef reduction<Format, KIND> arithmetic;
 
     DEVICE word *unicast_address(const char *address, int rank)
     {
@@ -23,22 +23,9 @@ struct multimem<emulated<Format, KIND, Word>> {
     static __device__ __noinline__ void load(word &value, const char *address,
                                              const reduce_args &args)
     {
-        enum { PACKS = (sizeof value + PACK - 1) / PACK };
-        uint64_t packs[PACKS] = {};
-        typename arithmetic::accumulator totals[PACKS] = {};
-        for (int rank = 0; rank < switch_state.ranks; rank++) {
-            value = __ldcs(unicast_address(address, rank));
-            memcpy(packs, &value, sizeof value);
-            for (int i = 0; i < PACKS; i++) {
-                if (rank == 0)
-                    totals[i] = arithmetic::start(packs[i], args);
-                else
-                    arithmetic::include(totals[i], packs[i], rank, args);
-            }
-        }
-        for (int i = 0; i < PACKS; i++)
-            packs[i] = Format::encode(totals[i]);
-        memcpy(&value, packs, sizeof value);
+        load_reduced<Format, KIND>(
+            value, switch_state.ranks, [=](int rank) { return unicast_address(address, rank); },
+            args);
         atomicAdd(&switch_state.reduced_bytes, sizeof value);
     }
 
