@@ -51,12 +51,13 @@ static muster_status decode_utf16(char **bytes, size_t *size, muster_error *erro
     if ((intptr_t)converter == -1)
         return FAIL_ERRNO(error, "cannot convert it from UTF-16");
     size_t space = *size / 2 * 3;
+    size_t unread = *size;
     char *decoded = malloc(space + 1), *from = *bytes, *to = decoded;
-    const bool valid = decoded && iconv(converter, &from, size, &to, &space) != (size_t)-1;
+    const bool valid = decoded && iconv(converter, &from, &unread, &to, &space) != (size_t)-1;
     iconv_close(converter);
     if (!decoded)
         return FAIL_MEMORY(error, "out of host memory");
-    const size_t read_bytes = (size_t)(from - *bytes);
+    const size_t read_bytes = *size - unread;
     free(*bytes);
     *bytes = decoded;
     *size = (size_t)(to - decoded);

@@ -125,7 +125,7 @@ class Runner:
         self.transcript = ""  # of the command that is being judged
 
     def run(self, server: Server, command: Sequence[str], statuses: Sequence[int] = (0,),
-            fault: str = "", quiet: bool = False) -> str:
+            fault: str = "", quiet: bool = False, may_refuse: bool = False) -> str:
         """Returns the command's standard output, without comments."""
         line = [str(ROOT / "scripts/virtual-server"), server.profile or server.name,
                 "--prebuilt", str(self.build), *(["--fault", fault] if fault else []), "env",
@@ -147,6 +147,9 @@ class Runner:
             shown = [] if "--json" in command else lines[-15:]
             self.transcript = "\n".join(["$ " + shlex.join(line)[:400], *shown,
                                          *err.read_text(errors="replace").splitlines()[-15:]])
+        refusals = [each for each in err.read_text(errors="replace").splitlines()
+                    if each.startswith("virtual server refuses:")]
+        require(may_refuse or not refusals, "; ".join(sorted(set(refusals))))
         require(status is not None, "it did not end in time")
         require(status in statuses, f"exit status {status}")
         return "\n".join(line for line in lines if not line.startswith("#"))
@@ -284,7 +287,7 @@ def run_planted(runner: Runner) -> str:
     require(modes, "it lists no mode")
     runner.run(server, ["sh", "-c", 'for mode; do planted "$mode" || '
                         '{ echo "$mode: exit status $?" >&2; failed=1; }; done; exit ${failed:-0}',
-                        "sh", *modes])
+                        "sh", *modes], may_refuse=True)
     return " ".join(modes)
 
 

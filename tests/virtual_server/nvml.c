@@ -10,3 +10,9 @@
     nvml_result symbol(__VA_ARGS__) __attribute__((ifunc("resolve_" #field)));
 
 NVML_FUNCTIONS(EXPORT)
+
+/* PyTorch calls the first version of this function. */
+nvml_result nvmlInit(void)
+{
+    return fake_nvml(machine_own_server())->init();
+}
