@@ -1,4 +1,7 @@
 /* The virtual memory API: memory belongs to one virtual GPU, and each GPU needs its own grant. */
+#include <stdatomic.h>
+
+#include "common/sizes.h"
 #include "tests/virtual_server/cuda/multicast_layout.h"
 #include "tests/virtual_server/cuda/shim.h"
 
@@ -64,13 +67,37 @@ CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *number, void 
     return CUDA_SUCCESS;
 }
 
+/*
+ * CUDA gives small reservations low addresses, which a pair of small numbers in a kernel's
+ * parameters can equal. One huge reservation lies high. Its parts are never used again.
+ */
+#define POOL_BYTES (UINT64_C(1) << 41)
+static pthread_once_t pool_reserved = PTHREAD_ONCE_INIT;
+static CUresult pool_result;
+static CUdeviceptr pool;
+static atomic_size_t pool_used;
+
+static void reserve_pool(void)
+{
+    pool_result = REAL(cuMemAddressReserve)(&pool, POOL_BYTES, 0, 0, 0);
+}
+
 /* Only addresses with multicast's recommended alignment can later map a multicast object. */
 CUresult cuMemAddressReserve(CUdeviceptr *address, size_t bytes, size_t alignment, CUdeviceptr hint,
                              unsigned long long flags)
 {
-    return alignment == MULTICAST_UNIT_BYTES
-               ? multicast_reserve(address, bytes)
-               : REAL(cuMemAddressReserve)(address, bytes, alignment, hint, flags);
+    (void)hint;
+    if (flags || bytes % MULTICAST_MIN_BYTES)
+        return refuse(CUDA_ERROR_INVALID_VALUE, "to reserve %zu bytes of addresses", bytes);
+    if (alignment == MULTICAST_UNIT_BYTES)
+        return multicast_reserve(address, bytes);
+    pthread_once(&pool_reserved, reserve_pool);
+
+    /* The gap keeps the end of one mapping from being the start of the next. */
+    const size_t unit = size_max(alignment, MULTICAST_MIN_BYTES);
+    const size_t start = atomic_fetch_add(&pool_used, bytes + 2 * unit);
+    *address = size_round_up(pool + start, unit);
+    return start + bytes + unit > POOL_BYTES ? CUDA_ERROR_OUT_OF_MEMORY : pool_result;
 }
 
 CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes)
@@ -78,8 +105,8 @@ CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes)
     struct range range;
     if (range_find(address, &range))
         return refuse(CUDA_ERROR_INVALID_VALUE, "to free addresses that are still mapped");
-    return multicast_unreserve(address, bytes) ? CUDA_SUCCESS
-                                               : REAL(cuMemAddressFree)(address, bytes);
+    multicast_unreserve(address, bytes);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,

@@ -70,16 +70,13 @@ CUresult multicast_reserve(CUdeviceptr *address, size_t bytes)
     return fits ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-bool multicast_unreserve(CUdeviceptr address, size_t bytes)
+void multicast_unreserve(CUdeviceptr address, size_t bytes)
 {
     const size_t first = unit_of(address);
-    if (first >= UNITS)
-        return false;
     pthread_mutex_lock(&shim_lock);
     for (size_t unit = first; unit < first + units_for(bytes) && unit < UNITS; unit++)
         units[unit].reserved = false;
     pthread_mutex_unlock(&shim_lock);
-    return true;
 }
 
 /* NULL if the handle is no multicast object. The caller unmaps the state. */

@@ -107,7 +107,7 @@ CUresult create_real_memory(CUmemGenericAllocationHandle *real, size_t bytes);
 /* ---- multicast_cuda.c */
 
 CUresult multicast_reserve(CUdeviceptr *address, size_t bytes);
-bool multicast_unreserve(CUdeviceptr address, size_t bytes); /* false for other addresses */
+void multicast_unreserve(CUdeviceptr address, size_t bytes); /* ignores other addresses */
 CUresult multicast_map(CUdeviceptr address, const struct handle *object);
 void multicast_unmap(CUdeviceptr address);
 bool multicast_has_gpu(const struct handle *object, int gpu);
