@@ -67,11 +67,8 @@ CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *number, void 
     return CUDA_SUCCESS;
 }
 
-/*
- * CUDA gives small reservations low addresses, which a pair of small numbers in a kernel's
- * parameters can equal. One huge reservation lies high. Its parts are never used again.
- */
-#define POOL_BYTES (UINT64_C(1) << 41)
+/* Ordinary reservations are parts of one pool, and no part is used twice. */
+#define POOL_BYTES (UINT64_C(1) << 40)
 static pthread_once_t pool_reserved = PTHREAD_ONCE_INIT;
 static CUresult pool_result;
 static CUdeviceptr pool;
@@ -79,7 +76,7 @@ static atomic_size_t pool_used;
 
 static void reserve_pool(void)
 {
-    pool_result = REAL(cuMemAddressReserve)(&pool, POOL_BYTES, 0, 0, 0);
+    pool_result = REAL(cuMemAddressReserve)(&pool, POOL_BYTES, 0, HIGH_ADDRESS, 0);
 }
 
 /* Only addresses with multicast's recommended alignment can later map a multicast object. */

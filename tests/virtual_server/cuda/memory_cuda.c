@@ -70,6 +70,12 @@ void range_grant(uintptr_t base, int gpu)
     pthread_mutex_unlock(&shim_lock);
 }
 
+static bool may_access(const struct range *range, int gpu)
+{
+    return range->granted >> gpu & 1 ||
+           (range->kind == RANGE_MALLOC && peer_access_is_enabled(gpu, range->owner));
+}
+
 /* The caller holds the lock. A word that is no address of GPU memory gives NULL. */
 static const struct range *range_of_word(uintptr_t word)
 {
@@ -78,10 +84,21 @@ static const struct range *range_of_word(uintptr_t word)
     return entry ? &entry->range : NULL;
 }
 
-static bool is_forbidden(const struct range *range, int gpu)
+/*
+ * A kernel rightly gets two kinds of address that it cannot access. One is its own memory as a peer
+ * has mapped it, which it tells that peer. The other lies before a buffer, because the kernel adds
+ * the offset of its rank's shard.
+ */
+static bool is_forbidden(uintptr_t word, int gpu)
 {
-    return range && !(range->granted >> gpu & 1) &&
-           !(range->kind == RANGE_MALLOC && peer_access_is_enabled(gpu, range->owner));
+    const struct range *range = range_of_word(word);
+    if (!range || may_access(range, gpu) || (range->owner == gpu && range->granted))
+        return false;
+    for (const struct entry *entry = entries; entry; entry = entry->next)
+        if (entry->range.owner == gpu && may_access(&entry->range, gpu) &&
+            entry->range.base - word < entry->range.bytes)
+            return false;
+    return true;
 }
 
 /* The first address in `words`, or in a table that they point to, that the GPU may not use. */
@@ -93,9 +110,9 @@ static uintptr_t find_forbidden(const void *words, size_t bytes, int gpu)
         uintptr_t word = 0;
         memcpy(&word, (const char *)words + offset, sizeof word);
         const struct range *range = range_of_word(word);
-        if (is_forbidden(range, gpu))
+        if (is_forbidden(word, gpu))
             found = word;
-        else if (range && is_forbidden(range_of_word(range->ungranted), gpu))
+        else if (range && is_forbidden(range->ungranted, gpu))
             found = range->ungranted;
     }
     pthread_mutex_unlock(&shim_lock);

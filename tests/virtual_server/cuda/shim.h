@@ -100,6 +100,9 @@ CUresult handle_import(struct token token, struct handle **imported);
 
 /* ---- mapping_cuda.c */
 
+/* CUDA's own choice is a low address, which two small numbers in a parameter can equal. */
+#define HIGH_ADDRESS UINT64_C(0x6d0000000000)
+
 /* Maps real memory for the real GPU, at reserved addresses. A `real` of 0 takes new memory. */
 CUresult map_real_memory(CUdeviceptr address, size_t bytes, CUmemGenericAllocationHandle real);
 CUresult create_real_memory(CUmemGenericAllocationHandle *real, size_t bytes);
