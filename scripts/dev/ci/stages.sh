@@ -9,7 +9,7 @@ library_sources+=' src/formats/atomic_append. tests/verifiable/reference.'
 
 # For the stage that only runs sweeps.
 sweep_sources='src/ verifiable/ tests/support/ tests/mocks/'
-sweep_sources+=' tests/perf/measure/sweep_test. tests/perf/cli/refusals_test.'
+sweep_sources+=' tests/perf/measure/sweep_test. tests/perf/cli/bad_usage_test.'
 
 # These suites take long, and mostly wait. Neither --quick nor the stage `address` runs them.
 long_suites='slow_*|mpi_!(sweep|output)|hosts|tune_command|perf_@(faults|netns|progress)'
