@@ -25,7 +25,7 @@ virtual_nccl := $(virtual)/libmuster-nccl.so
 virtual_programs := $(virtual_benchmarks) \
 	$(addprefix $(virtual)/,muster perf_series planted no-kernels/muster)
 
-virtual: $(virtual_programs) $(virtual)/$(nccl_alias) $(virtual)/write_tree
+virtual: $(virtual_programs) $(virtual)/one_thread $(virtual)/$(nccl_alias) $(virtual)/write_tree
 
 # For commands that launch no kernel. It saves the minutes that the second kernel takes to compile.
 virtual-no-kernels: $(virtual)/no-kernels/muster $(virtual)/write_tree
@@ -68,6 +68,11 @@ $(virtual)/no-kernels/muster: $(command_main_object) $(command_objects) $(harnes
 $(virtual)/planted: $(call objects_in,tests/virtual_server/cuda/planted_main.cu)
 $(virtual_programs):
 	$(call link,-Xlinker --gc-sections $(mpi_libraries) $(jansson_libraries))
+
+$(virtual)/one_thread: private libraries := -Wl,-rpath,'$$ORIGIN',--no-as-needed \
+	$(virtual_library) $(virtual_runtime) $(virtual_nccl)
+$(virtual)/one_thread: $(call objects_in,tests/virtual_server/cuda/one_thread_main.c) $(virtual_nccl)
+	$(call link,)
 
 # The Makefile explains these three.
 $(virtual_nccl).$(version): $(virtual)/%.so.$(version): $(nccl_objects) $(virtual_engine) mk/%.map

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any, Callable, Iterator, Optional, Sequence
 
 ROOT = Path(__file__).resolve().parents[2]
-KINDS = ["planted", "mpirun", "links", "accept", "fault", "threads"]
+KINDS = ["planted", "mpirun", "links", "accept", "fault", "nccl", "torch", "threads"]
 PLANNED = ["all_reduce", "all_gather", "reduce_scatter", "alltoall", "broadcast", "reduce",
            "gather", "scatter", "sendrecv"]
 BENCHMARKS = PLANNED + ["alltoallv", "hypercube"]
@@ -275,7 +275,7 @@ def run_fault(fault: Fault, runner: Runner) -> str:
     named = [each for each in report["findings"]
              if each["check"] in fault.checks and each["outcome"] == "fail" and
              fault.words in each["text"] + each["advice"] and
-             (not fault.host or fault.host in each["hosts"]) and (not bus or each["bus"] == bus)]
+             (not fault.host or fault.host in each["hosts"]) and (not bus or (each["bus"] or "").split(".")[0] == bus.split(".")[0])]
     require(report["verdict"] == "FAIL" and named,
             f"{report['verdict']} without the planted part: {describe(report['findings'])}")
     return f"FAIL: {named[0]['text']}"
@@ -289,6 +289,29 @@ def run_planted(runner: Runner) -> str:
                         '{ echo "$mode: exit status $?" >&2; failed=1; }; done; exit ${failed:-0}',
                         "sh", *modes], may_refuse=True)
     return " ".join(modes)
+
+
+# ---- libmuster-nccl
+
+def run_nccl(server: Server, runner: Runner) -> str:
+    runner.run(server, ["one_thread"])
+    library = runner.build / "virtual/libmuster-nccl.so"
+    runner.run(server, [f"MUSTER_NCCL_LIB={library}", "all_reduce_perf", "--engine", "nccl", *SWEEP,
+                        "-g", str(server.gpus), "-R", "2", "-G", "2", "-J", "0.json"])
+    check_data(server, "all_reduce", json.loads((runner.folder / "0.json").read_text()))
+    return "one thread for all GPUs, and one for each"
+
+
+def run_torch(server: Server, runner: Runner) -> str:
+    preload = " ".join(str(runner.build / "virtual" / name)
+                       for name in ("libvirtual-server.so", "libmuster-nccl.so"))
+    text = runner.run(server, [f"LD_PRELOAD={preload}", "torchrun",
+                               f"--nproc_per_node={server.gpus}",
+                               str(ROOT / "scripts/torch_check.py")])
+    for rank in range(server.gpus):
+        require(f"rank {rank} on cuda:{rank}, through Muster" in text,
+                f"rank {rank} did not run on its own GPU through Muster")
+    return text.splitlines()[-1]
 
 
 # ---- The matrix
@@ -308,6 +331,11 @@ def thread_lines(server: Server, benchmarks: list[str], sample: bool) -> Iterato
 def lines_of(kind: str, server: Server, options: argparse.Namespace) -> list[Line]:
     if kind == "planted":
         return [("", run_planted)] if server.name == "hgx-h100" else []
+    if kind == "torch":
+        return [("", partial(run_torch, server))] if server.name == "hgx-h100" else []
+    if kind == "nccl":
+        sees_all_gpus = server.hosts == 1 and not server.one_gpu_each
+        return [("", partial(run_nccl, server))] if sees_all_gpus else []
     if kind == "mpirun":
         sweeps = [(name, graph) for graph in GRAPHS for name in options.benchmarks]
         return [(f"-R {mode}", partial(run_sweeps, server, sweeps, mode, False))

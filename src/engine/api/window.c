@@ -292,8 +292,10 @@ void muster_window_destroy(muster_window *window)
 
 void window_free_all(struct window_list *windows)
 {
-    while (windows->first)
-        muster_window_destroy(windows->first);
+    for (muster_window *window = windows->first, *next = NULL; window; window = next) {
+        next = window->next;
+        muster_window_destroy(window);
+    }
     for (muster_window *window; (window = windows->deferred);) {
         windows->deferred = window->next;
         free_window(window);

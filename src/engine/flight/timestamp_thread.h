@@ -19,15 +19,15 @@ struct timestamp_thread_config {
 
 struct timestamp_thread;
 
-muster_status timestamp_thread_start(struct timestamp_thread **timestamp_thread,
+muster_status timestamp_thread_start(struct timestamp_thread **state,
                                      const struct timestamp_thread_config *config,
                                      muster_error *error);
 
 /* These accept NULL. The first waits for a new fetch, or notes that the GPU is silent. */
-void timestamp_thread_refresh(struct timestamp_thread *timestamp_thread, uint64_t timeout_ns);
+void timestamp_thread_refresh(struct timestamp_thread *state, uint64_t timeout_ns);
 
 /* Ends the thread's use of the GPU, and waits for that until the deadline. It frees nothing. */
-void timestamp_thread_halt(struct timestamp_thread *timestamp_thread, uint64_t deadline);
-void timestamp_thread_stop(struct timestamp_thread *timestamp_thread);
+void timestamp_thread_halt(struct timestamp_thread *state, uint64_t deadline);
+void timestamp_thread_stop(struct timestamp_thread *state);
 
 #endif

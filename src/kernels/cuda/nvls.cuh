@@ -37,8 +37,8 @@ DEVICE bool prepare_nvls_step(const channel &ctx, const sliced_plan &sliced, con
 
 /*
  * For the worker warps. A warp's words are contiguous, or the switch would be asked for each line
- * several times. An all-reduce of eight ranks at 480 GB/s of bus bandwidth has each rank read 34
- * GB/s of results. Sixteen blocks keep 13 us of that in flight, or 27 us where a word is a vector.
+ * several times. The number of channels and the size of a slice limit the bytes that are in flight;
+ * the engine's link model chooses both.
  */
 template <typename Reduction>
 DEVICE void move_nvls(const extent from, const extent to, const reduce_args &args)

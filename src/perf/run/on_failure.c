@@ -164,7 +164,7 @@ int on_failure_report(void *context, muster_status status, const char *text, con
     chrome_trace_freeze(job->output.trace);
     if (found && !prints_errors)
         clock_sleep(PRINT_GRACE_NS);
-    return found ? EXIT_UNFINISHED : exit_status_of_failure(status);
+    return found ? EXIT_UNFINISHED : (int)exit_status_of_failure(status);
 }
 
 /* The cause goes out before the abort, which other ranks would otherwise take for the cause. */

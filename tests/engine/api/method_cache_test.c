@@ -22,7 +22,7 @@ static void change_one(struct cache_key *key, int ranks, struct rng *rng)
         key->bytes = (uint64_t)ranks * 8 << rng_below(rng, 26);
         break;
     case 1:
-        key->call.root = collective_has_root(key->call.operation) ? rng_below(rng, ranks) : 0;
+        key->call.root = collective_has_root(key->call.operation) ? (int)rng_below(rng, ranks) : 0;
         break;
     case 2:
         key->call.operation = rng_below(rng, COLLECTIVE_COUNT);

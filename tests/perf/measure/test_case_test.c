@@ -292,7 +292,7 @@ static void *time_rank(void *argument)
     struct runner_thread *self = argument;
     const struct test_case empty = {.rank = &self->rank,
                                     .shape.role.rank = self->rank.index,
-                                    .args = {job.program, job.program},
+                                    .args = {.input = job.program, .output = job.program},
                                     .input = job.program,
                                     .output = job.program};
     self->status = timing_run(&empty, &self->measurement);

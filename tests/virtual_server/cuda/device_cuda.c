@@ -186,13 +186,6 @@ CUresult cuCtxSetCurrent(CUcontext context)
     return CUDA_SUCCESS;
 }
 
-/* For PyTorch. */
-CUresult cuDevicePrimaryCtxGetState(CUdevice ordinal, unsigned *flags, int *active)
-{
-    return check_ordinal(ordinal) ? check_ordinal(ordinal)
-                                  : REAL(cuDevicePrimaryCtxGetState)(0, flags, active);
-}
-
 /* ---- The runtime */
 
 cudaError_t cudaDriverGetVersion(int *version)
