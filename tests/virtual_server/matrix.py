@@ -275,7 +275,8 @@ def run_fault(fault: Fault, runner: Runner) -> str:
     named = [each for each in report["findings"]
              if each["check"] in fault.checks and each["outcome"] == "fail" and
              fault.words in each["text"] + each["advice"] and
-             (not fault.host or fault.host in each["hosts"]) and (not bus or (each["bus"] or "").split(".")[0] == bus.split(".")[0])]
+             (not fault.host or fault.host in each["hosts"]) and
+             (not bus or (each["bus"] or "").split(".")[0] == bus.split(".")[0])]
     require(report["verdict"] == "FAIL" and named,
             f"{report['verdict']} without the planted part: {describe(report['findings'])}")
     return f"FAIL: {named[0]['text']}"

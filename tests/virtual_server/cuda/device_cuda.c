@@ -271,10 +271,11 @@ cudaError_t cudaDeviceGetP2PAttribute(int *value, enum cudaDeviceP2PAttr attribu
 cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned flags)
 {
     int can = 0;
-    if (flags || cudaDeviceCanAccessPeer(&can, current_ordinal, peer) || !can)
+    const int gpu = gpu_of_ordinal(peer);
+    if (flags || gpu < 0 || cudaDeviceCanAccessPeer(&can, current_ordinal, peer) || !can)
         return refuse(cudaErrorInvalidDevice, "peer access from GPU %d to GPU %d", current_ordinal,
                       peer);
-    const unsigned bit = 1U << gpu_of_ordinal(peer);
+    const unsigned bit = 1U << gpu;
     return atomic_fetch_or(&enabled_peers[current_gpu()], bit) & bit
                ? cudaErrorPeerAccessAlreadyEnabled
                : cudaSuccess;

@@ -8,7 +8,7 @@
  * PyTorch finds NVML's and the driver's functions by dlsym. CUDA's runtime must still get the real
  * driver. The loader searches the folders of dlopen's caller, so the last call must become a jump.
  */
-// NOLINTNEXTLINE(clang-diagnostic-unknown-attributes,readability-inconsistent-*)
+// NOLINTNEXTLINE(clang-diagnostic-unknown-attributes)
 __attribute__((optimize("O2"))) void *dlopen(const char *file, int flags)
 {
     static _Thread_local Dl_info caller;
