@@ -68,7 +68,7 @@ CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *number, void 
 }
 
 /* Ordinary reservations are parts of one pool, and no part is used twice. */
-#define POOL_BYTES (UINT64_C(1) << 40)
+#define POOL_BYTES (UINT64_C(1) << 42)
 static pthread_once_t pool_reserved = PTHREAD_ONCE_INIT;
 static CUresult pool_result;
 static CUdeviceptr pool;
@@ -76,7 +76,7 @@ static atomic_size_t pool_used;
 
 static void reserve_pool(void)
 {
-    pool_result = REAL(cuMemAddressReserve)(&pool, POOL_BYTES, 0, HIGH_ADDRESS, 0);
+    pool_result = REAL(cuMemAddressReserve)(&pool, POOL_BYTES, 0, HIGH_ADDRESS - POOL_BYTES, 0);
 }
 
 /* Only addresses with multicast's recommended alignment can later map a multicast object. */

@@ -79,9 +79,14 @@ static bool may_access(const struct range *range, int gpu)
 /* The caller holds the lock. A word that is no address of GPU memory gives NULL. */
 static const struct range *range_of_word(uintptr_t word)
 {
-    const bool may_be_address = word >> 32 && !(word >> 48);
-    const struct entry *entry = may_be_address ? *link_to(word) : NULL;
-    return entry ? &entry->range : NULL;
+    const struct entry *entry = word >> 32 && !(word >> 48) ? *link_to(word) : NULL;
+    if (!entry)
+        return NULL;
+
+    /* Padding after a small number may hold the upper half of a host address, like cudaMalloc's. */
+    const bool may_be_padded_number =
+        entry->range.kind != RANGE_MAPPED && word != entry->range.base && (uint32_t)word < 1 << 24;
+    return may_be_padded_number ? NULL : &entry->range;
 }
 
 /*

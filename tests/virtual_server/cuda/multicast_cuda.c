@@ -31,8 +31,7 @@ static struct unit units[UNITS];
 static void make_arena(void)
 {
     CUdeviceptr start = 0;
-    arena_result = REAL(cuMemAddressReserve)(&start, 2 * MULTICAST_ARENA_BYTES, 0,
-                                             HIGH_ADDRESS + MULTICAST_ARENA_BYTES, 0);
+    arena_result = REAL(cuMemAddressReserve)(&start, 2 * MULTICAST_ARENA_BYTES, 0, HIGH_ADDRESS, 0);
     if (arena_result)
         return;
     arena = (start + MULTICAST_ARENA_BYTES - 1) & ~(MULTICAST_ARENA_BYTES - 1);
