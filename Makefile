@@ -99,7 +99,7 @@ $(BUILDDIR)/verdict_campaign: $(filter-out %_test.c.o,$(call objects_in,tests/ve
 		$(harness_objects) $(library_objects) $(BUILDDIR)/flags/link
 	$(call link,-Xlinker --gc-sections $(mpi_libraries) $(jansson_libraries))
 
-# nodelete: a bootstrap's hub thread may outlive the last call, and dlclose must not unmap its code.
+# nodelete: a bootstrap root's thread may outlive the last call, and dlclose must not unmap its code.
 library_flags = -shared -z nodelete $(if $(SANITIZE),,-z defs) \
 	-Wl,-soname,$*.so.$(major),--version-script=mk/$*.map,--gc-sections
 $(library_files): $(BUILDDIR)/%.so.$(version): $(library_objects) mk/%.map $(BUILDDIR)/flags/link

@@ -177,7 +177,7 @@ bench() {
 
 @test "the published runs can be reported" {
     for saved in "$scripts"/../results/*.csv; do
-        [[ $saved != */call-comparison-* ]] || continue
+        [[ $saved != */call-comparison-* && $saved != */verdicts.csv ]] || continue
         experiment=$(sed -n '2s/.*,//p' "$saved")
         run "$scripts/${experiment% *}" --report "$saved"
         [[ $status -le 1 && ${lines[-1]} =~ ^([0-9]+\ met,|passed:|FAILED:)\  ]]

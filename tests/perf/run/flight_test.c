@@ -41,21 +41,21 @@ static void require_diagnosis(const char *culprit, const char *finding)
 
 static void require_faults_named(const char *device, const char *stuck)
 {
-    const char *const drills[][3] = {
+    const char *const faults[][3] = {
         {"stall:2:5", "rank 2 (", stuck},
         {"skip:0:5", "rank 0 (", "is running, but never called it"},
         {"mismatch:3:5", "rank 3 (",
          "called all_reduce of 32768 bytes, float sum as #5, where ranks 0-2 called all_reduce of "
          "65536 bytes, float sum"},
     };
-    for (size_t i = 0; i < COUNT_OF(drills); i++) {
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
         command_run(3, RECORDED "MUSTER_FAULT=%s all_reduce_perf %s -g 4 -b 64K -e 64K -T 2",
-                    drills[i][0], device);
+                    faults[i][0], device);
         REQUIRE(strstr(command.out, "# FAULT INJECTION") && !strstr(command.out, " OK"));
         if (i == 0)
             REQUIRE(strstr(command.err, "stall in all_reduce #5 (64 KiB, ") == command.err &&
                     strstr(command.err, "\nranks 0-1 and 3 wait for it, directly or through"));
-        require_diagnosis(drills[i][1], drills[i][2]);
+        require_diagnosis(faults[i][1], faults[i][2]);
     }
 }
 
