@@ -119,9 +119,12 @@ static muster_status choose_gid(const struct verbs_port *port, int entries,
     return MUSTER_OK;
 }
 
+/* An unused InfiniBand GID is not empty: it has the subnet's prefix, and a GUID of zeros. */
 static bool take_gid_with_flid(const struct verbs_port *port, struct verbs_address *port_address)
 {
-    if (read_gid(port, FLID_GID_INDEX, port_address) != GID_ABSENT)
+    static const uint8_t no_guid[8];
+    if (read_gid(port, FLID_GID_INDEX, port_address) != GID_ABSENT &&
+        memcmp(port_address->gid + PREFIX_BYTES, no_guid, sizeof no_guid) != 0)
         port_address->flid =
             (uint16_t)(port_address->gid[FLID_AT] << 8 | port_address->gid[FLID_AT + 1]);
     return port_address->flid != 0;

@@ -198,7 +198,7 @@ static int query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
     if (index >= FAKE_GIDS || fake_refuses("query_gid"))
         return EINVAL;
     *entry = fake_device_of(context)->ports[port - 1].gids[index];
-    return entry->gid.global.interface_id ? 0 : ENODATA;
+    return entry->gid.global.subnet_prefix || entry->gid.global.interface_id ? 0 : ENODATA;
 }
 
 static int get_async_event(struct ibv_context *context, struct ibv_async_event *event)

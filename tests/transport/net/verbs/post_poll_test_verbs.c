@@ -148,6 +148,21 @@ Test(verbs_traffic, another_infiniband_subnet_is_reached_by_the_flid_in_gid_1)
     close_all();
 }
 
+Test(verbs_traffic, an_unused_gid_1_has_no_flid_whatever_the_subnet_prefix)
+{
+    add_infiniband();
+    fake_set_gid(near, 0, "fd12:3456:c89a:1::1", IBV_GID_TYPE_IB);
+    fake_set_gid(near, 1, "fd12:3456:c89a:1::", IBV_GID_TYPE_IB);
+    fake_set_gid(far, 0, "fd12:3456:c89a:1::2", IBV_GID_TYPE_IB);
+    fake_set_gid(far, 1, "fd12:3456:c89a:1::", IBV_GID_TYPE_IB);
+    far->ports[0].attributes.flags = IBV_QPF_GRH_REQUIRED;
+    connect_ends();
+    const struct ibv_ah_attr *way = &qp_of(&conns[0])->attributes.ah_attr;
+    cr_assert(way->is_global && way->grh.sgid_index == 0 && way->grh.dgid.raw[15] == 2);
+    test_conns_exchange(conns, 10, 10);
+    close_all();
+}
+
 static void require_ece(uint32_t options)
 {
     reconnect();
