@@ -192,7 +192,7 @@ stage_fuzz() {
 
 # Starting anything in the guest is slow, so one program runs all the tests.
 stage_rdma() {
-    local name status=0
+    local name status boot
     if ((VERBS == 0)); then
         record skipped "$stage: all: needs libibverbs-dev"
         return
@@ -200,8 +200,17 @@ stage_rdma() {
     build "$folder" tests || return 0
     list_tests 'rdma_*' "$folder/muster_tests"
     ((${#tests[@]} > 0)) || return 0
-    BUILDDIR=$folder RXE_VM_TIMEOUT=900 "$root/scripts/rxe-vm" "$folder/muster_tests" --jobs 1 \
-        --filter "@($(IFS='|' && echo "${tests[*]}"))" --tap=- >"$scratch/guest" 2>&1 || status=$?
+
+    # Linux patches its own code by way of a breakpoint. QEMU's other CPU sometimes runs that
+    # breakpoint after it has been removed, and the kernel panics. Only that is tried again.
+    for boot in first second; do
+        status=0
+        BUILDDIR=$folder RXE_VM_TIMEOUT=900 "$root/scripts/rxe-vm" "$folder/muster_tests" --jobs 1 \
+            --filter "@($(IFS='|' && echo "${tests[*]}"))" --tap=- >"$scratch/guest" 2>&1 ||
+            status=$?
+        grep -q 'Oops: int3' "$scratch/guest" || break
+        echo "$stage: in its $boot boot, the guest's kernel crashed at a removed breakpoint"
+    done
     if ((status == 77)); then
         record skipped "$stage: all: $(tail -n 1 "$scratch/guest")"
         return
