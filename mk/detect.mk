@@ -42,6 +42,11 @@ endif
 endif
 
 ifeq ($(CUDA),1)
+gencode_for = $(foreach gpu,$1,-gencode=arch=compute_$(gpu),code=sm_$(gpu))
+
+# The kernels use nothing newer than sm_90, and its PTX serves every later GPU.
+portable_gencode_for = $(call gencode_for,$1) -gencode=arch=compute_90,code=compute_90
+
 ifeq ($(NVCC_GENCODE),)
 known_gpus := $(shell $(nvcc) --list-gpu-code)
 
@@ -63,9 +68,7 @@ $(warning CUDA $(cuda_release) cannot compile for this machine's $(unknown_gpus)
 	building for $(default_gpus:%=sm_%) and PTX)
 local_gpus :=
 endif
-gencode_for = $(foreach gpu,$1,-gencode=arch=compute_$(gpu),code=sm_$(gpu))
-portable_gencode := $(call gencode_for,$(default_gpus)) -gencode=arch=compute_90,code=compute_90
-override NVCC_GENCODE := $(or $(call gencode_for,$(local_gpus)),$(portable_gencode))
+override NVCC_GENCODE := $(or $(call gencode_for,$(local_gpus)),$(call portable_gencode_for,$(default_gpus)))
 endif
 
 # A toolkit that a distribution put in /usr needs no search path, and -isystem would break libc's.

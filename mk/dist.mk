@@ -13,9 +13,7 @@ $(error the archive has both NAME_perf and NAME_perf_mpi, so NAME_SUFFIX must be
 endif
 
 ifeq ($(CUDA),1)
-# The kernels use nothing newer than sm_90, and its PTX serves every later GPU.
-dist_gencode := $(foreach gpu,$(DIST_GPUS),-gencode=arch=compute_$(gpu),code=sm_$(gpu)) \
-	-gencode=arch=compute_90,code=compute_90
+dist_gencode := $(call portable_gencode_for,$(DIST_GPUS))
 unknown_dist_gpus = $(filter-out $(shell $(nvcc) --list-gpu-code),$(DIST_GPUS:%=sm_%))
 
 # In a folder of its own, so that the kernels for the local GPUs stay.
