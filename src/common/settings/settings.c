@@ -335,7 +335,6 @@ muster_status local_settings_read(struct local_settings *settings, muster_error 
 {
     *settings = (struct local_settings){.socket_threads = -1,
                                         .ib_gid_index = -1,
-
                                         .cross_nic = 2,
                                         .ib_timeout = 18,
                                         .ib_retry_count = 7,
