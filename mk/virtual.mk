@@ -41,7 +41,8 @@ $(virtual_runtime): $(BUILDDIR)/flags/cuda
 
 $(virtual_library): private libraries := -Wl,--no-as-needed $(virtual_runtime) -Wl,--as-needed \
 	$(cxx_runtime) -ldl -lrt -lm
-$(virtual_library): $(virtual_objects) $(virtual_fakes) $(virtual_runtime) $(BUILDDIR)/flags/link
+$(virtual_library): $(virtual_objects) $(virtual_fakes) $(virtual_runtime) \
+		$(call objects_in,src/common/threads.c src/common/error.c) $(BUILDDIR)/flags/link
 	$(call link,-shared -z nodelete $(if $(SANITIZE),,-z defs) -Xlinker -soname=$(@F) \
 		-Xlinker -rpath='$$ORIGIN')
 

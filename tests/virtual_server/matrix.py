@@ -14,13 +14,19 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Callable, Iterator, Optional, Sequence
 
 ROOT = Path(__file__).resolve().parents[2]
+sys.path.insert(0, str(ROOT / "scripts"))
+from dev.bench.jobs import end_session  # noqa: E402
+
 KINDS = ["planted", "mpirun", "links", "accept", "fault", "nccl", "torch", "threads"]
 PLANNED = ["all_reduce", "all_gather", "reduce_scatter", "alltoall", "broadcast", "reduce",
            "gather", "scatter", "sendrecv"]
@@ -101,47 +107,40 @@ def require(condition: object, text: str) -> None:
         raise Failure(text)
 
 
-def stop(process: subprocess.Popen[bytes]) -> None:
-    """mpirun needs time to end its ranks, which are in process groups of their own."""
-    try:
-        os.killpg(process.pid, signal.SIGTERM)
-        for _ in range(50):
-            time.sleep(0.1)
-            process.poll()
-            os.killpg(process.pid, 0)
-        os.killpg(process.pid, signal.SIGKILL)
-    except ProcessLookupError:
-        pass
-    process.wait()
+interrupted = threading.Event()
 
 
 class Runner:
     """Runs the commands of one line of the matrix, in a folder of their own."""
 
-    def __init__(self, build: Path, folder: Path, seconds: float) -> None:
+    def __init__(self, build: Path, folder: Path, seconds: float, jobs: int) -> None:
         self.build = build
         self.folder = folder
-        self.deadline = time.monotonic() + seconds
+        self.jobs = jobs  # The lines take turns on the GPU, so time limits grow with their number.
+        self.deadline = time.monotonic() + seconds * jobs
         self.transcript = ""  # of the command that is being judged
 
     def run(self, server: Server, command: Sequence[str], statuses: Sequence[int] = (0,),
-            fault: str = "", quiet: bool = False, may_refuse: bool = False) -> str:
+            fault: str = "", quiet: bool = False, may_refuse: bool = False,
+            mps: bool = True) -> str:
         """Returns the command's standard output, without comments."""
         line = [str(ROOT / "scripts/virtual-server"), server.profile or server.name,
-                "--prebuilt", str(self.build), *(["--fault", fault] if fault else []), "env",
+                "--prebuilt", str(self.build), *(["--fault", fault] if fault else []),
+                *([] if mps else ["--no-mps"]), "env",
                 f"NCCL_MAX_NCHANNELS={SHARED_SMS // server.gpus}", *server.settings, *command]
         out, err = self.folder / "out", self.folder / "err"
         with out.open("wb") as out_file, err.open("wb") as err_file:
+            # Two mpiruns that start at once would race to make the same session folder.
             process = subprocess.Popen(line, stdin=subprocess.DEVNULL, stdout=out_file,
-                                       stderr=err_file, cwd=self.folder, start_new_session=True)
+                                       stderr=err_file, cwd=self.folder, start_new_session=True,
+                                       env={**os.environ, "TMPDIR": str(self.folder)})
         status = None
-        try:
-            status = process.wait(self.deadline - time.monotonic())
-        except subprocess.TimeoutExpired:
-            pass
-        finally:
-            if status is None:
-                stop(process)
+        while status is None and time.monotonic() < self.deadline and not interrupted.is_set():
+            with suppress(subprocess.TimeoutExpired):
+                status = process.wait(0.2)
+        if status is None:
+            os.killpg(process.pid, signal.SIGTERM)  # The scripts pass no signal on.
+            end_session(process)
         lines = out.read_text(errors="replace").splitlines()
         if not quiet or status not in statuses:
             shown = [] if "--json" in command else lines[-15:]
@@ -158,6 +157,8 @@ class Runner:
 # ---- Sweeps
 
 Query = tuple[str, int, bool]  # the collective, the size, and whether buffers are registered
+
+# Lines that run at once may both add an entry. They add the same value, and none is removed.
 plans: dict[tuple[Server, Query], Any] = {}
 
 
@@ -170,7 +171,7 @@ def make_plans(runner: Runner, server: Server, queries: set[Query]) -> None:
                          f"{'' if registered else ' --plain'} >plan{i}"
                          for i, (name, size, registered) in enumerate(missing))
     settings = ["NCCL_P2P_DISABLE=1"] if server.degraded else []
-    runner.run(server, [*settings, "sh", "-c", script], quiet=True)
+    runner.run(server, [*settings, "sh", "-c", script], quiet=True, mps=False)
     for i, query in enumerate(missing):
         plans[server, query] = json.loads((runner.folder / f"plan{i}").read_text())
 
@@ -199,13 +200,15 @@ def check_transports(server: Server, result: Any, all_pairs: Any) -> None:
 def run_sweeps(server: Server, sweeps: list[tuple[str, str]], mode: str, threads: bool,
                runner: Runner) -> str:
     """Each sweep is a benchmark with its -G. With threads, a job can have only one."""
-    common = [*SWEEP, "-T", "15", "-R", mode, *(["--allow_degraded"] if server.degraded else [])]
+    common = [*SWEEP, "-T", str(15 * runner.jobs), "-R", mode,
+              *(["--allow_degraded"] if server.degraded else [])]
     words: list[str] = []
     for i, (name, graph) in enumerate(sweeps):
         words += ["--", name, *common, "-G", graph, "-J", f"{i}.json"]
     command = ([f"{words[1]}_perf", *words[2:], "-g", str(server.gpus // server.hosts)]
                if threads else ["perf_series", *words[1:]])
-    runner.run(server, [*server.launcher(threads), *command])
+    launcher = server.launcher(threads)
+    runner.run(server, [*launcher, *command], mps=bool(launcher))
 
     all_pairs = ("alltoall", 1 << 20, False)
     results, methods = [], []
@@ -270,7 +273,8 @@ def run_fault(fault: Fault, runner: Runner) -> str:
     bus = None
     if fault.gpu is not None:
         bus = json.loads(runner.run(server, ["muster", "topo", "--json"]))["gpus"][fault.gpu]["bus"]
-    report = json.loads(runner.run(server, [*server.launcher(True), *ACCEPT, "-T", "10"],
+    report = json.loads(runner.run(server, [*server.launcher(True), *ACCEPT,
+                                            "-T", str(10 * runner.jobs)],
                                    (0, 1, 3), fault.name))
     named = [each for each in report["findings"]
              if each["check"] in fault.checks and each["outcome"] == "fail" and
@@ -369,23 +373,32 @@ def read_options() -> argparse.Namespace:
     parser.add_argument("--budget", type=float, default=float("inf"),
                         help="seconds after which no further run starts")
     parser.add_argument("--list", action="store_true", help="print the runs, and start none")
-    return parser.parse_args()
+    parser.add_argument("--jobs", type=int, default=1, metavar="N",
+                        help="runs at once, each with N times the time limits; for --kinds threads,"
+                        " and not under a shared MPS daemon, where they would lack SMs")
+    options = parser.parse_args()
+    if options.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    return options
 
 
-def run_line(title: str, judge: Callable[[Runner], str], options: argparse.Namespace) -> bool:
+def run_line(options: argparse.Namespace, end: float, line: Line) -> Optional[bool]:
+    """Returns whether it passed, or None if its turn came after `end`."""
+    title, judge = line
     start = time.monotonic()
+    if start >= end or interrupted.is_set():
+        return None
     with tempfile.TemporaryDirectory() as folder:
-        runner = Runner(options.prebuilt.resolve(), Path(folder), options.timeout)
+        runner = Runner(options.prebuilt.resolve(), Path(folder), options.timeout, options.jobs)
         try:
             passed, text = True, judge(runner)
         except Failure as failure:
             passed, text = False, str(failure)
         except (OSError, ValueError, LookupError) as error:
             passed, text = False, f"its JSON cannot be read: {error!r}"
-    print(f"{'ok    ' if passed else 'FAILED'} {time.monotonic() - start:5.1f} s  {title}: "
-          f"{text[:160 if passed else 1200]}")
-    for line in [] if passed else runner.transcript.splitlines():
-        print("    " + line[:400])
+    details = "".join(f"    {each[:400]}\n" for each in runner.transcript.splitlines())
+    sys.stdout.write(f"{'ok    ' if passed else 'FAILED'} {time.monotonic() - start:5.1f} s  "
+                     f"{title}: {text[:160 if passed else 1200]}\n{'' if passed else details}")
     sys.stdout.flush()
     return passed
 
@@ -402,7 +415,12 @@ def main() -> int:
         print("\n".join(title for title, _ in lines))
         return 0
     end = time.monotonic() + options.budget
-    outcomes = [run_line(title, judge, options) for title, judge in lines if time.monotonic() < end]
+    with ThreadPoolExecutor(options.jobs) as pool:
+        try:
+            outcomes = [each for each in pool.map(partial(run_line, options, end), lines)
+                        if each is not None]
+        finally:
+            interrupted.set()
     left = len(lines) - len(outcomes)
     print(f"{sum(outcomes)} passed, {outcomes.count(False)} failed, {left} not started in time")
     return 1 if not all(outcomes) else 3 if left else 0

@@ -194,25 +194,29 @@ __attribute__((constructor)) static void hide_visible_devices(void)
         machine_refuse("cannot change the environment");
 }
 
-/* Launchers fill one host after the other. Returns the rank among the tasks of the host. */
-static int find_own_host(void)
+struct virtual_task virtual_task(void)
 {
     static const char *const launchers[][2] = {{"RANK", "WORLD_SIZE"},
                                                {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
                                                {"PMI_RANK", "PMI_SIZE"},
                                                {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
-    const int hosts = machine_host_count();
     for (size_t i = 0; i < COUNT_OF(launchers); i++) {
         const char *rank_text = getenv(launchers[i][0]), *size_text = getenv(launchers[i][1]);
         const long rank = rank_text ? strtol(rank_text, NULL, 10) : -1;
         const long size = size_text ? strtol(size_text, NULL, 10) : 0;
-        if (rank >= 0 && rank < size) {
-            const long each = 1 + (size - 1) / hosts;
-            own.host = (int)(rank / each);
-            return (int)(rank % each % profile->gpus);
-        }
+        if (rank >= 0 && rank < size)
+            return (struct virtual_task){rank, size};
     }
-    return 0;
+    return (struct virtual_task){0, 1};
+}
+
+/* Launchers fill one host after the other. Returns the rank among the tasks of the host. */
+static int find_own_host(void)
+{
+    const struct virtual_task task = virtual_task();
+    const long each = 1 + (task.size - 1) / machine_host_count();
+    own.host = (int)(task.rank / each);
+    return (int)(task.rank % each % profile->gpus);
 }
 
 static struct virtual_gpu describe_gpu(int index)

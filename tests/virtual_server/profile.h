@@ -32,6 +32,12 @@ struct virtual_host {
 
 const struct virtual_host *virtual_host(void);
 
+/* This process among those of its launcher. Without a launcher, it is rank 0 of 1. */
+struct virtual_task {
+    long rank, size;
+};
+struct virtual_task virtual_task(void);
+
 /*
  * How a GPU of this process can reach the memory of any other GPU, by their ids. A device cgroup
  * takes the path away, and CUDA_VISIBLE_DEVICES does not. Only a fabric handle can use the last.

@@ -98,8 +98,12 @@ def end_session(leader: "subprocess.Popen[bytes]") -> None:
     """Ranks outlive an mpirun that was killed. A rank that is stuck in a driver is not awaited."""
     try:
         leader.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            leader.wait(GRACE_SECONDS)
+        deadline = time.monotonic() + GRACE_SECONDS
+        with suppress(ProcessLookupError):  # The leader's process group has ended.
+            while time.monotonic() < deadline:
+                leader.poll()
+                os.killpg(leader.pid, 0)
+                time.sleep(0.02)
     finally:
         for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
             with suppress(OSError):

@@ -26,8 +26,7 @@ static pthread_once_t driver_loaded = PTHREAD_ONCE_INIT;
 /* Each rank of a process needs a queue of its own on the GPU, and MPS has few queues for all. */
 __attribute__((constructor)) static void divide_queues(void)
 {
-    const char *size = getenv(getenv("WORLD_SIZE") ? "WORLD_SIZE" : "OMPI_COMM_WORLD_SIZE");
-    const long processes = size ? strtol(size, NULL, 10) : 1;
+    const long processes = virtual_task().size;
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", processes <= 1 ? "32" : processes == 2 ? "16" : "4", 1);
 }
 

@@ -4,7 +4,6 @@
  * An exported handle is a token, in a file or in the bytes of a fabric handle. The importer shows
  * the token to a thread of the exporter, which answers with a file descriptor.
  */
-#include <signal.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +14,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "common/threads.h"
 #include "tests/virtual_server/cuda/shim.h"
 
 union descriptor_message {
@@ -143,7 +143,6 @@ static void *serve(void *unused)
     return unused;
 }
 
-/* The thread must not take the program's signals. */
 static void start_server(void)
 {
     struct sockaddr_un address;
@@ -152,13 +151,8 @@ static void start_server(void)
     require(server_socket >= 0 && bind(server_socket, (struct sockaddr *)&address, length) == 0 &&
                 listen(server_socket, SOMAXCONN) == 0,
             "listen for importers");
-    sigset_t all;
-    sigset_t before;
     pthread_t thread;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    require(pthread_create(&thread, NULL, serve, NULL) == 0, "start a thread");
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    require(thread_start(&thread, serve, NULL, NULL) == MUSTER_OK, "start a thread");
 }
 
 struct token handle_export(const struct handle *handle)

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "common/sizes.h"
 #include "tests/virtual_server/cuda/multicast_layout.h"
 #include "tests/virtual_server/cuda/shim.h"
 
@@ -41,11 +42,6 @@ static void make_arena(void)
             (CUresult)REAL(cudaStreamCreateWithFlags)(&directory_stream, cudaStreamNonBlocking);
 }
 
-static size_t units_for(size_t bytes)
-{
-    return (bytes + MULTICAST_UNIT_BYTES - 1) / MULTICAST_UNIT_BYTES;
-}
-
 /* UNITS or more for an address outside the first region. */
 static size_t unit_of(CUdeviceptr address)
 {
@@ -60,9 +56,9 @@ CUresult multicast_reserve(CUdeviceptr *address, size_t bytes)
     size_t end = 0;
     size_t run = 0;
     pthread_mutex_lock(&shim_lock);
-    for (; end < UNITS && run < units_for(bytes); end++)
+    for (; end < UNITS && run < size_divide_up(bytes, MULTICAST_UNIT_BYTES); end++)
         run = units[end].reserved ? 0 : run + 1;
-    const bool fits = run == units_for(bytes);
+    const bool fits = run == size_divide_up(bytes, MULTICAST_UNIT_BYTES);
     for (size_t unit = end - run; fits && unit < end; unit++)
         units[unit].reserved = true;
     pthread_mutex_unlock(&shim_lock);
@@ -74,7 +70,8 @@ void multicast_unreserve(CUdeviceptr address, size_t bytes)
 {
     const size_t first = unit_of(address);
     pthread_mutex_lock(&shim_lock);
-    for (size_t unit = first; unit < first + units_for(bytes) && unit < UNITS; unit++)
+    for (size_t unit = first;
+         unit < first + size_divide_up(bytes, MULTICAST_UNIT_BYTES) && unit < UNITS; unit++)
         units[unit].reserved = false;
     pthread_mutex_unlock(&shim_lock);
 }
@@ -130,8 +127,9 @@ static CUresult write_directory(CUdeviceptr address, size_t bytes, int members)
     unsigned char counts[UNITS];
     memset(counts, members, sizeof counts);
     void *entry = (void *)(uintptr_t)(arena + MULTICAST_DIRECTORY_OFFSET + unit_of(address));
-    const cudaError_t result = REAL(cudaMemcpyAsync)(entry, counts, units_for(bytes),
-                                                     cudaMemcpyHostToDevice, directory_stream);
+    const cudaError_t result =
+        REAL(cudaMemcpyAsync)(entry, counts, size_divide_up(bytes, MULTICAST_UNIT_BYTES),
+                              cudaMemcpyHostToDevice, directory_stream);
     return (CUresult)(result ? result : cudaStreamSynchronize(directory_stream));
 }
 
