@@ -36,13 +36,25 @@ struct peer_signal {
     uint64_t value;
 };
 
-/* A step on one slice, once its operands may be used. */
+/*
+ * A step on one slice, once its operands may be used. The extents are the sources, then the
+ * destinations, then the signals: links of length 0, which are posted like any link. A step that
+ * only signals is a STEP_COPY with no sources and no destinations. The last two fields are set only
+ * under Simple.
+ */
 struct ready_step {
     extent extents[2 * STEP_MAX_WIDTH];
     peer_signal signals[2 * STEP_MAX_WIDTH];
     uint64_t scalars[STEP_MAX_WIDTH];
     step descriptor;
+    uint16_t signal_count;
+    bool reads_earlier_writes; /* an earlier step of this block may have written a source */
 };
+
+DEVICE uint32_t extent_count(const ready_step &ready)
+{
+    return ready.descriptor.sources + ready.descriptor.destinations + ready.signal_count;
+}
 
 enum { CACHED_PLAN_BYTES = 2048 };
 

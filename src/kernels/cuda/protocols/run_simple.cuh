@@ -18,7 +18,7 @@
 #include <type_traits>
 
 #include "kernels/cuda/alltoall_in_place.cuh"
-#include "kernels/cuda/nvls.cuh"
+#include "kernels/cuda/prepare_step.cuh"
 
 /* Each role may be at a different step. */
 enum { PIPELINE_STAGES = 3 };
@@ -42,44 +42,6 @@ DEVICE bool sync_roles(bool step_follows)
 DEVICE uint32_t next_stage(uint32_t stage)
 {
     return stage == PIPELINE_STAGES - 1 ? 0 : stage + 1;
-}
-
-template <typename Reduction>
-DEVICE bool prepare_step(const channel &ctx, const sliced_plan &sliced, uint32_t step_index,
-                         uint64_t offset, ready_step &out)
-{
-    const step current = plan_steps(&ctx.state.current)[step_index];
-    if (multimem<Reduction>::EXISTS && ctx.state.current.multicast &&
-        prepare_nvls_step(ctx, sliced, current, offset, out))
-        return true;
-    if (threadIdx.x % WARP == 0)
-        out.descriptor = current;
-    bool ready = true;
-#pragma unroll 1
-    for (uint32_t index = threadIdx.x % WARP;
-         index < current.sources + current.destinations && ready; index += WARP)
-        ready = resolve_operand<PROTOCOL_SIMPLE, Reduction::SCALES>(ctx, sliced, step_index,
-                                                                    current, index, offset, out);
-    ready = __all_sync(~0U, ready);
-    if (ready && current.receives_from_all)
-        allow_next_kernel();
-    return ready;
-}
-
-/*
- * Blocks run at different speeds, so where no link ties a slice to a channel, each block claims its
- * next slice from a counter. There is one claim for every slice, which brings the counter back to
- * zero for the next launch.
- */
-DEVICE uint64_t next_slice(const channel &ctx, const sliced_plan &sliced, uint64_t offset)
-{
-    const uint64_t stride = (uint64_t)ctx.coll.channels * sliced.slice_bytes;
-    if (!sliced.plan.zero_copy || stride >= sliced.chunk_bytes)
-        return offset + stride;
-    uint32_t claimed = 0;
-    if (threadIdx.x % WARP == 0)
-        claimed = atomicInc(ctx.slice_counters, (sliced.chunk_bytes - 1) / sliced.slice_bytes);
-    return stride + (uint64_t)__shfl_sync(~0U, claimed, 0) * sliced.slice_bytes;
 }
 
 template <typename Reduction>
@@ -141,8 +103,7 @@ DEVICE void run_post_warp(const pipeline &steps)
     for (uint32_t stage = 0; sync_roles<WORKERS_TO_POST>(true); stage = next_stage(stage)) {
         const ready_step &done = steps[stage];
 #pragma unroll 1
-        for (uint32_t index = threadIdx.x % WARP;
-             index < done.descriptor.sources + done.descriptor.destinations; index += WARP)
+        for (uint32_t index = threadIdx.x % WARP; index < extent_count(done); index += WARP)
             if (done.extents[index].is_link)
                 store_release(done.signals[index].word, done.signals[index].value);
     }

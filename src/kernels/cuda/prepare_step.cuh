@@ -1,0 +1,62 @@
+/* What the wait warp does under Simple: choosing the next slice, and filling in a ready_step. */
+#ifndef MUSTER_KERNELS_CUDA_PREPARE_STEP_CUH
+#define MUSTER_KERNELS_CUDA_PREPARE_STEP_CUH
+
+#include "kernels/cuda/nvls.cuh"
+
+/* No plan reads an input after it has written that place, in place or not. */
+DEVICE bool reads_written_buffer(const channel &ctx, const step &current)
+{
+    const operand *sources = plan_operands(&ctx.state.current) + current.first_operand;
+    bool found = false;
+#pragma unroll 1
+    for (uint32_t index = threadIdx.x % WARP; index < current.sources; index += WARP)
+        found |=
+            sources[index].kind == OPERAND_OUTPUT || sources[index].kind == OPERAND_PEER_OUTPUT;
+    return __any_sync(~0U, found);
+}
+
+template <typename Reduction>
+DEVICE bool prepare_step(const channel &ctx, const sliced_plan &sliced, uint32_t step_index,
+                         uint64_t offset, ready_step &out)
+{
+    const step current = plan_steps(&ctx.state.current)[step_index];
+    const bool reads_earlier_writes = reads_written_buffer(ctx, current);
+    if (threadIdx.x % WARP == 0) {
+        out.signal_count = 0;
+        out.reads_earlier_writes = reads_earlier_writes;
+    }
+    if (multimem<Reduction>::EXISTS && ctx.state.current.multicast &&
+        prepare_nvls_step(ctx, sliced, current, offset, out))
+        return true;
+    if (threadIdx.x % WARP == 0)
+        out.descriptor = current;
+    bool ready = true;
+#pragma unroll 1
+    for (uint32_t index = threadIdx.x % WARP;
+         index < current.sources + current.destinations && ready; index += WARP)
+        ready = resolve_operand<PROTOCOL_SIMPLE, Reduction::SCALES>(ctx, sliced, step_index,
+                                                                    current, index, offset, out);
+    ready = __all_sync(~0U, ready);
+    if (ready && current.receives_from_all)
+        allow_next_kernel();
+    return ready;
+}
+
+/*
+ * Blocks run at different speeds, so where no link ties a slice to a channel, each block claims its
+ * next slice from a counter. There is one claim for every slice, which brings the counter back to
+ * zero for the next launch.
+ */
+DEVICE uint64_t next_slice(const channel &ctx, const sliced_plan &sliced, uint64_t offset)
+{
+    const uint64_t stride = (uint64_t)ctx.coll.channels * sliced.slice_bytes;
+    if (!sliced.plan.zero_copy || stride >= sliced.chunk_bytes)
+        return offset + stride;
+    uint32_t claimed = 0;
+    if (threadIdx.x % WARP == 0)
+        claimed = atomicInc(ctx.slice_counters, (sliced.chunk_bytes - 1) / sliced.slice_bytes);
+    return stride + (uint64_t)__shfl_sync(~0U, claimed, 0) * sliced.slice_bytes;
+}
+
+#endif
