@@ -147,12 +147,18 @@ PORTABLE struct fifo_view fifo_view_at(struct fifo_view first, const struct fifo
 }
 
 /* The slot for a FIFO's message number `sequence`, under a basic protocol. */
+PORTABLE char *fifo_slot_of_size(struct fifo_view view, uint32_t slot_bytes, enum protocol protocol,
+                                 uint64_t sequence)
+{
+    const size_t offset = sequence % FIFO_DEPTH * slot_bytes;
+    return protocol == PROTOCOL_LL ? (char *)view.ctrl + FIFO_CTRL_BYTES + 2 * offset
+                                   : view.simple_buffers + offset;
+}
+
 PORTABLE char *fifo_slot(struct fifo_view view, const struct fifo_sizes *sizes,
                          enum protocol protocol, uint64_t sequence)
 {
-    const size_t offset = sequence % FIFO_DEPTH * sizes->slot_bytes[protocol];
-    return protocol == PROTOCOL_LL ? (char *)view.ctrl + FIFO_CTRL_BYTES + 2 * offset
-                                   : view.simple_buffers + offset;
+    return fifo_slot_of_size(view, sizes->slot_bytes[protocol], protocol, sequence);
 }
 
 /* This is separate so that fifo_slot stays short for code that picks a protocol at run time. */

@@ -15,6 +15,8 @@
  * - A copy of a chunk onto itself, as in an in-place call, touches nothing in a zero-copy plan.
  * - A multicast plan is a zero-copy plan with every rank, of one reducing step from one source to
  *   one destination. Where no switch can run it, executors run its unicast plan.
+ * - A plan may consist of variants: staged plans with equal chunks, such as the rings of the rails.
+ *   Each slice is run by one variant, and all ranks take the same variant for it.
  * - Each source of a reduction says how many ranks' inputs it holds. See common/exec/average.h.
  */
 #ifndef MUSTER_COMMON_EXEC_PLAN_H
@@ -96,6 +98,7 @@ struct plan {
     uint16_t chunks;
     uint16_t unicast_bytes; /* the size of the unicast plan's image, which ends this image */
     uint8_t peer_count;
+    uint8_t variants; /* if it is not 0, the image is only an array of so many plans */
     bool zero_copy;
     bool multicast; /* the plan has multicast operands */
     struct one_shot_shape one_shot;
@@ -104,6 +107,18 @@ struct plan {
 PORTABLE bool plan_is_one_shot(const struct plan *plan)
 {
     return plan->one_shot.sends || plan->one_shot.receives;
+}
+
+PORTABLE const struct plan *plan_variants(const struct plan *plan)
+{
+    return (const struct plan *)plan->image;
+}
+
+/* Each variant has an equal group of channels. Too few channels take variants that lie far apart.
+ */
+PORTABLE uint32_t plan_variant_of_channel(uint32_t variants, uint32_t channel, uint32_t channels)
+{
+    return channel * variants / channels;
 }
 
 PORTABLE const struct step *plan_steps(const struct plan *plan)

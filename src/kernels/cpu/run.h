@@ -15,6 +15,7 @@ enum work_phase { WORK_NEW, WORK_ENTRY_BARRIER, WORK_STEPS, WORK_EXIT_BARRIER };
 struct work_run {
     enum work_phase phase; /* WORK_NEW again once a work is done */
     const struct sliced_plan *sliced;
+    const struct plan *plan; /* the plan of `sliced`, or its variant for this slice */
     uint64_t call_hash;
     uint64_t offset;
     uint32_t step;

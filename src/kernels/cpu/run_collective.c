@@ -13,7 +13,7 @@ struct run_context {
 
 static struct fifo fifo_with(const struct run_context *ctx, uint32_t peer_index)
 {
-    return fifo_open(ctx->self, plan_peers(&ctx->run->sliced->plan)[peer_index], TRAFFIC_COLLECTIVE,
+    return fifo_open(ctx->self, plan_peers(ctx->run->plan)[peer_index], TRAFFIC_COLLECTIVE,
                      ctx->work->protocol);
 }
 
@@ -156,11 +156,19 @@ static void publish_slots(const struct run_context *ctx, const struct step *step
     }
 }
 
+/* A CPU has one channel, so its slices take the variants in turn. */
+static const struct plan *plan_of_slice(const struct sliced_plan *sliced, uint64_t offset)
+{
+    const struct plan *plan = &sliced->plan;
+    return plan->variants ? &plan_variants(plan)[offset / sliced->slice_bytes % plan->variants]
+                          : plan;
+}
+
 /* Returns after each slice, so that a long operation notices an abort. */
 static enum executor_progress run_slice(const struct run_context *ctx)
 {
     struct work_run *run = ctx->run;
-    const struct plan *plan = &run->sliced->plan;
+    const struct plan *plan = run->plan = plan_of_slice(run->sliced, run->offset);
     for (const uint32_t first = run->step; run->step < plan->step_count; run->step++) {
         const struct step *step = &plan_steps(plan)[run->step];
         const struct operand *operands = &plan_operands(plan)[step->first_operand];
@@ -236,6 +244,7 @@ static void start(const struct run_context *ctx)
         run->unicast.plan = plan_unicast(&run->sliced->plan);
         run->sliced = &run->unicast;
     }
+    run->plan = &run->sliced->plan;
     run->call_hash = *ctx->self->call_hashes =
         call_hash_next(*ctx->self->call_hashes, ctx->work->signature);
     run->offset = run->step = run->next = 0;

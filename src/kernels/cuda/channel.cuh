@@ -15,6 +15,7 @@ struct peer_state {
     uint64_t sent;
     uint64_t received;
     uint64_t credit;
+    uint32_t slot_bytes; /* under the work's protocol */
 };
 
 /* The fields of a peer's entry message. */
@@ -101,8 +102,11 @@ DEVICE wait_id wait_id_for(const channel &ctx, uint32_t step_index, uint32_t pee
  * Loads a plan and its links into shared memory; thread p handles peer p, and gets its cursor. This
  * reads only constant data, so it runs while the previous kernel finishes.
  */
-DEVICE fifo_cursor *open_plan(const channel &ctx, const plan &chosen)
+DEVICE fifo_cursor *open_plan(const channel &ctx, plan chosen)
 {
+    if (chosen.variants)
+        chosen = plan_variants(
+            &chosen)[plan_variant_of_channel(chosen.variants, blockIdx.x, ctx.coll.channels)];
     const uint32_t bytes = plan_image_bytes(&chosen);
     const bool is_peer = threadIdx.x < chosen.peer_count;
     const uint32_t rank = is_peer ? plan_peers(&chosen)[threadIdx.x] : 0;
@@ -119,8 +123,9 @@ DEVICE fifo_cursor *open_plan(const channel &ctx, const plan &chosen)
         return nullptr;
     const struct fifo_link *ends = endpoint_link(&ctx.self, rank, TRAFFIC_COLLECTIVE);
     peer_state &peer = ctx.state.peers[threadIdx.x];
-    peer.local_fifo = fifo_view_at(ends->local_fifo, &ctx.self.sizes, blockIdx.x);
-    peer.remote_fifo = fifo_view_at(ends->remote_fifo, &ctx.self.sizes, blockIdx.x);
+    peer.local_fifo = fifo_view_at(ends->local_fifo, &ends->sizes, blockIdx.x);
+    peer.remote_fifo = fifo_view_at(ends->remote_fifo, &ends->sizes, blockIdx.x);
+    peer.slot_bytes = ends->sizes.slot_bytes[ctx.coll.protocol];
     return endpoint_cursor(&ctx.self, rank, TRAFFIC_COLLECTIVE, blockIdx.x);
 }
 
@@ -155,15 +160,15 @@ DEVICE void save_cursors(const channel &ctx, fifo_cursor *cursor)
 }
 
 template <protocol PROTOCOL>
-DEVICE void find_slot(const channel &ctx, fifo_view range, uint64_t sequence, extent &slot,
-                      peer_signal &signal)
+DEVICE void find_slot(const channel &ctx, fifo_view range, uint32_t slot_bytes, uint64_t sequence,
+                      extent &slot, peer_signal &signal)
 {
     signal.word = fifo_ctrl_header(range.ctrl, PROTOCOL, sequence);
     if (PROTOCOL == PROTOCOL_LL128) {
         slot.address = ll128_slot(range, &ctx.self.sizes, sequence);
         slot.flag = signal.value = ll128_flag(sequence);
     } else {
-        slot.address = fifo_slot(range, &ctx.self.sizes, PROTOCOL, sequence);
+        slot.address = fifo_slot_of_size(range, slot_bytes, PROTOCOL, sequence);
         slot.flag = slot_flag(sequence);
     }
 }
@@ -174,7 +179,7 @@ DEVICE bool claim_source_slot(const channel &ctx, uint32_t step_index, uint32_t 
 {
     peer_state &peer = ctx.state.peers[index];
     const uint64_t sequence = peer.received++;
-    find_slot<PROTOCOL>(ctx, peer.local_fifo, sequence, slot, signal);
+    find_slot<PROTOCOL>(ctx, peer.local_fifo, peer.slot_bytes, sequence, slot, signal);
     if (PROTOCOL == PROTOCOL_SIMPLE) {
         const uint64_t *header = signal.word;
         signal = {peer.remote_fifo.ctrl->credits[PROTOCOL], sequence + 1};
@@ -197,7 +202,7 @@ DEVICE bool claim_destination_slot(const channel &ctx, uint32_t step_index, uint
 {
     peer_state &peer = ctx.state.peers[index];
     const uint64_t sequence = peer.sent++;
-    find_slot<PROTOCOL>(ctx, peer.remote_fifo, sequence, slot, signal);
+    find_slot<PROTOCOL>(ctx, peer.remote_fifo, peer.slot_bytes, sequence, slot, signal);
     if (!slot_is_free(sequence, peer.credit)) {
         uint64_t credit;
         if (!await_counter(ctx.self, wait_id_for(ctx, step_index, index), AWAIT_CREDIT,
@@ -209,7 +214,7 @@ DEVICE bool claim_destination_slot(const channel &ctx, uint32_t step_index, uint
     if (PROTOCOL == PROTOCOL_SIMPLE)
         signal.value = slot_header(sequence, slot.length, ctx.state.call_hash);
     if (PROTOCOL == PROTOCOL_LL && slot_needs_scrub(sequence))
-        scrub_slot(slot.address, slot.length, ctx.self.sizes.slot_bytes[PROTOCOL], slot.flag);
+        scrub_slot(slot.address, slot.length, peer.slot_bytes, slot.flag);
     return true;
 }
 

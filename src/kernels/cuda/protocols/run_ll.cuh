@@ -82,7 +82,7 @@ DEVICE bool run_ll(const channel &ctx, const sliced_plan &sliced)
     for (uint64_t offset = (uint64_t)blockIdx.x * sliced.slice_bytes; offset < sliced.chunk_bytes;
          offset += (uint64_t)ctx.coll.channels * sliced.slice_bytes)
 #pragma unroll 1
-        for (uint32_t step_index = 0; step_index < sliced.plan.step_count; step_index++)
+        for (uint32_t step_index = 0; step_index < ctx.state.current.step_count; step_index++)
             if (!run_ll_step<PROTOCOL, Reduction>(ctx, sliced, step_index, offset))
                 return false;
     return true;

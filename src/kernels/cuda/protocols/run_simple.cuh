@@ -47,13 +47,13 @@ DEVICE uint32_t next_stage(uint32_t stage)
 template <typename Reduction>
 DEVICE bool run_wait_warp(const channel &ctx, const sliced_plan &sliced, pipeline &steps)
 {
+    const uint32_t step_count = ctx.state.current.step_count;
     uint32_t stage = 0;
 #pragma unroll 1
     for (uint64_t offset = (uint64_t)blockIdx.x * sliced.slice_bytes;
-         offset < sliced.chunk_bytes && sliced.plan.step_count > 0;
-         offset = next_slice(ctx, sliced, offset)) {
+         offset < sliced.chunk_bytes && step_count > 0; offset = next_slice(ctx, sliced, offset)) {
 #pragma unroll 1
-        for (uint32_t index = 0; index < sliced.plan.step_count; index++, stage = next_stage(stage))
+        for (uint32_t index = 0; index < step_count; index++, stage = next_stage(stage))
             if (!sync_roles<WAIT_TO_WORKERS>(
                     prepare_step<Reduction>(ctx, sliced, index, offset, steps[stage])))
                 return false;
