@@ -14,7 +14,7 @@ enum connect_kind {
     CALL_DEPENDENT /* the maximum of an all-reduce's results, which shows if it starts too soon */
 };
 
-enum placement { PLACE_ALIGNED, PLACE_SHIFTED_ALIKE, PLACE_SCATTERED, PLACEMENT_COUNT };
+enum call_placement { PLACE_ALIGNED, PLACE_SHIFTED_ALIKE, PLACE_SCATTERED, PLACEMENT_COUNT };
 
 /* Sets of ranks have bit r % 64 for rank r. */
 #define ALL_RANKS UINT64_MAX
@@ -26,7 +26,7 @@ struct test_call {
     size_t count; /* of one shard, where there are shards */
     enum operation operation;
     int root;
-    enum placement placement;
+    enum call_placement placement;
     bool in_place;
     bool same_group;        /* as the previous call */
     uint64_t plain_inputs;  /* the ranks that keep this buffer outside the window */

@@ -40,7 +40,7 @@ enum fallback_kind {
     FALLBACK_PORT_DOWN,      /* a NIC of this rank's host is down or faulty */
     FALLBACK_NIC_MISSING,    /* a NIC that NCCL_IB_HCA names cannot be used */
     FALLBACK_POORER_RAILS,   /* its host has fewer or slower rails than the host of `peer` */
-    FALLBACK_NO_STANDBY_NIC, /* a standby NIC refuses its GPU's memory, or may not have it */
+    FALLBACK_NO_STANDBY_NIC, /* a standby NIC refuses its GPU's memory, or lacks its mirror */
     FALLBACK_OTHER_NIC,      /* it sends to `peer` by a NIC that is not its own */
     FALLBACK_DISTANT_NIC,    /* its link to `peer`, and maybe others, stage in host memory */
     FALLBACK_BOOTSTRAP_PATH, /* its connection to rank 0 fell silent, and took another path */

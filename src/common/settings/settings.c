@@ -338,7 +338,7 @@ muster_status local_settings_read(struct local_settings *settings, muster_error 
                                         .cross_nic = 2,
                                         .ib_timeout = 18,
                                         .ib_retry_count = 7,
-                                        .gdr_level = -1};
+                                        .gdr_level = PCI_PXB};
     for (const struct setting *setting = settings_table; setting->name; setting++) {
         if (setting->scope == SETTING_LOCAL)
             TRY(read_into(setting, settings, error));
@@ -347,9 +347,6 @@ muster_status local_settings_read(struct local_settings *settings, muster_error 
             settings->ignored |= UINT64_C(1) << (setting - settings_table);
     }
     settings->ib_disable |= settings->net == NET_SOCKET;
-    settings->gdr_level_is_set = settings->gdr_level >= 0;
-    if (!settings->gdr_level_is_set)
-        settings->gdr_level = PCI_PXB;
     return MUSTER_OK;
 }
 

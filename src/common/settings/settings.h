@@ -66,12 +66,11 @@ struct local_settings {
     int cross_nic;  /* 0 pairs only the NICs of one rail */
     int ib_timeout; /* an exponent from 0 to 31; see settings_ib_timeout_ns */
     int ib_retry_count;
-    int gdr_level;        /* enum pci_distance */
-    int gdr_level_is_set; /* so it also limits the NICs that stand by */
-    int no_bonding;       /* NCCL_NET_PLUGIN=none: the loss of any rail ends the job */
-    int ports[2];         /* the lowest and highest to listen at; zeros for any */
-    int root_anywhere;    /* has no variable: the id may have been made in any process */
-    uint64_t ignored;     /* a bit for each entry of settings_table that setting_is_ignored */
+    int gdr_level;     /* enum pci_distance */
+    int no_bonding;    /* NCCL_NET_PLUGIN=none: the loss of any rail ends the job */
+    int ports[2];      /* the lowest and highest to listen at; zeros for any */
+    int root_anywhere; /* has no variable: the id may have been made in any process */
+    uint64_t ignored;  /* a bit for each entry of settings_table that setting_is_ignored */
 };
 
 /* The setting behind `ib_disable`, for messages. */

@@ -8,11 +8,24 @@
 /* A rank has one region of each kind. Only the data region can be GPU memory, under verbs. */
 enum net_region_kind { REGION_CONTROL, REGION_DATA, REGION_COUNT };
 
+/*
+ * Host memory of the same size as a region in GPU memory. A NIC beyond NCCL_NET_GDR_LEVEL reads and
+ * writes the mirror in place of the GPU's memory, at the same offsets.
+ */
+struct net_mirror {
+    char *start; /* NULL for none */
+
+    /* Copies between the two, and waits for that. After a failure, stop using the network. */
+    bool (*copy)(void *context, char *to, const char *from, uint32_t bytes);
+    void *context;
+};
+
 struct net_region {
     char *start; /* on a page boundary, as is its end */
     uint64_t bytes;
     bool on_gpu;
     int dma_buf; /* a descriptor for exactly this GPU memory, or -1; it stays the caller's */
+    struct net_mirror mirror;
 };
 
 /* The parts of this rank's regions that one peer may write. Both ends' ranges are equally large. */

@@ -100,7 +100,7 @@ static muster_status open_parts(struct network *network, const struct network_co
     uint16_t port = 0;
     TRY(listen_for_peers(network, config->settings, &port, error));
     TRY(peer_table_open(&network->peer_table, config, port, facts, error));
-    peer_table->provider->forbidden_nics = peer_table_forbidden_nics(peer_table, peer_table->rank);
+    peer_table->provider->distant_nics = peer_table_distant_nics(peer_table, peer_table->rank);
     TRY(connector_open(&network->connector, peer_table, &network->listener, timeout_ns, error));
     TRY(watch_parts(network, error));
     const struct bond_config bond = {.ops = peer_table->ops,
@@ -148,6 +148,11 @@ bool network_is_staged(const struct network *network, int peer)
     return peer_table_is_staged(&network->peer_table, peer);
 }
 
+bool network_needs_mirror(const struct network *network)
+{
+    return network->peer_table.provider->distant_nics != 0;
+}
+
 muster_status network_reg_mr(struct network *network, enum net_region_kind kind,
                              const struct net_region *region, muster_error *error)
 {
@@ -159,7 +164,8 @@ muster_status network_reg_mr(struct network *network, enum net_region_kind kind,
 muster_status network_check_nics(struct network *network, struct network_facts *facts,
                                  muster_error *error)
 {
-    return peer_table_check_nics(&network->peer_table, facts, error);
+    const bool has_mirror = network->regions[REGION_DATA].mirror.start;
+    return peer_table_check_nics(&network->peer_table, has_mirror, facts, error);
 }
 
 static void name_nics(const struct peer_entry *entry, char *names, size_t size)

@@ -1,6 +1,6 @@
 /*
  * One rank's end of the network: reliable, ordered delivery to other ranks over all its NICs, by
- * verbs or by TCP. It knows nothing of FIFOs, and makes no CUDA call.
+ * verbs or by TCP. It knows nothing of FIFOs, and itself makes no CUDA call.
  *
  * Unless a call says otherwise, one thread at a time may use a network.
  */
@@ -70,6 +70,9 @@ muster_status network_open(struct network **opened, const struct network_config 
  * sends or receives by a NIC beyond NCCL_NET_GDR_LEVEL. Its remote range then has no data bytes.
  */
 bool network_is_staged(const struct network *network, int peer);
+
+/* Whether some standby NICs can carry GPU memory only if its region has a mirror. */
+bool network_needs_mirror(const struct network *network);
 
 /* Makes memory usable for messages. After a failure, other memory can be tried in its place. */
 muster_status network_reg_mr(struct network *network, enum net_region_kind kind,

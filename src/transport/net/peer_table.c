@@ -30,10 +30,9 @@ static uint32_t distant_nics(const struct peer_entry *entry)
     return entry->own & ~entry->gdr_nics ? 0 : entry->beyond_level;
 }
 
-uint32_t peer_table_forbidden_nics(const struct peer_table *table, int rank)
+uint32_t peer_table_distant_nics(const struct peer_table *table, int rank)
 {
-    const struct peer_entry *entry = entry_at(table, rank);
-    return entry->gdr_level_is_set ? distant_nics(entry) : 0;
+    return distant_nics(entry_at(table, rank));
 }
 
 void peer_table_nic_list(const struct peer_entry *entry, struct nic_list *list)
@@ -66,7 +65,6 @@ static muster_status fill_entry(const struct peer_table *table, const struct net
     entry->conns = (uint8_t)size_min((uint64_t)provider->conns_per_pair, MAX_CONNS_PER_PAIR);
     entry->threaded = provider->threads > 0;
     entry->same_rail_only = config->settings->cross_nic == 0;
-    entry->gdr_level_is_set = config->settings->gdr_level_is_set != 0;
     entry->nic_count = (uint8_t)provider->nic_count;
     for (int i = 0; i < provider->nic_count; i++) {
         entry->nics[i] = provider->nics[i];
@@ -232,6 +230,7 @@ muster_status peer_table_open(struct peer_table *table, const struct network_con
 struct nic_issue {
     uint32_t nics; /* a bit for each; 0 if the rank has nothing to tell */
     int32_t peer;
+    uint32_t has_mirror;
 };
 
 /* The first peer on another host that this rank sends to by a NIC that is not its own. */
@@ -247,7 +246,7 @@ static struct nic_issue find_borrowed_nic(const struct peer_table *table)
         for (const struct nic_pair *pair = pair_list.pairs;
              pair < pair_list.pairs + pair_list.count; pair++)
             if (pair->sends[end] && !(mine->own >> pair->nics[end] & 1))
-                return (struct nic_issue){1U << pair->nics[end], peer};
+                return (struct nic_issue){1U << pair->nics[end], .peer = peer};
     }
     return (struct nic_issue){0};
 }
@@ -262,8 +261,9 @@ static void record_issue(const struct peer_table *table, enum network_warning ki
     } facts[NETWORK_WARNING_COUNT] = {
         [NETWORK_WARNING_GDR_REFUSED] = {FALLBACK_NO_STANDBY_NIC, SOURCE_HARDWARE,
                                          "a standby NIC refuses the GPU's memory"},
-        [NETWORK_WARNING_GDR_LEVEL] = {FALLBACK_NO_STANDBY_NIC, SOURCE_SETTING,
-                                       "a standby NIC is beyond NCCL_NET_GDR_LEVEL"},
+        [NETWORK_WARNING_GDR_LEVEL] =
+            {FALLBACK_NO_STANDBY_NIC, SOURCE_UNSUPPORTED,
+             "a standby NIC is beyond NCCL_NET_GDR_LEVEL, and has no host memory to stage in"},
         [NETWORK_WARNING_OTHER_NIC] = {FALLBACK_OTHER_NIC, SOURCE_UNSUPPORTED,
                                        "the rank's own NIC has no partner at the peer"}};
     struct run_fact fact = run_fact_make(FACT_FALLBACK, facts[kind].kind, facts[kind].source, rank,
@@ -297,7 +297,7 @@ static void summarize_issues(const struct peer_table *table, const struct nic_is
         snprintf(
             facts->warnings[kind], sizeof facts->warnings[kind],
             "%d of %d ranks cannot fail over to NICs beyond NCCL_NET_GDR_LEVEL, as rank %d to %s; "
-            "isolated rails then need NCCL_CROSS_NIC=0",
+            "they have no host memory to stage in, which may need `ulimit -l unlimited`",
             count, table->ranks, first, nic);
     else if (nic)
         snprintf(facts->warnings[kind], sizeof facts->warnings[kind],
@@ -306,26 +306,28 @@ static void summarize_issues(const struct peer_table *table, const struct nic_is
                  count, table->ranks, first, issues[first].peer, nic);
 }
 
-muster_status peer_table_check_nics(struct peer_table *table, struct network_facts *facts,
-                                    muster_error *error)
+muster_status peer_table_check_nics(struct peer_table *table, bool has_mirror,
+                                    struct network_facts *facts, muster_error *error)
 {
     struct bootstrap *bootstrap = table->bootstrap;
     struct nic_issue all[BOOTSTRAP_MAX_RANKS];
-    struct nic_issue mine = {.nics = table->provider->refused};
+    struct nic_issue mine = {.nics = table->provider->refused, .has_mirror = has_mirror};
     TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, all, error));
     for (int rank = 0; rank < table->ranks; rank++) {
         entry_at(table, rank)->refused = all[rank].nics;
-        all[rank].nics &= ~peer_table_forbidden_nics(table, rank);
+        entry_at(table, rank)->mirrored =
+            all[rank].has_mirror ? peer_table_distant_nics(table, rank) & ~all[rank].nics : 0;
+        all[rank].nics &= ~peer_table_distant_nics(table, rank);
     }
     summarize_issues(table, all, NETWORK_WARNING_GDR_REFUSED, facts);
 
     for (int rank = 0; rank < table->ranks; rank++) {
         const struct peer_entry *entry = entry_at(table, rank);
-        all[rank].nics = entry->refused & peer_table_forbidden_nics(table, rank);
-        if (!entry->gdr_level_is_set && distant_nics(entry) & ~entry->refused)
+        all[rank].nics = entry->refused & peer_table_distant_nics(table, rank);
+        if (entry->mirrored)
             SET_TEXT(facts->warnings[NETWORK_WARNING_GDR_LEVEL],
-                     "While a rail is not up, NICs beyond PXB may take its traffic, and access GPU "
-                     "memory; setting NCCL_NET_GDR_LEVEL forbids that");
+                     "If a rail fails, NICs beyond NCCL_NET_GDR_LEVEL may take its traffic, which "
+                     "is then copied through host memory");
     }
     summarize_issues(table, all, NETWORK_WARNING_GDR_LEVEL, facts);
 
@@ -381,10 +383,25 @@ static uint64_t conns_wanted(const struct peer_entry *entry, int nic)
     return entry->conns ? entry->conns : entry->nics[nic].infiniband ? INFINIBAND_QPS : ROCE_QPS;
 }
 
+/* A fabric that joins its rails must never need a mirror, whose copies depend on the GPU's driver.
+ */
+static void mark_awaited_pairs(const struct peer_entry *const entries[2],
+                               struct nic_pair_list *pair_list)
+{
+    struct nic_pair *const pairs = pair_list->pairs;
+    bool needs_mirror = false;
+    for (int i = 0; i < pair_list->count; i++)
+        for (int end = 0; end < 2; end++)
+            needs_mirror |= entries[end]->mirrored >> pairs[i].nics[end] & 1;
+    for (int i = 0; i < pair_list->count; i++)
+        pairs[i].awaited = pairs[i].tentative && needs_mirror;
+}
+
 void peer_table_nic_pairs(const struct peer_table *table, int peer, struct nic_pair_list *pair_list)
 {
     const struct peer_entry *entries[2];
-    find_pairs(table, peer, entries, pair_list);
+    if (!find_pairs(table, peer, entries, pair_list))
+        mark_awaited_pairs(entries, pair_list);
     pair_list->threaded = entries[0]->threaded && entries[1]->threaded;
 
     /* On loopback the sending thread does all the work, so more streams only add system calls. */

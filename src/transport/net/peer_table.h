@@ -12,11 +12,12 @@ struct peer_entry {
     uint32_t own, assigned, refused; /* as in a nic_list */
     uint32_t gdr_nics;               /* the NICs that should be able to reach its GPU's memory */
     uint32_t beyond_level;           /* the NICs that are beyond its NCCL_NET_GDR_LEVEL */
+    uint32_t mirrored;               /* the NICs that use the mirror of its GPU memory */
     uint32_t last_resorts;           /* a bit for each of `addresses` */
     uint16_t port;
     uint8_t conns; /* as net_provider.conns_per_pair */
     uint8_t nic_count, address_count;
-    uint8_t threaded, same_rail_only, gdr_level_is_set;
+    uint8_t threaded, same_rail_only;
     uint8_t distances[MAX_NICS];
     struct ip_address addresses[IP_MAX_INTERFACES]; /* of its listener */
     struct nic nics[];
@@ -40,8 +41,8 @@ muster_status peer_table_open(struct peer_table *table, const struct network_con
 void peer_table_close(struct peer_table *table);
 
 /* Collective. See network_check_nics. */
-muster_status peer_table_check_nics(struct peer_table *table, struct network_facts *facts,
-                                    muster_error *error);
+muster_status peer_table_check_nics(struct peer_table *table, bool has_mirror,
+                                    struct network_facts *facts, muster_error *error);
 
 const struct peer_entry *peer_table_entry(const struct peer_table *table, int rank);
 void peer_table_nic_list(const struct peer_entry *entry, struct nic_list *list);
@@ -51,8 +52,8 @@ void peer_table_nic_pairs(const struct peer_table *table, int peer,
 /* See network_is_staged. */
 bool peer_table_is_staged(const struct peer_table *table, int peer);
 
-/* The NICs that must never get the rank's GPU memory, because NCCL_NET_GDR_LEVEL is set. */
-uint32_t peer_table_forbidden_nics(const struct peer_table *table, int rank);
+/* The standby NICs that must never get the rank's GPU memory, which its own NICs do get. */
+uint32_t peer_table_distant_nics(const struct peer_table *table, int rank);
 
 /* Adds the addresses at which a peer may be reached through any interface, best first. */
 void peer_table_add_targets(const struct peer_table *table, int peer, uint16_t port,

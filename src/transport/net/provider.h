@@ -39,9 +39,9 @@ struct net_provider {
     char missing[NIC_NAME_SIZE];         /* that name */
     char faulty[120];                    /* the ports that it skipped for a fault, and why */
     char faulty_nics[2 * NIC_NAME_SIZE]; /* their names alone, with commas */
-    uint32_t standby_nics;   /* set by the caller: the NICs that need not accept GPU memory */
-    uint32_t forbidden_nics; /* likewise: the standby NICs that must not get GPU memory */
-    uint32_t refused;        /* the standby NICs without it, whose conns can have no data range */
+    uint32_t standby_nics; /* set by the caller: the NICs that need not accept GPU memory */
+    uint32_t distant_nics; /* likewise: the standby NICs that get its mirror in its place */
+    uint32_t refused;      /* the standby NICs with neither, whose conns can have no data range */
 };
 
 struct net_conn {

@@ -23,6 +23,7 @@ struct proxy {
     struct network *network;
     struct staging staging;
     struct relay_set relays;
+    void *device_context;
 
     pthread_mutex_t lock; /* guards the network, the relays and `bad_peer` */
     int bad_peer;         /* a peer that sent an invalid tag, or -1 */
@@ -51,6 +52,19 @@ static muster_status reg_mr(void *network, enum net_region_kind kind,
     return network_reg_mr(network, kind, region, error);
 }
 
+static muster_status find_failure(const struct proxy *proxy, muster_error *error)
+{
+    if (proxy->bad_peer >= 0)
+        return FAIL(error, MUSTER_DEVICE, "the link from rank %d delivered a damaged message",
+                    proxy->bad_peer);
+    if (proxy->staging.copy_status != MUSTER_OK)
+        return FAIL(error, proxy->staging.copy_status,
+                    "cannot copy data through host memory for a NIC beyond NCCL_NET_GDR_LEVEL: %s. "
+                    "If the rails are isolated, set NCCL_CROSS_NIC=0",
+                    proxy->staging.copy_error.text);
+    return network_status(proxy->network, error);
+}
+
 enum progress_result { PROGRESS_MOVED = 1, PROGRESS_FLUSHED = 2 };
 
 /* Does nothing while another thread makes progress. */
@@ -64,11 +78,7 @@ static unsigned progress_once(struct proxy *proxy, bool scan_all)
     moved |= network_progress(proxy->network);
     const bool flushed = scan_all && network_is_flushed(proxy->network);
     muster_error error;
-    const muster_status status =
-        proxy->bad_peer < 0
-            ? network_status(proxy->network, &error)
-            : FAIL(&error, MUSTER_DEVICE, "the link from rank %d delivered a damaged message",
-                   proxy->bad_peer);
+    const muster_status status = find_failure(proxy, &error);
     pthread_mutex_unlock(&proxy->lock);
     if (status != MUSTER_OK && !atomic_exchange(&proxy->failed, true))
         proxy->config.on_failure(proxy->config.context, status, error.text);
@@ -90,6 +100,10 @@ static bool was_rank_active(struct proxy *proxy)
 static void *serve_gpu(void *context)
 {
     struct proxy *proxy = context;
+    if (proxy->staging.regions[REGION_DATA].mirror.start) {
+        proxy->config.device->restore(proxy->device_context);
+        proxy->config.device->ignore_captures();
+    }
     uint64_t busy_at = 0;
     for (unsigned idle = 0; !proxy->stopping && !proxy->failed;) {
         const uint64_t now = clock_now();
@@ -137,6 +151,9 @@ muster_status proxy_open(struct proxy **opened, const struct proxy_config *confi
         .reg_mr = reg_mr,
         .context = proxy->network,
     };
+    /* The executor's waits last the whole timeout, and a copy that fails explains more. */
+    if (network_needs_mirror(proxy->network))
+        proxy->staging.copy_timeout_ns = bootstrap_config(network->bootstrap)->timeout_ns / 2;
     return MUSTER_OK;
 }
 
@@ -173,6 +190,10 @@ muster_status proxy_start(struct proxy *proxy, struct fifo_link *table, struct n
         facts->no_gdr_source = SOURCE_HARDWARE;
         SET_TEXT(facts->no_gdr_reason, proxy->staging.no_gdr_reason.text);
     }
+    if (proxy->staging.no_mirror_reason.text[0])
+        log_line(proxy->config.network.log, LOG_WARN, "no distant NIC will stand by: %s",
+                 proxy->staging.no_mirror_reason.text);
+    proxy->device_context = proxy->config.device->save();
     relay_set_place(&proxy->relays, &proxy->staging, table);
     TRY(network_check_nics(proxy->network, facts, error));
     TRY(network_start(proxy->network, proxy->relays.ranges, error));

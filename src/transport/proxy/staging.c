@@ -11,8 +11,9 @@
 /* The largest page of any host, and the unit in which a GPU shows its memory to a NIC. */
 #define PAGE_BYTES (64 * KIB)
 
-static muster_status open_in_host(struct staging *staging, enum net_region_kind kind,
-                                  uint64_t bytes, muster_error *error)
+/* `start` is set as soon as there is memory to unmap, and `on_device` once it is pinned. */
+static muster_status map_pinned(const struct device_ops *device, uint64_t bytes, char **start,
+                                char **on_device, muster_error *error)
 {
     uint64_t available = 0;
     TRY(device_host.available(&available, error));
@@ -21,15 +22,71 @@ static muster_status open_in_host(struct staging *staging, enum net_region_kind 
                     "the network's buffers need %" PRIu64 " bytes of host memory, and %" PRIu64
                     " are available",
                     bytes, available);
-    char *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED)
+    char *mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED)
         return FAIL_ERRNO(error, "cannot map %" PRIu64 " bytes for the network's buffers", bytes);
-    staging->regions[kind] = (struct net_region){start, bytes, .dma_buf = -1};
+    *start = mapped;
 
     /* After a fork, a write would move the parent's page away from under the NIC and the GPU. */
-    (void)madvise(start, bytes, MADV_DONTFORK);
-    TRY(staging->device->pin(start, bytes, (void **)&staging->on_device[kind], error));
-    return staging->reg_mr(staging->context, kind, &staging->regions[kind], error);
+    (void)madvise(mapped, bytes, MADV_DONTFORK);
+    return device->pin(mapped, bytes, (void **)on_device, error);
+}
+
+static void unmap_pinned(const struct device_ops *device, uint64_t bytes, char **start,
+                         char **on_device)
+{
+    if (*on_device)
+        device->unpin(*start);
+    if (*start)
+        munmap(*start, bytes);
+    *start = *on_device = NULL;
+}
+
+static muster_status open_in_host(struct staging *staging, enum net_region_kind kind,
+                                  uint64_t bytes, muster_error *error)
+{
+    struct net_region *region = &staging->regions[kind];
+    *region = (struct net_region){.bytes = bytes, .dma_buf = -1};
+    TRY(map_pinned(staging->device, bytes, &region->start, &staging->on_device[kind], error));
+    return staging->reg_mr(staging->context, kind, region, error);
+}
+
+static muster_status copy_and_wait(const struct staging *staging, char *to, const char *from,
+                                   uint32_t bytes, muster_error *error)
+{
+    TRY(staging->device->copy(to, from, bytes, staging->copy_stream, error));
+    return device_wait(staging->device, staging->copy_stream, staging->copy_timeout_ns, error);
+}
+
+static bool copy_mirrored(void *context, char *to, const char *from, uint32_t bytes)
+{
+    struct staging *staging = context;
+    if (staging->copy_status == MUSTER_OK)
+        staging->copy_status = copy_and_wait(staging, to, from, bytes, &staging->copy_error);
+    return staging->copy_status == MUSTER_OK;
+}
+
+/* The first copies run now, because the driver may prepare them by calls that wait for kernels. */
+static muster_status open_mirror(struct staging *staging, muster_error *error)
+{
+    struct net_region *region = &staging->regions[REGION_DATA];
+    struct net_mirror *mirror = &region->mirror;
+    *mirror = (struct net_mirror){.copy = copy_mirrored, .context = staging};
+    TRY(map_pinned(staging->device, region->bytes, &mirror->start, &staging->mirror_on_device,
+                   error));
+    TRY(staging->device->stream_create(&staging->copy_stream, error));
+    const uint32_t bytes = (uint32_t)size_min(region->bytes, NET_MESSAGE_MAX_BYTES);
+    TRY(copy_and_wait(staging, region->start, mirror->start, bytes, error));
+    return copy_and_wait(staging, mirror->start, region->start, bytes, error);
+}
+
+static void close_mirror(struct staging *staging)
+{
+    struct net_region *region = &staging->regions[REGION_DATA];
+    if (staging->copy_stream)
+        staging->device->stream_destroy(staging->copy_stream);
+    staging->copy_stream = NULL;
+    unmap_pinned(staging->device, region->bytes, &region->mirror.start, &staging->mirror_on_device);
 }
 
 static void close_in_gpu(struct staging *staging)
@@ -37,7 +94,8 @@ static void close_in_gpu(struct staging *staging)
     struct net_region *region = &staging->regions[REGION_DATA];
     if (region->on_gpu && region->dma_buf >= 0)
         close(region->dma_buf);
-    staging->device->release(staging->gpu_allocation);
+    staging->device->release(staging->gpu_allocation); /* waits for a copy that was given up */
+    close_mirror(staging);
     staging->gpu_allocation = staging->on_device[REGION_DATA] = NULL;
     *region = (struct net_region){0};
 }
@@ -49,6 +107,9 @@ static muster_status open_in_gpu(struct staging *staging, uint64_t bytes, muster
     struct net_region *region = &staging->regions[REGION_DATA];
     *region = (struct net_region){start, bytes, .on_gpu = true, .dma_buf = -1};
     staging->on_device[REGION_DATA] = start;
+
+    if (staging->copy_timeout_ns && open_mirror(staging, &staging->no_mirror_reason) != MUSTER_OK)
+        close_mirror(staging);
 
     /* Without a dma-buf, nvidia_peermem may still register the memory. */
     muster_error unexported = {{0}};
@@ -80,12 +141,7 @@ void staging_close(struct staging *staging)
 {
     if (staging->gpu_allocation)
         close_in_gpu(staging);
-    for (int kind = 0; kind < REGION_COUNT; kind++) {
-        struct net_region *region = &staging->regions[kind];
-        if (staging->on_device[kind])
-            staging->device->unpin(region->start);
-        if (region->start)
-            munmap(region->start, region->bytes);
-        staging->on_device[kind] = region->start = NULL;
-    }
+    for (int kind = 0; kind < REGION_COUNT; kind++)
+        unmap_pinned(staging->device, staging->regions[kind].bytes, &staging->regions[kind].start,
+                     &staging->on_device[kind]);
 }

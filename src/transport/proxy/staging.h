@@ -2,6 +2,11 @@
  * The memory between an executor and the network. The fifo_ctrls are always in pinned host memory.
  * The Simple buffers are in GPU memory if the NICs can reach it (GPUDirect RDMA), and otherwise in
  * host memory too.
+ *
+ * Buffers in GPU memory have a mirror in host memory if distant NICs stand by. Only the GPU's copy
+ * engines can fill it: the kernel that wrote a slot may have ended, and the near NIC may be dead.
+ * A copy waits if another thread holds the driver while that thread waits for a kernel. So the
+ * mirror is used only where the link would otherwise fail, and all its resources are made at first.
  */
 #ifndef MUSTER_TRANSPORT_PROXY_STAGING_H
 #define MUSTER_TRANSPORT_PROXY_STAGING_H
@@ -9,7 +14,7 @@
 #include "common/device/device.h"
 #include "transport/net/message.h"
 
-/* Start from zeros, with the first four fields set. */
+/* Start from zeros, with the fields before `regions` set. */
 struct staging {
     const struct device_ops *device;
 
@@ -19,11 +24,18 @@ struct staging {
     muster_status (*reg_mr)(void *context, enum net_region_kind kind,
                             const struct net_region *region, muster_error *error);
     void *context;
+    uint64_t copy_timeout_ns; /* for the mirror; 0 if there is to be none */
 
     struct net_region regions[REGION_COUNT];
     char *on_device[REGION_COUNT]; /* the regions' starts, as the executor sees them */
     void *gpu_allocation;
     muster_error no_gdr_reason; /* why the data is in host memory in spite of `use_gdr` */
+
+    muster_error no_mirror_reason;
+    char *mirror_on_device;
+    void *copy_stream; /* a thread that makes progress must have the stream's device current */
+    muster_status copy_status; /* the first failure of a copy, after which none is tried */
+    muster_error copy_error;
 };
 
 /* Close the staging whether or not this succeeds, after the network has released the memory. */

@@ -163,8 +163,6 @@ Test(settings, network_variables_take_what_nccl_takes_and_leave_the_default_for_
         {"NCCL_IB_ADDR_RANGE", "10.0.0.0", AT(ib_range), 0, true},
         {"NCCL_IB_ADDR_RANGE", "10.0.0.0/33", AT(ib_range), 0, true},
         {"NCCL_IB_ADDR_RANGE", "10.0.0/8", AT(ib_range), 0, true},
-        {"NCCL_NET_GDR_LEVEL", "PXB", AT(gdr_level_is_set), 1, false},
-        {"NCCL_NET_GDR_LEVEL", "far", AT(gdr_level_is_set), 0, true},
         {"NCCL_IB_TC", "0x6a", AT(ib_tc), 106, false},
         {"NCCL_IB_SL", "5", AT(ib_sl), 5, false},
         {"NCCL_IB_TIMEOUT", "", AT(ib_timeout), 18, false},

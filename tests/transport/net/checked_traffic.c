@@ -42,7 +42,7 @@ void traffic_create(struct checked_traffic *traffic)
         const uint64_t bytes = size_round_up(2 * range_bytes * (uint64_t)traffic->ranks, 4 * KIB);
         char *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         CHECK(start != MAP_FAILED);
-        traffic->regions[kind] = (struct net_region){start, bytes, false, -1};
+        traffic->regions[kind] = (struct net_region){start, bytes, .dma_buf = -1};
         for (int peer = 0; peer < traffic->ranks; peer++) {
             traffic->ranges[peer].start[kind] = 2 * range_bytes * (uint64_t)peer;
             traffic->ranges[peer].bytes[kind] = range_bytes;

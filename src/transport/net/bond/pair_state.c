@@ -210,7 +210,13 @@ static void advance_state(struct bond_pair *pair)
 static bool is_undecided(const struct bond_pair *pair)
 {
     const bool dialled = pair->state != PAIR_UNTRIED || bond_pair_is_needed(pair);
-    return pair->spec.expected && dialled && !pair->was_up &&
+
+    /* Once a NIC has been cut off from another rail, waiting for each further peer only adds delay.
+     */
+    const struct bond_peer *peer = pair->peer;
+    const bool awaited =
+        pair->spec.awaited && !(peer->bond->reported_isolated >> pair->spec.nics[peer->end] & 1);
+    return (pair->spec.expected || awaited) && dialled && !pair->was_up &&
            (pair->closed == 0 || pair->awaits_close_reply);
 }
 

@@ -73,6 +73,9 @@ static bool is_already_reported(const struct bond_pair *pair)
     const uint32_t bit = UINT32_C(1) << pair->spec.nics[pair->peer->end];
     const bool told = bond->reported_isolated & bit;
     bond->reported_isolated |= bit;
+    for (struct bond_peer *peer = bond->first_peer; peer && !told; peer = peer->next_peer)
+        if (!peer->ready)
+            bond_peer_wake_for_update(peer); /* it may await a tentative pair of this NIC */
     return told;
 }
 

@@ -52,6 +52,7 @@ struct verbs_port {
     struct ibv_context *context;
     struct ibv_pd *pd;
     struct ibv_mr *mrs[REGION_COUNT];
+    bool uses_mirror;             /* its MR for the data region is that of the mirror */
     struct verbs_address address; /* as it was at first */
     uint32_t inline_bytes;
     int max_cqe;
@@ -90,8 +91,11 @@ struct verbs_provider {
 /* What the sender writes into the ring for each frame. */
 struct verbs_ring_entry {
     uint64_t words[FRAME_WORDS];
-    uint64_t data_end; /* the end of its bytes in the data region's range; 0 if it has none there */
+
+    /* The end and the number of its bytes in the data region's range; 0 if it has none there. */
+    uint64_t data_end : 43, data_bytes : 21;
 };
+_Static_assert(NET_MESSAGE_MAX_BYTES < 1 << 21, "data_bytes must hold any length");
 
 /* A conn's registered memory. */
 struct verbs_conn_memory {
@@ -174,7 +178,7 @@ struct verbs_conn {
     struct verbs_cq_pool *pool;
     struct verbs_conn_memory *memory;
     struct ibv_qp *qp;
-    struct verbs_flush_qp *flush_qp; /* NULL unless its remote range has GPU memory */
+    struct verbs_flush_qp *flush_qp; /* NULL unless its NIC writes GPU memory */
     uint32_t reuses;                 /* of this struct; the polling thread's */
     struct verbs_conn_info mine;
     struct verbs_conn_info theirs;
@@ -199,6 +203,18 @@ struct verbs_cq_pool {
     int size;
     struct verbs_conn conns[];
 };
+
+static inline bool verbs_uses_mirror(const struct verbs_port *port, enum net_region_kind kind)
+{
+    return port->uses_mirror && kind == REGION_DATA;
+}
+
+/* Where a region starts for the port's NIC. */
+static inline char *verbs_region_start(const struct verbs_port *port, enum net_region_kind kind)
+{
+    const struct net_region *region = &port->provider->regions[kind];
+    return verbs_uses_mirror(port, kind) ? region->mirror.start : region->start;
+}
 
 /* ---- ports_verbs.c */
 

@@ -10,12 +10,14 @@
 #include "transport/net/verbs/internal_verbs.h"
 
 /* Where the kernel has no relaxed ordering, the library leaves the flag out. */
-static int access_flags(const struct verbs_provider *provider, enum net_region_kind kind)
+static int access_flags(const struct verbs_port *port, enum net_region_kind kind)
 {
+    const struct verbs_provider *provider = port->provider;
+    const bool on_gpu = provider->regions[kind].on_gpu && !verbs_uses_mirror(port, kind);
     const bool relaxed = provider->settings->ib_relaxed_ordering != FEATURE_OFF;
     return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
            (relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0) |
-           (provider->regions[kind].on_gpu ? IBV_ACCESS_REMOTE_READ : 0); /* for the flush */
+           (on_gpu ? IBV_ACCESS_REMOTE_READ : 0); /* for the flush */
 }
 
 /* The kernel counts a region once for each NIC. */
@@ -25,6 +27,8 @@ static uint64_t locked_bytes(const struct verbs_provider *provider)
     for (int kind = 0; kind < REGION_COUNT; kind++)
         if (!provider->regions[kind].on_gpu)
             bytes += provider->regions[kind].bytes * (uint64_t)provider->base.nic_count;
+    for (int i = 0; i < provider->base.nic_count; i++)
+        bytes += provider->ports[i].uses_mirror ? provider->regions[REGION_DATA].bytes : 0;
     for (const struct verbs_cq_pool *pool = provider->pools; pool; pool = pool->next)
         bytes += pool->conn_memory_bytes;
     return bytes;
@@ -112,7 +116,7 @@ static muster_status reg_gpu_mr(struct verbs_port *port, enum net_region_kind ki
     const char *mechanism = "dma-buf";
     if (region->dma_buf >= 0 && port->has_dma_buf) {
         port->mrs[kind] = provider->library.reg_dmabuf_mr(
-            port->pd, 0, region->bytes, address, region->dma_buf, access_flags(provider, kind));
+            port->pd, 0, region->bytes, address, region->dma_buf, access_flags(port, kind));
         if (!port->mrs[kind]) {
             const int cause = errno;
             if (!has_peermem(provider))
@@ -125,7 +129,7 @@ static muster_status reg_gpu_mr(struct verbs_port *port, enum net_region_kind ki
     if (!port->mrs[kind]) {
         mechanism = "peermem";
         port->mrs[kind] = provider->library.reg_mr(port->pd, region->start, region->bytes, address,
-                                                   access_flags(provider, kind));
+                                                   access_flags(port, kind));
     }
     if (!port->mrs[kind])
         return FAIL(error, MUSTER_DEVICE, "%s cannot register GPU memory by peermem: %s",
@@ -137,20 +141,25 @@ static muster_status reg_gpu_mr(struct verbs_port *port, enum net_region_kind ki
 static muster_status reg_host_mr(struct verbs_port *port, enum net_region_kind kind,
                                  muster_error *error)
 {
-    const struct net_region *region = &port->provider->regions[kind];
-    port->mrs[kind] = port->provider->library.reg_mr(port->pd, region->start, region->bytes,
-                                                     (uintptr_t)region->start,
-                                                     access_flags(port->provider, kind));
+    const struct verbs_provider *provider = port->provider;
+    char *start = verbs_region_start(port, kind);
+    port->mrs[kind] = provider->library.reg_mr(port->pd, start, provider->regions[kind].bytes,
+                                               (uintptr_t)start, access_flags(port, kind));
     return port->mrs[kind] ? MUSTER_OK : verbs_fail_to_lock(port, "register memory", 0, error);
+}
+
+static void dereg_port_mr(struct verbs_port *port, enum net_region_kind kind)
+{
+    if (port->mrs[kind])
+        port->provider->library.dereg_mr(port->mrs[kind]);
+    port->mrs[kind] = NULL;
+    port->uses_mirror &= kind != REGION_DATA;
 }
 
 void verbs_dereg_mr(struct verbs_provider *provider, enum net_region_kind kind)
 {
-    for (int i = 0; i < provider->base.nic_count; i++) {
-        if (provider->ports[i].mrs[kind])
-            provider->library.dereg_mr(provider->ports[i].mrs[kind]);
-        provider->ports[i].mrs[kind] = NULL;
-    }
+    for (int i = 0; i < provider->base.nic_count; i++)
+        dereg_port_mr(&provider->ports[i], kind);
     if (provider->regions[kind].on_gpu)
         provider->base.refused = 0;
     provider->regions[kind] = (struct net_region){0};
@@ -163,14 +172,33 @@ static muster_status reg_gpu_mr_unless_standby_refuses(struct verbs_provider *pr
     if (!(provider->base.standby_nics >> nic & 1))
         return reg_gpu_mr(&provider->ports[nic], kind, error);
     muster_error why;
-    if (provider->base.forbidden_nics >> nic & 1) {
-        provider->base.refused |= 1U << nic;
-    } else if (reg_gpu_mr(&provider->ports[nic], kind, &why) != MUSTER_OK) {
+    if (!(provider->base.distant_nics >> nic & 1) &&
+        reg_gpu_mr(&provider->ports[nic], kind, &why) != MUSTER_OK) {
         provider->base.refused |= 1U << nic;
         log_line(provider->log, LOG_WARN, "RDMA: %s will not stand by: %s",
                  provider->ports[nic].name, why.text);
     }
     return MUSTER_OK;
+}
+
+/* All distant NICs get the mirror, or none, so that a limit on locked memory is left to the QPs. */
+static void reg_mirror_mrs(struct verbs_provider *provider)
+{
+    const uint32_t distant = provider->base.distant_nics;
+    bool usable = provider->regions[REGION_DATA].mirror.start;
+    for (uint32_t nics = distant; nics && usable; nics &= nics - 1) {
+        struct verbs_port *port = &provider->ports[__builtin_ctz(nics)];
+        port->uses_mirror = true;
+        muster_error why;
+        usable = reg_host_mr(port, REGION_DATA, &why) == MUSTER_OK;
+        if (!usable)
+            log_line(provider->log, LOG_WARN, "RDMA: no distant NIC will stand by: %s", why.text);
+    }
+    if (usable)
+        return;
+    provider->base.refused |= distant;
+    for (uint32_t nics = distant; nics; nics &= nics - 1)
+        dereg_port_mr(&provider->ports[__builtin_ctz(nics)], REGION_DATA);
 }
 
 muster_status verbs_reg_mr(struct net_provider *base, enum net_region_kind kind,
@@ -190,5 +218,7 @@ muster_status verbs_reg_mr(struct net_provider *base, enum net_region_kind kind,
                                 : reg_host_mr(&provider->ports[i], kind, error);
     if (status != MUSTER_OK)
         verbs_dereg_mr(provider, kind);
+    else if (region->on_gpu)
+        reg_mirror_mrs(provider);
     return status;
 }

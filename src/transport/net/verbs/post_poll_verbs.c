@@ -11,6 +11,10 @@
  * same NIC cannot overtake them. So a frame for the GPU, and all frames behind it, wait for a read
  * that was posted after its completion. One read at a time covers all frames that have completed by
  * then.
+ *
+ * A distant NIC sends from the mirror of the GPU's memory, and receives into it. A frame is copied
+ * to the mirror when it is queued, and from the mirror before it is delivered. Both copies end
+ * within the call, so none can outlast its conn and overwrite a slot that has been used again.
  */
 #include <arpa/inet.h>
 #include <sched.h>
@@ -75,6 +79,18 @@ static bool fits(const struct verbs_conn *conn, const struct net_frame *frame)
            net_lies_within(from, frame->length, region->bytes);
 }
 
+/* `at` is an offset in the data region. */
+static bool copy_mirrored(struct verbs_conn *conn, uint64_t at, uint32_t bytes, bool to_gpu)
+{
+    const struct net_region *region = &conn->pool->port->provider->regions[REGION_DATA];
+    char *on_gpu = region->start + at, *in_host = region->mirror.start + at;
+    const bool copied = region->mirror.copy(region->mirror.context, to_gpu ? on_gpu : in_host,
+                                            to_gpu ? in_host : on_gpu, bytes);
+    if (!copied)
+        break_conn(conn, "cannot copy between the GPU and host memory");
+    return copied;
+}
+
 bool verbs_send(struct net_conn *base, const struct net_frame *frame)
 {
     struct verbs_conn *conn = (struct verbs_conn *)base;
@@ -86,13 +102,23 @@ bool verbs_send(struct net_conn *base, const struct net_frame *frame)
         state->reserved + wrs - state->finished > VERBS_SEND_DEPTH)
         return false;
 
+    const struct verbs_port *port = conn->pool->port;
+    const bool has_data = frame->length && frame->region == REGION_DATA;
+    const char *source = frame->source;
+    if (has_data && port->uses_mirror) {
+        const uint64_t at = source - port->provider->regions[REGION_DATA].start;
+        if (!copy_mirrored(conn, at, frame->length, false))
+            return false;
+        source = verbs_region_start(port, REGION_DATA) + at;
+    }
+
     const unsigned slot = state->queued++ % VERBS_WINDOW;
     struct verbs_ring_entry *entry = &conn->memory->out[slot];
     memcpy(entry->words, frame->words, sizeof entry->words);
-    entry->data_end =
-        frame->length && frame->region == REGION_DATA ? frame->offset + frame->length : 0;
+    entry->data_end = has_data ? frame->offset + frame->length : 0;
+    entry->data_bytes = has_data ? frame->length : 0;
     state->payloads[slot] =
-        (struct verbs_payload){frame->source, frame->offset, frame->length, frame->region};
+        (struct verbs_payload){source, frame->offset, frame->length, frame->region};
     state->reserved += wrs;
     return true;
 }
@@ -333,6 +359,18 @@ static void start_flush(struct verbs_conn *conn)
     state->flushing = state->received;
 }
 
+static bool copy_to_gpu(struct verbs_conn *conn, const struct verbs_ring_entry *entry)
+{
+    const struct verbs_remote_range *range = &conn->mine.ranges[REGION_DATA];
+    const uint64_t end = entry->data_end, bytes = entry->data_bytes;
+    if (bytes == 0 || !net_lies_within(end - bytes, bytes, range->bytes)) {
+        break_conn(conn, "the peer sent a frame that lies outside its remote range");
+        return false;
+    }
+    const uintptr_t mirror = (uintptr_t)verbs_region_start(conn->pool->port, REGION_DATA);
+    return copy_mirrored(conn, range->address - mirror + end - bytes, (uint32_t)bytes, true);
+}
+
 static void deliver(struct verbs_conn *conn, const struct net_provider_events *events)
 {
     struct verbs_poll_state *state = &conn->state;
@@ -344,6 +382,8 @@ static void deliver(struct verbs_conn *conn, const struct net_provider_events *e
                 start_flush(conn);
             return;
         }
+        if (entry.data_end && conn->pool->port->uses_mirror && !copy_to_gpu(conn, &entry))
+            return;
         state->delivered++;
         events->arrived(events->context, &conn->base, entry.words);
     }

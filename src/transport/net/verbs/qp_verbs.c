@@ -8,7 +8,7 @@
 #include "transport/net/verbs/internal_verbs.h"
 
 enum {
-    CONN_INFO_MAGIC = 0x3276554d,
+    CONN_INFO_MAGIC = 0x3376554d,
     NUMBER_MASK = 0xffffff, /* QPs and packets have numbers of 24 bits */
     FIRST_MULTICAST_LID = 0xc000,
     QP_LOCKED_BYTES = 48 << 10, /* about how much memory a QP locks */
@@ -193,7 +193,7 @@ static muster_status fill_conn_info(struct verbs_conn *conn, const struct net_re
             continue;
         if (!net_lies_within(range->start[kind], range->bytes[kind], region->bytes))
             return FAIL(error, MUSTER_INVALID, "a remote range lies outside the registered memory");
-        info->ranges[kind].address = (uintptr_t)region->start + range->start[kind];
+        info->ranges[kind].address = (uintptr_t)verbs_region_start(port, kind) + range->start[kind];
         info->ranges[kind].bytes = range->bytes[kind];
         info->ranges[kind].rkey = port->mrs[kind]->rkey;
     }
@@ -287,7 +287,7 @@ static muster_status create_qps(struct verbs_conn *conn, const struct net_remote
 {
     const struct verbs_port *port = conn->pool->port;
     TRY(fill_conn_info(conn, range, error));
-    if (has_gpu_memory(port, range))
+    if (has_gpu_memory(port, range) && !port->uses_mirror)
         TRY(share_flush_qp(conn, error));
     TRY(create_qp_in_init(conn, &conn->qp, frame_qp_cap(port), IBV_ACCESS_REMOTE_WRITE, error));
     conn->mine.qp_num = conn->qp->qp_num;

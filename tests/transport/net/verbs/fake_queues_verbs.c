@@ -119,6 +119,8 @@ static bool execute_next(struct fake_qp *fake_qp)
     if (fake_qp->executed == fake_qp->posted || (reads && fake.holds_reads) ||
         fake_device_of(fake_qp->qp.context)->is_cut)
         return false;
+    if (fake.isolates_rails && to && to->qp.context->device != fake_qp->qp.context->device)
+        return false;
     if (!to || to->qp.state == IBV_QPS_ERR || (reads && fake.read_status)) {
         fake_fail_qp(fake_qp, reads ? fake.read_status : IBV_WC_RETRY_EXC_ERR);
         return false;

@@ -241,6 +241,13 @@ static struct ibv_mr *add_mr(struct ibv_pd *pd, uint64_t address, size_t length,
     CHECK(length > 0 && (access & IBV_ACCESS_LOCAL_WRITE || !(access & IBV_ACCESS_REMOTE_WRITE)));
     struct fake_mr *key = fake_new(sizeof *key);
     pthread_mutex_lock(&fake.lock);
+
+    /* Every access needs an MR of its own device, so a distant NIC cannot touch these bytes. */
+    for (const struct fake_gpu_memory *gpu = fake.gpu_memories;
+         gpu < fake.gpu_memories + FAKE_GPU_MEMORIES; gpu++)
+        CHECK(address + length <= (uintptr_t)gpu->start ||
+              address >= (uintptr_t)gpu->start + gpu->bytes ||
+              gpu->near >> (fake_device_of(pd->context) - fake.devices) & 1);
     const uint32_t number = ++fake.last_lkey;
     CHECK(number < FAKE_OBJECTS);
     *key = (struct fake_mr){

@@ -9,7 +9,13 @@
 
 #include "transport/net/verbs/library_verbs.h"
 
-enum { FAKE_DEVICES = 40, FAKE_GIDS = 8, FAKE_OBJECTS = 4096, FAKE_DMA_BUF = 77 };
+enum {
+    FAKE_DEVICES = 40,
+    FAKE_GPU_MEMORIES = 8,
+    FAKE_GIDS = 8,
+    FAKE_OBJECTS = 4096,
+    FAKE_DMA_BUF = 77
+};
 
 struct fake_port {
     struct ibv_port_attr attributes;
@@ -54,6 +60,13 @@ struct fake_qp {
     struct fake_wr sends[];
 };
 
+/* Memory that counts as a GPU's. Only the devices with a bit in `near` may register it. */
+struct fake_gpu_memory {
+    const char *start;
+    size_t bytes;
+    uint64_t near;
+};
+
 struct fake {
     pthread_mutex_t lock;
     struct fake_device devices[FAKE_DEVICES];
@@ -61,7 +74,8 @@ struct fake {
     struct fake_mr *mrs[FAKE_OBJECTS]; /* by lkey */
     struct fake_qp *qps[FAKE_OBJECTS]; /* by number */
     uint32_t last_lkey, last_qp_num;
-    int live; /* objects of any kind, and unacknowledged events */
+    bool isolates_rails; /* packets between two different devices vanish */
+    int live;            /* objects of any kind, and unacknowledged events */
 
     /*
      * After `calls_before_failure` calls of that name ("" for any), the next `failures` fail with
@@ -73,6 +87,7 @@ struct fake {
     /* Writes to the GPU's addresses reach `gpu_visible` only when it is read from. */
     char *gpu, *gpu_written, *gpu_visible;
     size_t gpu_bytes;
+    struct fake_gpu_memory gpu_memories[FAKE_GPU_MEMORIES];
     bool has_peermem;
     bool holds_reads;
     enum ibv_wc_status read_status;

@@ -1,25 +1,53 @@
-/* Which NICs get GPU memory: whole proxies on two fake HGX hosts, whose GPU memory is host memory.
+/*
+ * Which NICs get GPU memory: whole communicators on two fake HGX hosts. Without a GPU, the proxy's
+ * GPU memory is host memory. The fake library aborts if a distant NIC registers that memory.
  */
-#include <sched.h>
+#include <jansson.h>
+#include <stdatomic.h>
+#include <string.h>
 
-#include "kernels/cpu/fifo.h"
+#include "common/clock.h"
+#include "common/error.h"
+#include "engine/api/comm_query.h"
+#include "engine/comm.h"
+#include "perf/output/results_file.h"
+#include "tests/engine/call_list.h"
+#include "tests/support/check.h"
 #include "tests/support/fake_doctor_host.h"
-#include "tests/transport/bootstrap/job_fixture.h"
-#include "tests/transport/net/verbs/pair_fixture_verbs.h"
+#include "tests/support/gpu.h"
+#include "tests/support/temp_folder.h"
+#include "tests/transport/net/verbs/fake_verbs.h"
 #include "topology/sources.h"
 #include "transport/proxy/proxy.h"
 
 TestSuite(verbs_gdr_level, .timeout = 60, .fini = temp_folder_remove);
+TestSuite(gpu_verbs_gdr_level, .timeout = 60, .fini = temp_folder_remove);
 
-enum { MAX_RANKS = 4, SLOT_BYTES = 40 << 10, NICS = 8, NEAR_NICS = 2 };
+enum { MAX_RANKS = 4, NICS = 8, NEAR_NICS = 2, LARGEST = 256 << 10 };
 
+/* The even ranks are on one host, and the odd ranks on the other. */
+struct scenario {
+    bool on_gpu;
+    const char *gpus; /* a digit for each rank */
+    bool distant_nics_allowed;
+    bool cannot_mirror;
+    void (*run)(struct test_job *job); /* NULL for run_calls */
+};
+
+static struct scenario scenario;
 static struct topology *topology;
 static const struct verbs_library *library;
+static struct net_provider_ops verbs;
+static const struct device_ops *real_device;
+static struct device_ops device;
+static _Thread_local int own_rank;
 
-/* What each rank saw, and of how many NICs each link's buffers are GPU memory. */
+/* What the ranks saw. `gpu_mrs` counts the NICs that can reach a link's buffers as GPU memory. */
 static struct network_facts facts[MAX_RANKS];
-static struct fact_list fact_lists[MAX_RANKS];
 static int gpu_mrs[MAX_RANKS][MAX_RANKS];
+static atomic_int copies;
+static atomic_bool copies_fail;
+static muster_error failure;
 
 static muster_status open_fake(struct net_provider **provider,
                                const struct local_settings *settings, const struct log *log,
@@ -30,8 +58,34 @@ static muster_status open_fake(struct net_provider **provider,
 
 static void on_failure(void *context, muster_status status, const char *text)
 {
-    (void)context, (void)status;
-    check_failed(__FILE__, __LINE__, "a link failed", text);
+    if (!copies_fail)
+        check_failed(__FILE__, __LINE__, "a link failed", text);
+    async_error_raise(context, status, text);
+}
+
+/* Two GPUs and two NICs share each PCIe switch. */
+static uint64_t near_nics(int rank)
+{
+    return UINT64_C(3) << (scenario.gpus[rank] - '0') / NEAR_NICS * NEAR_NICS;
+}
+
+static muster_status allocate(void **memory, size_t bytes, muster_error *error)
+{
+    TRY(real_device->allocate(memory, bytes, error));
+    pthread_mutex_lock(&fake.lock);
+    fake.gpu_memories[own_rank] = (struct fake_gpu_memory){
+        *memory, bytes, scenario.distant_nics_allowed ? UINT64_MAX : near_nics(own_rank)};
+    pthread_mutex_unlock(&fake.lock);
+    return MUSTER_OK;
+}
+
+static muster_status copy(void *to, const void *from, size_t bytes, void *stream,
+                          muster_error *error)
+{
+    copies++;
+    return copies_fail || scenario.cannot_mirror
+               ? FAIL(error, MUSTER_DEVICE, "a planted fault")
+               : real_device->copy(to, from, bytes, stream, error);
 }
 
 /* Only GPU memory can be read, for the flush. */
@@ -46,116 +100,257 @@ static int count_gpu_mrs(const char *address)
     return count;
 }
 
-static void swap_slots(const struct fifo_link *link, int rank, int peer)
+/* A communicator would load the real library, so its unused proxy is replaced. */
+static void replace_proxy(struct test_job *job, muster_comm *comm)
 {
-    struct fifo_cursor cursor = {0};
-    struct fifo fifo = {&link->sizes,   link->local_fifo, link->remote_fifo, &cursor, 0,
-                        PROTOCOL_SIMPLE};
-    char *out = fifo_poll_send_slot(&fifo, NULL, &(struct stall){0});
-    memset(out, 1 + rank, SLOT_BYTES);
-    fifo_publish(&fifo, out, SLOT_BYTES, 0);
-    const char *in = NULL;
-    while (!(in = fifo_poll_receive_slot(&fifo, SLOT_BYTES, 0, NULL, &(struct stall){0})))
-        sched_yield();
-    CHECK(in[0] == 1 + peer && memcmp(in, in + 1, SLOT_BYTES - 1) == 0);
-}
-
-/* The even ranks are on one host. Ranks 1 and 2 have GPU 4, and ranks 0 and 3 have GPU 0. */
-static void run_rank(struct test_rank *self)
-{
-    const int rank = self->rank, gpu = rank == 1 || rank == 2 ? 4 : 0;
-    struct local_settings settings;
-    CHECK_STATUS(self, local_settings_read(&settings, &self->error), MUSTER_OK);
-    struct net_provider_ops verbs = net_provider_verbs;
-    verbs.open = open_fake;
-    const struct device_ops device = device_host;
-    const struct log silent = {0};
+    struct transports *transports = &comm->transports;
+    bool plan_peers[PLAN_MAX_RANKS] = {0};
+    for (int peer = !(comm->rank % 2); peer < comm->ranks; peer += 2) {
+        plan_peers[peer] = transports->links.table[peer].sizes.channels > 0;
+        for (int kind = 0; kind < TRAFFIC_CLASS_COUNT; kind++)
+            transports->links.table[kind * comm->ranks + peer] = (struct fifo_link){0};
+    }
+    proxy_close(transports->proxy, true);
+    comm->notes.count = 0;
+    const int gpu = scenario.gpus[comm->rank] - '0';
     const struct proxy_config config = {
-        {.bootstrap = self->bootstrap,
-         .settings = &settings,
-         .log = &silent,
-         .host = (uint64_t)rank % 2,
+        {.bootstrap = comm->bootstrap,
+         .settings = &comm->local,
+         .log = &comm->log,
+         .host = (uint64_t)comm->rank % 2,
          .gpu_bus = topology->devices[topology->gpus[gpu].device].bus,
          .topology = topology,
          .verbs = &verbs,
-         .facts = &fact_lists[rank]},
+         .facts = &comm->facts},
         &device,
         on_failure,
-        NULL};
-    struct fifo_link table[TRAFFIC_CLASS_COUNT * MAX_RANKS] = {0};
-    for (int peer = !(rank % 2); peer < self->ranks; peer += 2)
-        table[peer].sizes = table[self->ranks + peer].sizes = fifo_sizes_of(1, 64, SLOT_BYTES);
-
-    struct proxy *proxy = NULL;
-    CHECK_STATUS(self, proxy_open(&proxy, &config, &facts[rank], &self->error), MUSTER_OK);
-    CHECK_STATUS(self, proxy_start(proxy, table, &facts[rank], &self->error), MUSTER_OK);
-    for (int peer = !(rank % 2); peer < self->ranks; peer += 2) {
-        swap_slots(&table[peer], rank, peer);
-        swap_slots(&table[self->ranks + peer], rank, peer);
-        gpu_mrs[rank][peer] = count_gpu_mrs(table[peer].local_fifo.simple_buffers);
-    }
-    CHECK_STATUS(self, barrier(self), MUSTER_OK);
-    proxy_close(proxy, true);
+        &comm->async_error};
+    REQUIRE_OK(job, proxy_open(&transports->proxy, &config, &transports->network, &job->error));
+    REQUIRE_OK(job, transports_start_proxy(comm, plan_peers, &job->error));
 }
 
-static void run_job(int ranks)
+static void save_facts(struct test_job *job, muster_comm *comm)
 {
+    struct results_file *file = NULL;
+    REQUIRE_OK(job, results_file_open(&file, phrase("%s/run.json", temp_folder_path()).text, "test",
+                                      0, NULL, &job->error));
+    results_file_facts(file, comm_query_facts(comm));
+    results_file_close(file);
+}
+
+/* The calls use every slot of their FIFOs more than once. */
+static void run_calls(struct test_job *job)
+{
+    struct call_list list = {.job = job};
+    const struct test_call call = {.type = MUSTER_FLOAT, .count = LARGEST / sizeof(float) - 1};
+    for (int i = 0; i < FIFO_DEPTH + 1; i++) {
+        struct test_call shift = call;
+        shift.kind = CALL_SHIFT;
+        shift.distance = 1;
+        call_list_add(&list, call);
+        call_list_add(&list, shift);
+    }
+    call_list_run(&list);
+}
+
+static void run_rank(struct test_job *job, const void *context)
+{
+    (void)context;
+    muster_comm *comm = test_job_select(job, 0)->comm;
+    own_rank = comm->rank;
+    replace_proxy(job, comm);
+    facts[own_rank] = comm->transports.network;
+    const struct fifo_link *links = &comm->transports.links.table[TRAFFIC_P2P * comm->ranks];
+    for (int peer = !(own_rank % 2); peer < comm->ranks; peer += 2)
+        gpu_mrs[own_rank][peer] = count_gpu_mrs(links[peer].local_fifo.simple_buffers);
+    if (own_rank == 0) {
+        save_facts(job, comm);
+        copies = 0; /* every rank's first copies came before the last collective step */
+    }
+    test_job_barrier(job);
+    (scenario.run ? scenario.run : run_calls)(job);
+}
+
+static void run_job(struct scenario wanted)
+{
+    scenario = wanted;
+    if (scenario.on_gpu)
+        require_gpu();
     struct fake_server *server = fake_hgx_h100();
     server->peermem = true;
     const struct probe_options options = {.root = fake_sysfs(server), .nvml = fake_nvml(server)};
     cr_assert_eq(topology_probe(&topology, &options, NULL), MUSTER_OK);
     library = fake_doctor_host_verbs(server);
-    setenv("NCCL_SOCKET_IFNAME", "=lo", 1);
-    const muster_id id = new_id();
-    run_threads(&id, ranks, LONG_TIMEOUT_NS, run_rank);
+    verbs = net_provider_verbs;
+    verbs.open = open_fake;
+    real_device = scenario.on_gpu ? &device_cuda : &device_host;
+    device = *real_device;
+    device.allocate = allocate;
+    device.copy = copy;
+
+    setenv("NCCL_IB_TIMEOUT", "15", 0);
+    const int ranks = (int)strlen(scenario.gpus);
+    const struct test_job_config config = {.gpu = scenario.on_gpu,
+                                           .ranks = ranks,
+                                           .style = TEST_JOB_THREADS,
+                                           .arena_bytes = 32 * (size_t)LARGEST,
+                                           .protocol = "Simple",
+                                           .channels = "2",
+                                           .hosts = ranks == 2 ? "ab" : "abab",
+                                           .same_gpu = true};
+    test_job_run(&config, run_rank, NULL);
     cr_assert_eq(fake.live, 0);
 }
 
-Test(verbs_gdr_level, by_default_distant_nics_stand_by_with_gpu_memory_and_the_header_says_so)
+/* The first fallback of that kind in rank 0's JSON, or NULL. */
+static const json_t *saved_fallback(const char *kind)
 {
-    run_job(4);
-    cr_assert(gpu_mrs[0][1] == NICS && gpu_mrs[0][3] == NICS);
-    cr_assert(facts[0].gpu_direct && facts[0].staged_peer == -1 && fact_lists[0].count == 0);
-    REQUIRE_TEXT(facts[0].warnings[NETWORK_WARNING_GDR_LEVEL], "NICs beyond PXB may take");
+    static json_t *saved;
+    json_decref(saved);
+    saved = json_load_file(phrase("%s/run.json", temp_folder_path()).text, 0, NULL);
+    const json_t *fallbacks = json_object_get(json_object_get(saved, "muster"), "fallbacks");
+    cr_assert(json_is_array(fallbacks));
+    for (size_t i = 0; i < json_array_size(fallbacks); i++) {
+        const json_t *fallback = json_array_get(fallbacks, i);
+        if (strcmp(json_string_value(json_object_get(fallback, "kind")), kind) == 0)
+            return fallback;
+    }
+    return NULL;
 }
 
-Test(verbs_gdr_level, no_nic_beyond_a_level_that_is_set_gets_gpu_memory)
+static void require_fallback(const char *kind, const char *key, const char *expected)
 {
-    setenv("NCCL_NET_GDR_LEVEL", "PXB", 1);
-    run_job(4);
+    char *value = json_dumps(json_object_get(saved_fallback(kind), key), JSON_ENCODE_ANY);
+    cr_assert(value && strcmp(value, expected) == 0, "%s of %s is %s", key, kind, value);
+    free(value);
+}
+
+Test(verbs_gdr_level, a_healthy_fabric_needs_no_copy_and_no_distant_nic_gets_gpu_memory)
+{
+    run_job((struct scenario){.gpus = "0440"});
     cr_assert(gpu_mrs[0][1] == NEAR_NICS && gpu_mrs[0][3] == NEAR_NICS);
     cr_assert(facts[0].gpu_direct && facts[0].staged_peer == -1);
-    REQUIRE_TEXT(facts[0].warnings[NETWORK_WARNING_GDR_LEVEL], "4 of 4 ranks cannot fail over");
-    cr_assert_str_empty(facts[0].warnings[NETWORK_WARNING_GDR_REFUSED]);
-    const struct run_fact *fact = &fact_lists[0].entries[0].fact;
-    cr_assert(fact->subkind == FALLBACK_NO_STANDBY_NIC && fact->source == SOURCE_SETTING &&
-              !fact->degrades);
+    cr_assert_eq(copies, 0);
+    cr_assert(strstr(facts[0].warnings[NETWORK_WARNING_GDR_LEVEL], "copied through host memory"));
+    cr_assert(!saved_fallback("distant_nic") && !saved_fallback("no_standby_nic"));
 }
 
-Test(verbs_gdr_level, on_isolated_rails_only_the_links_between_rails_are_staged)
+static void cut_near_nics(struct test_job *job)
 {
-    setenv("NCCL_NET_GDR_LEVEL", "PXB", 1);
+    test_job_barrier(job);
+    pthread_mutex_lock(&fake.lock);
+    for (int nic = 0; nic < NICS; nic++)
+        fake.devices[nic].is_cut |= near_nics(own_rank) >> nic & 1;
+    pthread_mutex_unlock(&fake.lock);
+    test_job_barrier(job);
+}
+
+/* The fake NICs cannot reach a real GPU's memory, so there they fail before the first call. */
+static void lose_near_nics(struct test_job *job)
+{
+    if (!job->config.gpu)
+        run_calls(job);
+    cut_near_nics(job);
+    run_calls(job);
+}
+
+TEST_ON_BOTH(verbs_gdr_level, a_run_goes_on_through_host_memory_when_only_distant_nics_are_left)
+{
+    run_job((struct scenario){.on_gpu = gpu, .gpus = "00", .run = lose_near_nics});
+    cr_assert(gpu_mrs[0][1] == NEAR_NICS && facts[0].gpu_direct);
+    cr_assert_gt(copies, 0);
+}
+
+Test(verbs_gdr_level, isolated_rails_work_without_any_setting)
+{
+    fake.isolates_rails = true;
+    run_job((struct scenario){.gpus = "04"});
+    cr_assert(gpu_mrs[0][1] == NEAR_NICS && facts[0].gpu_direct);
+    cr_assert_gt(copies, 0);
+}
+
+static void *join_rails_soon(void *unused)
+{
+    clock_sleep(100 * NS_PER_MS);
+    pthread_mutex_lock(&fake.lock);
+    fake.isolates_rails = false;
+    pthread_mutex_unlock(&fake.lock);
+    return unused;
+}
+
+static void run_while_rails_join(struct test_job *job)
+{
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, join_rails_soon, NULL) == 0);
+    run_calls(job);
+    pthread_join(thread, NULL);
+}
+
+Test(verbs_gdr_level, a_link_waits_for_a_slow_cross_rail_connection_and_copies_nothing)
+{
+    setenv("NCCL_IB_TIMEOUT", "20", 1);
+    fake.isolates_rails = true;
+    run_job((struct scenario){.gpus = "04", .run = run_while_rails_join});
+    cr_assert_eq(copies, 0);
+}
+
+static void fail_to_copy(struct test_job *job)
+{
+    const struct job_rank *self = &job->locals[0];
+    copies_fail = true;
+    cut_near_nics(job);
+    (void)muster_all_reduce(self->comm, self->plain, self->plain, LARGEST / sizeof(float),
+                            MUSTER_FLOAT, MUSTER_SUM, NULL, self->stream);
+    CHECK(muster_comm_status(self->comm) != MUSTER_OK);
+    if (own_rank == 0)
+        failure = phrase("%s", muster_comm_error(self->comm));
+}
+
+Test(verbs_gdr_level, a_copy_that_fails_ends_the_run_and_names_the_cause)
+{
+    run_job((struct scenario){.gpus = "00", .run = fail_to_copy});
+    cr_assert(strstr(failure.text, "beyond NCCL_NET_GDR_LEVEL: a planted fault"), "%s",
+              failure.text);
+}
+
+Test(verbs_gdr_level, without_a_mirror_distant_nics_do_not_stand_by_and_the_run_says_so)
+{
+    run_job((struct scenario){.gpus = "04", .cannot_mirror = true});
+    cr_assert(gpu_mrs[0][1] == NEAR_NICS && facts[0].gpu_direct);
+    cr_assert(
+        strstr(facts[0].warnings[NETWORK_WARNING_GDR_LEVEL], "2 of 2 ranks cannot fail over"));
+    cr_assert_str_empty(facts[0].warnings[NETWORK_WARNING_GDR_REFUSED]);
+    require_fallback("no_standby_nic", "degrades", "false");
+}
+
+Test(verbs_gdr_level, without_cross_rail_connections_only_the_links_between_rails_are_staged)
+{
     setenv("NCCL_CROSS_NIC", "0", 1);
-    run_job(4);
-    for (int rank = 0; rank < 4; rank++) {
+    run_job((struct scenario){.gpus = "0440"});
+    for (int rank = 0; rank < MAX_RANKS; rank++) {
         cr_assert(gpu_mrs[rank][rank ^ 1] == 0 && gpu_mrs[rank][3 - rank] == NEAR_NICS);
         cr_assert(facts[rank].gpu_direct && facts[rank].staged_peer == (rank ^ 1));
     }
+    cr_assert_eq(copies, 0);
+    require_fallback("distant_nic", "ranks", "[0]");
+    require_fallback("distant_nic", "peer", "1");
+    require_fallback("distant_nic", "source", "\"unsupported\"");
+    require_fallback("distant_nic", "degrades", "false");
 }
 
-Test(verbs_gdr_level, a_rank_whose_links_are_all_staged_does_not_claim_gpudirect)
+TEST_ON_BOTH(verbs_gdr_level, a_rank_whose_links_are_all_staged_does_not_claim_gpudirect)
 {
     setenv("NCCL_CROSS_NIC", "0", 1);
-    run_job(2);
-    cr_assert(gpu_mrs[0][1] == 0 && !facts[0].gpu_direct);
-    REQUIRE_TEXT(facts[0].no_gdr_reason, "beyond NCCL_NET_GDR_LEVEL");
+    run_job((struct scenario){.on_gpu = gpu, .gpus = "04"});
+    cr_assert(gpu_mrs[0][1] == 0 && !facts[0].gpu_direct && copies == 0);
+    cr_assert(strstr(facts[0].no_gdr_reason, "beyond NCCL_NET_GDR_LEVEL"));
 }
 
 Test(verbs_gdr_level, the_level_sys_stages_nothing)
 {
     setenv("NCCL_NET_GDR_LEVEL", "SYS", 1);
     setenv("NCCL_CROSS_NIC", "0", 1);
-    run_job(2);
+    run_job((struct scenario){.gpus = "04", .distant_nics_allowed = true});
     cr_assert(gpu_mrs[0][1] == NICS && facts[0].gpu_direct);
     cr_assert_str_empty(facts[0].warnings[NETWORK_WARNING_GDR_LEVEL]);
 }

@@ -16,8 +16,8 @@ static void open_ends(bool nic_has_dma_buf, int dma_buf)
     fake_add_infiniband("b0");
     end_start(&ends[1], "b");
     REQUIRE_OK(&ends[0], end_open(&ends[0], "a"));
-    ends[0].regions[REGION_DATA] = (struct net_region){fake_add_gpu(FIXTURE_REGION_BYTES),
-                                                       FIXTURE_REGION_BYTES, true, dma_buf};
+    ends[0].regions[REGION_DATA] = (struct net_region){
+        fake_add_gpu(FIXTURE_REGION_BYTES), FIXTURE_REGION_BYTES, true, .dma_buf = dma_buf};
 }
 
 static void connect_ends(void)
@@ -152,6 +152,56 @@ Test(verbs_gpu_direct, a_standby_port_may_refuse_gpu_memory_and_then_opens_no_co
     cr_assert_eq(test_conn_open(&conns[0], &ends[0], 1), MUSTER_DEVICE);
     test_conns_connect(conns, ends, 0);
     test_conns_exchange(conns, 50, 50);
+    close_all();
+}
+
+static bool never_copy(void *context, char *to, const char *from, uint32_t bytes)
+{
+    (void)context, (void)to, (void)from, (void)bytes;
+    cr_assert_fail("the mirror was copied");
+    return false;
+}
+
+static void add_mirror(uint32_t distant_nics)
+{
+    static char mirror[FIXTURE_REGION_BYTES];
+    ends[0].regions[REGION_DATA].mirror = (struct net_mirror){mirror, never_copy, NULL};
+    ends[0].provider->standby_nics = ends[0].provider->distant_nics = distant_nics;
+}
+
+Test(verbs_gpu_direct, if_one_distant_port_refuses_the_mirror_then_none_keeps_it_locked)
+{
+    fake_add_infiniband("a1");
+    fake_add_infiniband("a2");
+    open_ends(true, FAKE_DMA_BUF);
+    add_mirror(6);
+    fake_fail("reg_mr", 3 + 1, 1, ENOMEM); /* after the control region of each port */
+    REQUIRE_OK(&ends[0], end_reg_mr(&ends[0]));
+    const struct verbs_port *ports = ((struct verbs_provider *)ends[0].provider)->ports;
+    cr_assert(ends[0].provider->refused == 6 && !ports[1].mrs[REGION_DATA]);
+    REQUIRE_TEXT(end_log(&ends[0]), "no distant NIC will stand by: a2:1 cannot register memory");
+    test_conns_connect(conns, ends, 0);
+    test_conns_exchange(conns, 50, 50);
+    close_all();
+}
+
+Test(verbs_gpu_direct, a_copy_from_the_mirror_never_leaves_the_range)
+{
+    open_ends(true, FAKE_DMA_BUF);
+    add_mirror(1);
+    REQUIRE_OK(&ends[0], end_reg_mr(&ends[0]));
+    const uint64_t bad[][2] = {{ends[0].range.bytes[REGION_DATA] + 1, 1}, {1, 2}, {1, 0}};
+    for (size_t i = 0; i < sizeof bad / sizeof *bad; i++) {
+        if (i > 0)
+            test_conns_close(conns);
+        test_conns_connect(conns, ends, 0);
+        cr_assert(net_provider_verbs.send(conns[1].net_conn, &(struct net_frame){0}));
+        ((struct verbs_conn *)conns[1].net_conn)->memory->out[0] =
+            (struct verbs_ring_entry){.data_end = bad[i][0], .data_bytes = bad[i][1]};
+        net_provider_verbs.push(conns[1].net_conn);
+        ends_await(ends, &conns[0].breaks, 1);
+        REQUIRE_TEXT(conns[0].cause, "outside its remote range");
+    }
     close_all();
 }
 

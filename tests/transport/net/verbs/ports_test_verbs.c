@@ -210,7 +210,8 @@ static muster_status connect_to_itself(struct test_conn *conn)
 {
     *conn = (struct test_conn){0};
     muster_status status = end_open(&end, "");
-    end.regions[REGION_DATA] = (struct net_region){fake.gpu, fake.gpu_bytes, true, FAKE_DMA_BUF};
+    end.regions[REGION_DATA] =
+        (struct net_region){fake.gpu, fake.gpu_bytes, true, .dma_buf = FAKE_DMA_BUF};
     if (status == MUSTER_OK)
         status = end_reg_mr(&end);
     if (status == MUSTER_OK)
