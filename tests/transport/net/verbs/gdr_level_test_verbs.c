@@ -160,7 +160,8 @@ static void run_rank(struct test_job *job, const void *context)
     own_rank = comm->rank;
     replace_proxy(job, comm);
     facts[own_rank] = comm->transports.network;
-    const struct fifo_link *links = &comm->transports.links.table[TRAFFIC_P2P * comm->ranks];
+    const struct fifo_link *links =
+        &comm->transports.links.table[(size_t)TRAFFIC_P2P * comm->ranks];
     for (int peer = !(own_rank % 2); peer < comm->ranks; peer += 2)
         gpu_mrs[own_rank][peer] = count_gpu_mrs(links[peer].local_fifo.simple_buffers);
     if (own_rank == 0) {
