@@ -21,6 +21,7 @@ class Key(NamedTuple):
     configuration: str = ""
     buffers: str = ""
     method: str = ""
+    blocks: int = 0  # the most that one rank may launch
     size: int = 0  # as asked for
     actual_size: int = 0  # after the benchmark has rounded it
     fault: str = ""

@@ -40,7 +40,8 @@ struct benchmark {
     bool rooted;             /* only the root has an input, unless `root_receives` */
     bool root_receives;      /* only the root has an output */
     bool unchecked_in_place; /* in place, it overwrites what it has yet to send */
-    bool has_stages; /* each stage needs the result of the last, so -m must not group them */
+    bool has_stages;  /* each stage needs the result of the last, so -m must not group them */
+    bool fills_input; /* before each timed operation, a kernel on its stream writes its input */
 
     /*
      * Optional; once in each process, before anything starts. Reads the benchmark's variables, and

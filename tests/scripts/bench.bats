@@ -10,10 +10,10 @@ setup() {
     fake nvidia-cuda-mps-control 'echo "${1:-$(cat)}" >>"$FAKE_LOG.mps"'
     fake copy_rate 'echo 3800.0 GB/s'
     fake mpirun '[[ $1 != --version ]] || exec echo "mpirun (Open MPI) 4.1.6"
-        until [[ $1 == /* ]]; do [[ $1 != -np ]] || export FAKE_RANKS=$2; shift; done; exec "$@"'
+        until [[ $1 == /* || $1 == env ]]; do [[ $1 != -np ]] || export FAKE_RANKS=$2; shift; done; exec "$@"'
     fake verify_time 'echo "int8 sum ${FAKE_CHECK-1500} 500"; echo "half moved 250 500"'
     ln -s "$BATS_TEST_DIRNAME/fake_series" "$work/bin/perf_series"
-    for source in "$scripts"/../src/perf/benchmarks/*.c; do
+    for source in "$scripts"/../src/perf/benchmarks/*.c fill fill_all_reduce; do
         ln -s "$BATS_TEST_DIRNAME/fake_perf" "$work/bin/$(basename "$source" .c)_perf"
     done
 }
@@ -63,6 +63,12 @@ bench() {
     FAKE_SLOW=8:100 bench --ranks 8
     expect 1 "MISSED all_reduce, 8 ranks, registered, geometric mean of 1.5x: 1.474x" \
         "MISSED all_reduce, 8 ranks, registered, not slower than NCCL's better mode: 0.016x (8 B,"
+}
+
+@test "all_reduce on 8 ranks must reach 95% of the memory limit" {
+    FAKE_TIMES="muster1=4.4 nccl2=9 nccl0=9" bench --ranks 8
+    expect 1 "MISSED all_reduce, 8 ranks, registered, 95% of the memory limit at 1 GiB: 94.8%" \
+        "4 met, 1 missed"
 }
 
 @test "the CPU is judged against Open MPI" {
@@ -165,6 +171,69 @@ bench() {
     expect 3 "FAILED, it exited with status 3: verify_time"
 }
 
+@test "sm-budget gives both engines the same SMs, and judges each buffer mode" {
+    bench --benchmark sm-budget --ranks 2
+    expect 0 "all_gather 4 278.4 445.5 1.60 278.4 445.5 1.60" "4 met, 0 missed" \
+        "met sm-budget, 2 ranks, plain, geometric mean of 1.25x: 1.500x" \
+        "NCCL uses fewer SMs in 2 ranks, alltoall, 8 SMs"
+    [[ $(uniq "$FAKE_LOG" | head -n 4 | xargs) == "2 muster1 2 mps 2 nccl2 2 mps 2 muster0 2 mps 2 nccl0 2 mps" ]]
+    FAKE_TIMES=nccl0=2.4 FAKE_SLOW=268435456:1.7 bench --benchmark sm-budget --ranks 2
+    expect 1 "MISSED sm-budget, 2 ranks, registered, not slower than NCCL: 0.941x (all_reduce, 2 SMs, in place)" \
+        "MISSED sm-budget, 2 ranks, plain, geometric mean of 1.25x: 0.945x"
+}
+
+@test "sm-budget fails if NCCL has other SMs or buffers than it was asked for, or is not NCCL" {
+    FAKE_CHANNELS=2 bench --benchmark sm-budget --ranks 2
+    expect 3 "FAILED, NCCL has 2 coll channels" "not measured (all_reduce, 4 SMs)" "all_reduce 2 278.4 445.5"
+    FAKE_FLAW=declined bench --benchmark sm-budget --ranks 2
+    expect 3 "FAILED, NCCL declined to register"
+    MUSTER_NCCL_LIB=$work/libmuster-nccl.so bench --benchmark sm-budget --ranks 2
+    expect 3 "FAILED, it ran on libmuster-nccl, and not on nccl"
+}
+
+# mpirun runs fake_torch_job in place of python3.
+bench_pytorch() {
+    mkdir -p "$work/python/torch"
+    fake libmuster-nccl.so ''
+    sed -i "s|done; exec|done; [[ \$1 != env ]] \|\| exec $BATS_TEST_DIRNAME/fake_torch_job \"\${@:5}\"; exec|" \
+        "$work/bin/mpirun"
+    PYTHONPATH=$work/python bench "$@"
+}
+
+@test "one PyTorch job on each library measures all kinds, with the same GEMMs" {
+    bench_pytorch --benchmark between-kernels,overlap,training
+    expect 0 "from C, in place: Muster 10.02 10.07 10.26 11.05 14.19" "NCCL 30.05 30.20" \
+        "met between-kernels, 8 ranks, plain, in a graph, under PyTorch, geometric mean of 2.5x: 3.000x" \
+        "not slower than PyTorch's symmetric memory: 1.100x (16 KiB, one-shot)" \
+        "does not fit two-shot, 8 ranks, 4194304 bytes" "blocks 2 8 24 24 24" "blocks 1 1 2 8 24" \
+        "met overlap, 8 ranks, 4 SMs, both end no later than with NCCL: 3.000x" \
+        "met training, 8 ranks, FSDP, 1.1x NCCL: 3.000x" "fsdp nccl 30.00 (29.00 to 31.00)" "8 met, 0 missed"
+    [[ $(<"$FAKE_LOG.torch") == "nccl "*$'--gemm-rows\nmuster '*"--gemm-rows 768" ]]
+    first=$output
+    run "$scripts/bench" --report "$work/runs"
+    [[ $status == 0 && $first == *"$output" ]]
+}
+
+@test "each target under PyTorch can be missed" {
+    FAKE_MUSTER=28 bench_pytorch --benchmark between-kernels,training
+    expect 1 "MISSED between-kernels, 8 ranks, plain, in a graph, under PyTorch, geometric mean of 2.5x: 1.071x" \
+        "MISSED between-kernels, 8 ranks, registered, on a stream, not slower than PyTorch's symmetric memory: 0.393x" \
+        "MISSED training, 8 ranks, DDP, 1.1x NCCL: 1.071x" "2 met, 5 missed"
+    FAKE_MUSTER=32 bench_pytorch --benchmark between-kernels,overlap
+    expect 1 "MISSED overlap, 8 ranks, 4 SMs, both end no later than with NCCL: 0.938x" "0 met, 6 missed"
+    FAKE_MUSTER=20 FAKE_SPREAD=6 bench_pytorch --benchmark training
+    expect 1 "MISSED training, 8 ranks, DDP, 1.1x NCCL: 1.500x, but the spreads overlap"
+}
+
+@test "a PyTorch job that fails keeps its figures, and the next job gets a new MPS daemon" {
+    FAKE_FAILING=nccl bench_pytorch --benchmark overlap,training
+    expect 3 "RuntimeError: wrong gradients" "FAILED, it exited with status 1: PyTorch with 8 ranks, nccl" \
+        "met overlap" "ddp muster 10.00" "MISSED training, 8 ranks, DDP, 1.1x NCCL: not measured"
+    [[ $(xargs <"$FAKE_LOG.mps") == "-d quit -d quit" ]]
+    run "$scripts/bench" --report "$work/runs"
+    expect 3 "met overlap" FAILED
+}
+
 @test "the plot gets each size's two ratios, and refuses runs without NCCL" {
     fake gnuplot cat
     bench --ranks 8
@@ -220,6 +289,7 @@ bench() {
     for options in "--runs 2" "--ranks 2,x" "--device tpu" "--benchmark gather,al" --timeout \
         --fast "--benchmark ," "--benchmark hypercube --ranks 6" \
         "--benchmark verifier --device cpu" "--datatypes all" "--factor 4" "--factor 8 --device cpu" \
+        "--benchmark sm-budget --ranks 3" "--benchmark training --device cpu" \
         "--benchmark types --links tcp" "--launches graph --device cpu" \
         "--output $work/absent/runs" "--report $work/absent" "--prebuilt $work"; do
         # shellcheck disable=SC2086 # an option and its value

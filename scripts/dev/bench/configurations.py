@@ -56,6 +56,13 @@ def list_launchers(setup: Setup, ranks: int) -> list[Launcher]:
             for name, variables, options in list_configurations(setup, ranks_per_gpu)]
 
 
+def with_variables(launcher: Launcher, name: str, variables: list[str]) -> Launcher:
+    """These variables override those that the launcher has."""
+    at = launcher.command.index("mpirun")
+    return Launcher(name, launcher.ranks,
+                    [*launcher.command[:at], *variables, *launcher.command[at:]], launcher.options)
+
+
 class Forced(NamedTuple):
     buffers: str
     algorithm: str  # for NCCL_ALGO

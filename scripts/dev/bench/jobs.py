@@ -9,9 +9,9 @@ import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Iterator, NamedTuple, Optional
+from typing import Any, Callable, Iterator, NamedTuple, Optional
 
-from dev.command import SCRIPTS, RunError
+from dev.command import SCRIPTS, RunError, complain
 from dev.summary import Samples
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
@@ -66,6 +66,7 @@ class Launcher:
     command: list[str]  # env and mpirun
     options: list[str] = field(default_factory=list)  # for every sweep
     started: float = 0  # the Unix time of the last start
+    output: str = ""  # of the last job
 
     def run(self, program: Path, sweeps: list[Sweep], seconds: float,
             keep: Optional[Path] = None) -> list[Any]:
@@ -83,7 +84,7 @@ class Launcher:
                           "-e", str(sweep.sizes[-1]), *sweep.options, "-J", str(file)]
             words = words[1:] if program.name == "perf_series" else words[2:]
             self.started = time.time()
-            run_program([*self.command, str(program), *words], seconds, what, keep)
+            self.output = run_program([*self.command, str(program), *words], seconds, what, keep)
             try:
                 results = [json.loads(file.read_bytes()) for file in files]
             except (OSError, ValueError) as error:
@@ -91,6 +92,20 @@ class Launcher:
         for sweep, result in zip(sweeps, results):
             if flaw := find_flaw(result, self.ranks, sweep.sizes):
                 raise JobError(flaw, f"{what}, in {sweep.benchmark}")
+        return results
+
+    def run_library(self, library: str, program: Path, sweeps: list[Sweep],
+                    seconds: float) -> list[Any]:
+        """Also requires that muster, nccl or libmuster-nccl did the work, on the buffers of -R."""
+        results = self.run(program, sweeps, seconds)
+        config = results[0]["muster"]["config"]
+        found = config["engine"]
+        if found == "nccl" and config["engine_version"].endswith("+libmuster-nccl"):
+            found = "libmuster-nccl"
+        if found != library:
+            raise JobError(f"it ran on {found}, and not on {library}", self.name)
+        if "declined to register" in self.output:
+            raise JobError("NCCL declined to register the buffers", self.name)
         return results
 
 
@@ -157,13 +172,17 @@ def find_flaw(result: Any, ranks: int, sizes: list[int]) -> Optional[str]:
     return None
 
 
+def note_once(samples: Samples, name: str, text: str) -> None:
+    if (name, text) not in samples.notes:
+        samples.note(name, text)
+
+
 def note_version(samples: Samples, result: Any) -> None:
     muster = result["muster"]
     text = f"version {muster['version']} engine={muster['config']['engine']}"
     if muster["config"]["engine"] != "muster":
         text += f" library={muster['config']['engine_version']}"
-    if ("muster", text) not in samples.notes:
-        samples.note("muster", text)
+    note_once(samples, "muster", text)
 
 
 @contextmanager
@@ -185,3 +204,17 @@ def mps_if_shared(ranks: int, gpus: int) -> Iterator[None]:
         finally:
             os.environ.clear()
             os.environ.update(before)
+
+
+def run_each(jobs: list[Callable[[], None]], ranks: int, gpus: int, samples: Samples) -> None:
+    """A job that fails becomes a note named `failed`, and the other jobs still run."""
+    waiting = list(jobs)
+    while waiting:
+        try:
+            # An MPS server may refuse new clients after one was killed, so a failure ends it.
+            with mps_if_shared(ranks, gpus):
+                while waiting:
+                    waiting.pop(0)()
+        except JobError as error:
+            complain(error)
+            samples.note("failed", str(error).removeprefix("FAILED, "))

@@ -36,7 +36,8 @@ def judge_gpu(curve: Curve, verdicts: Verdicts) -> None:
         if ranks == 8:
             target(*mean_at_least(curve, "registered", 1.5))
         if curve.gpus == 1:
-            target(*memory_limit(curve, 90))
+            target(*memory_limit(curve, 95 if ranks == 8 else 90))
+        if curve.gpus == 1 and ranks != 8:
             verdicts.goal(*memory_limit(curve, 94))
         target(*plain)
         target(*at_least(curve, "plain", 1.3, "plain, 1.3x at 1 GiB", GIB))

@@ -111,10 +111,22 @@ muster_status test_case_run_once(const struct test_case *test)
     return rank_synchronize(rank);
 }
 
+static muster_status enqueue_fill(const struct test_case *test, uint64_t offset)
+{
+    struct rank *rank = test->rank;
+    /* The guard pattern is the quickest to generate. */
+    const struct span span =
+        verifiable_guard(SEED, test->shape.input_count * test->shape.role.element_size);
+    return rank->job->verifiable->fill((char *)test->args.input + offset, &span, rank->stream,
+                                       &rank->error);
+}
+
 static muster_status enqueue_operation(struct test_case_loop *loop)
 {
     struct rank *rank = loop->test->rank;
     const struct options *options = &rank->job->options;
+    if (loop->timed && rank->job->benchmark->fills_input)
+        TRY(enqueue_fill(loop->test, loop->slot * loop->pitch));
     TRY(start_operation(loop->test, loop->slot * loop->pitch));
     if (++loop->slot == loop->slots)
         loop->slot = 0;
