@@ -80,7 +80,7 @@ def compare_with_symmetric(summary: Summary, key: Key) -> dict[str, float]:
         ours = [ratios.median(summary, each._replace(configuration="muster-pytorch"))
                 for each in keys]
         print_row(f"PyTorch's {kernel}, {'in' if kernel == 'two-shot' else 'out of'} place", theirs)
-        print_row("Muster, in place, with as many blocks", ours)
+        print_row("Muster, in place, with no more blocks", ours)
         print(f"{'blocks':>42}" + "".join(f"{each.blocks:9}" for each in keys))
         for each, peer, muster in zip(keys, theirs, ours):
             if f"{kernel}, {key.ranks} ranks, {each.size} bytes" not in summary.notes_named(

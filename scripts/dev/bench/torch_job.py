@@ -184,7 +184,8 @@ def symmetric_cases(job: Job) -> list[tuple[str, int, int]]:
     cases = []
     for kernel, size in itertools.product(workloads.SYMMETRIC_KERNELS, workloads.BETWEEN_SIZES):
         blocks = workloads.symmetric_blocks(kernel, size, RANKS)
-        if blocks * job.ranks_per_gpu <= job.sms:
+        # They use up to 64 registers for a thread, so an SM holds 1024 of their threads.
+        if blocks * workloads.SYMMETRIC_KERNELS[kernel] * job.ranks_per_gpu <= 1024 * job.sms:
             cases.append((kernel, size, blocks))
         else:
             emit(note="does not fit", text=f"{kernel}, {RANKS} ranks, {size} bytes")
@@ -198,7 +199,10 @@ def between_kernels(job: Job) -> None:
         cases += sorted({("registered", size, blocks) for _, size, blocks in symmetric_cases(job)})
     allocate = functools.cache(job.allocate)
     for launch, (buffers, size, blocks) in itertools.product(workloads.LAUNCHES, cases):
-        group = job.group(blocks or job.share)
+        if blocks > job.share > 0:
+            emit(note="fewer blocks", text=f"with {RANKS} ranks, Muster has room for {job.share} "
+                 f"where PyTorch launches {blocks}")
+        group = job.group(min(filter(None, (blocks, job.share)), default=0))
         data = allocate(group, buffers, workloads.BETWEEN_SIZES[-1])[:size // 2]
         time_between(job, launch, data, data, partial(dist.all_reduce, data, group=group),
                      configuration=f"{job.library}-pytorch", buffers=buffers, blocks=blocks)

@@ -15,14 +15,15 @@ OVERLAP_SIZE = 256 * MIB
 
 PARALLELISMS = ("ddp", "fsdp")
 
-SYMMETRIC_KERNELS = ("one-shot", "two-shot")
+# PyTorch's kernels, and the threads in each of their blocks.
+SYMMETRIC_KERNELS = {"one-shot": 512, "two-shot": 1024}
 
 
 def symmetric_blocks(kernel: str, size: int, ranks: int) -> int:
     """The blocks that PyTorch launches, by its CUDASymmetricMemoryOps.cu.
 
-    A thread takes 16 bytes. The one-shot covers the buffer with blocks of 512 threads, and the
-    two-shot covers one rank's shard with blocks of 1024. Neither launches more than 24.
+    A thread takes 16 bytes. The one-shot covers the buffer, and the two-shot covers one rank's
+    shard. Neither launches more than 24 blocks.
     """
-    covered, threads = (size, 512) if kernel == "one-shot" else (size // ranks, 1024)
-    return min(24, math.ceil(covered / (16 * threads)))
+    covered = size if kernel == "one-shot" else size // ranks
+    return min(24, math.ceil(covered / (16 * SYMMETRIC_KERNELS[kernel])))
