@@ -61,6 +61,16 @@ struct iteration_times {
     uint64_t skipped;
 };
 
+/* What one NIC carried in each operation, for all the ranks of its host. */
+struct nic_rate {
+    const char *host;
+    char name[NIC_NAME_SIZE];
+    int first_rank; /* of those that moved data by it */
+    int ranks;      /* how many they are */
+    double sent_bytes;
+    double received_bytes;
+};
+
 /* Half a row. */
 struct measurement {
     double microseconds;
@@ -74,6 +84,8 @@ struct measurement {
     struct wrong_data wrong_data;       /* of all ranks and checks */
     const double *process_microseconds; /* for each process, a row like `iterations`; or NULL */
     int processes;
+    const struct nic_rate *nics; /* NULL where they were not counted */
+    int nic_count;
 };
 
 struct result_row {

@@ -9,6 +9,7 @@
 #include "perf/job.h"
 #include "perf/measure/buffers.h"
 #include "perf/measure/clock_sync.h"
+#include "perf/measure/nic_rates.h"
 
 /* Each rank is a thread. */
 struct rank {
@@ -31,6 +32,7 @@ struct rank {
     uint64_t start_delay_ns;       /* from a barrier to the start of timing */
     void *scratch;                 /* the verifier's */
     uint64_t checks_done;          /* makes every check's data new */
+    struct nic_rates nic_rates;
     struct failovers_reported failovers;
     struct trace_chunk_cursor traced;
     int64_t memory_level; /* at the last sample of -M */

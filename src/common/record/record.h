@@ -95,6 +95,13 @@ struct record_nic {
     char peer_nic[NIC_NAME_SIZE];
 };
 
+/* The data that a rank has given to one NIC and taken from it. No record holds this. */
+struct nic_bytes {
+    char name[NIC_NAME_SIZE];
+    uint64_t sent;
+    uint64_t received;
+};
+
 /* A network link that delivers nothing. */
 struct record_outage {
     uint64_t silent_ns; /* 0 for none */

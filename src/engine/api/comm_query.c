@@ -43,6 +43,16 @@ bool comm_query_failover(const muster_comm *comm, int index, struct failover *fa
            proxy_failover(comm->transports.proxy, index, failover);
 }
 
+bool comm_query_uses_network(const muster_comm *comm)
+{
+    return comm->connected && comm->transports.proxy;
+}
+
+int comm_query_nic_bytes(const muster_comm *comm, struct nic_bytes nics[RECORD_NICS])
+{
+    return comm_query_uses_network(comm) ? proxy_nic_bytes(comm->transports.proxy, nics) : 0;
+}
+
 const struct record *comm_query_flight_record(const muster_comm *comm)
 {
     timestamp_thread_refresh(comm->recorder.timestamp_thread, NS_PER_S);

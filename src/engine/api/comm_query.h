@@ -24,6 +24,12 @@ bool comm_query_degraded(const muster_comm *comm);
 /* Copies out this rank's failovers, oldest first; false after the last. Any thread may ask. */
 bool comm_query_failover(const muster_comm *comm, int index, struct failover *failover);
 
+/* Whether any of its links crosses the network. The same on every rank. */
+bool comm_query_uses_network(const muster_comm *comm);
+
+/* Fills in what each of this rank's NICs has carried for it so far, and returns their number. */
+int comm_query_nic_bytes(const muster_comm *comm, struct nic_bytes nics[RECORD_NICS]);
+
 /* How the last operation ran, such as "two-shot/zero-copy" or "ring/Simple". A static string. */
 const char *comm_query_last_method(const muster_comm *comm);
 

@@ -114,6 +114,8 @@ struct backend {
     struct fact_list *(*facts)(const struct session *session, enum comm_scope scope);
     bool (*failover)(const struct session *session, enum comm_scope scope, int index,
                      struct failover *failover);
+    bool (*uses_network)(const struct session *session); /* the job does; the group may not */
+    int (*nic_bytes)(const struct session *session, struct nic_bytes nics[RECORD_NICS]);
     const char *(*last_method)(const struct session *session);
     const struct record *(*record)(const struct session *session);
     void (*start_postmortem)(struct session *session, muster_status status, const char *text);

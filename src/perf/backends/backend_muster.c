@@ -225,6 +225,16 @@ static bool failover(const struct session *session, enum comm_scope scope, int i
     return comm && comm_query_failover(comm, index, found);
 }
 
+static bool uses_network(const struct session *session)
+{
+    return comm_query_uses_network(comm_in(session, SCOPE_JOB));
+}
+
+static int nic_bytes(const struct session *session, struct nic_bytes nics[RECORD_NICS])
+{
+    return comm_query_nic_bytes(comm_of(session), nics);
+}
+
 static const char *last_method(const struct session *session)
 {
     return comm_query_last_method(comm_of(session));
@@ -281,6 +291,8 @@ const struct backend backend_muster = {
     .degraded = degraded,
     .facts = facts,
     .failover = failover,
+    .uses_network = uses_network,
+    .nic_bytes = nic_bytes,
     .last_method = last_method,
     .record = record,
     .start_postmortem = start_postmortem,

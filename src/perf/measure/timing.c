@@ -189,9 +189,11 @@ static muster_status run_until_synchronized(struct timing_plan *plan, struct ran
                                             struct measurement *measurement)
 {
     struct rank *rank = plan->loop.test->rank;
+    TRY(nic_rates_begin(rank));
     for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
         TRY(run_plan(plan, times, measurement));
         TRY(combine(rank, times));
+        nic_rates_sample(rank);
         /* Ranks that take turns on a core cannot start together, however long they wait. */
         if (rank->job->cpus.oversubscribed)
             break;
@@ -221,5 +223,6 @@ muster_status timing_run(const struct test_case *test, struct measurement *measu
                               (double)size_max((uint64_t)options->graph_launches, 1);
     measurement->microseconds = (double)size_max(times.elapsed_ns, 1) / NS_PER_US / operations;
     measurement->enqueue_microseconds = (double)times.enqueue_ns / NS_PER_US / operations;
+    TRY(nic_rates_combine(rank, test->placement, operations, measurement));
     return rank->timer ? iteration_timer_combine(rank, measurement) : MUSTER_OK;
 }

@@ -200,12 +200,30 @@ static json_t *first_wrong(const struct result_row *result, const struct wrong_d
                   {"expected", json_text(values.expected)}, {"found", json_text(values.found)});
 }
 
+static json_t *nic_rates(const struct measurement *half)
+{
+    json_t *list = json_array();
+    for (int i = 0; i < half->nic_count; i++) {
+        const struct nic_rate *nic = &half->nics[i];
+        list = json_appended(
+            list, OBJECT({"host", json_text(nic->host)}, {"nic", json_text(nic->name)},
+                         {"first_rank", json_integer(nic->first_rank)},
+                         {"ranks", json_integer(nic->ranks)},
+                         {"sent_bytes", natural((uint64_t)llround(nic->sent_bytes))},
+                         {"received_bytes", natural((uint64_t)llround(nic->received_bytes))},
+                         {"send_bw", real(nic->sent_bytes / half->microseconds / 1e3)},
+                         {"receive_bw", real(nic->received_bytes / half->microseconds / 1e3)}));
+    }
+    return list;
+}
+
 static json_t *half_additions(const struct result_row *result, enum placement placement)
 {
     const struct measurement *half = &result->halves[placement];
     return OBJECT({"time_us", real(half->microseconds)}, {"method", json_text(half->method)},
                   {"failed_checks", natural(half->failed_checks)},
-                  {"first_wrong", first_wrong(result, &half->wrong_data)});
+                  {"first_wrong", first_wrong(result, &half->wrong_data)},
+                  {half->nics ? "nics" : NULL, nic_rates(half)});
 }
 
 static bool put_row(FILE *out, const struct run_description *run, const struct result_row *result)

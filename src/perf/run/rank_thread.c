@@ -125,6 +125,7 @@ static muster_status tear_down(struct rank *rank)
         job->backend->close(session);
     free(session);
     free(rank->gathered);
+    nic_rates_close(&rank->nic_rates);
     iteration_timer_destroy(rank);
     job->verifiable->close(rank->scratch);
     job->device->stream_destroy(rank->stream);

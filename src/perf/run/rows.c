@@ -112,6 +112,7 @@ static muster_status run_cycles(struct rank *rank)
             TRY(stragglers_end_sweep(rank));
         if (rank->index == 0)
             progress_line_set_rows(done, total);
+        rank->nic_rates.stopped = total == 0 && done >= rows;
         TRY(run_row(rank, &point));
         if (!sweep_next(&job->sweep, rank->buffers.max_size, &point))
             point = job->sweep.first;

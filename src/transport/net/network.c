@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/format.h"
 #include "common/sizes.h"
 #include "transport/net/connect/connector.h"
 
@@ -274,6 +275,16 @@ muster_status network_status(const struct network *network, muster_error *error)
 bool network_failover(struct network *network, int index, struct failover *failover)
 {
     return bond_failover(network->bond, index, failover);
+}
+
+int network_nic_bytes(const struct network *network, struct nic_bytes *nics)
+{
+    const struct peer_entry *own = peer_table_entry(&network->peer_table, network->peer_table.rank);
+    for (int i = 0; i < own->nic_count; i++) {
+        nics[i] = bond_nic_bytes(network->bond, i);
+        SET_TEXT(nics[i].name, own->nics[i].name);
+    }
+    return own->nic_count;
 }
 
 static void progress_until(struct network *network, enum bond_leaving stage, uint64_t span)

@@ -15,6 +15,7 @@
 
 struct net_provider_ops;
 struct network;
+struct nic_bytes;
 struct record;
 struct topology;
 
@@ -119,6 +120,10 @@ muster_status network_status(const struct network *network, muster_error *error)
 
 /* Copies out this rank's failover number `index`; false if there is none yet. From any thread. */
 bool network_failover(struct network *network, int index, struct failover *failover);
+
+/* Fills in the totals of this rank's NICs, at most MAX_NICS, and returns how many. From any thread.
+ */
+int network_nic_bytes(const struct network *network, struct nic_bytes *nics);
 
 /*
  * With `graceful`, first waits until the peers have all that was sent or have left, or until the

@@ -225,6 +225,11 @@ bool proxy_failover(struct proxy *proxy, int index, struct failover *failover)
     return network_failover(proxy->network, index, failover);
 }
 
+int proxy_nic_bytes(const struct proxy *proxy, struct nic_bytes *nics)
+{
+    return network_nic_bytes(proxy->network, nics);
+}
+
 void proxy_close(struct proxy *proxy, bool graceful)
 {
     if (!proxy)

@@ -45,6 +45,9 @@ bool proxy_flush(struct proxy *proxy);
 /* As network_failover. */
 bool proxy_failover(struct proxy *proxy, int index, struct failover *failover);
 
+/* As network_nic_bytes. */
+int proxy_nic_bytes(const struct proxy *proxy, struct nic_bytes *nics);
+
 /* Call once the executor is idle. With `graceful`, peers first get all data. Accepts NULL. */
 void proxy_close(struct proxy *proxy, bool graceful);
 

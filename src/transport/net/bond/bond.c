@@ -229,3 +229,8 @@ enum bond_leaving bond_leaving(const struct bond *bond)
     }
     return leaving;
 }
+
+struct nic_bytes bond_nic_bytes(const struct bond *bond, int nic)
+{
+    return (struct nic_bytes){.sent = bond->sent_bytes[nic], .received = bond->received_bytes[nic]};
+}

@@ -6,6 +6,7 @@
 #define MUSTER_TRANSPORT_NET_BOND_BOND_H
 
 #include "common/clock.h"
+#include "common/record/record.h"
 #include "transport/net/network.h"
 #include "transport/net/provider.h"
 
@@ -72,6 +73,9 @@ bool bond_progress(struct bond *bond);
 bool bond_is_flushed(const struct bond *bond);
 muster_status bond_status(const struct bond *bond, muster_error *error);
 bool bond_failover(struct bond *bond, int index, struct failover *failover);
+
+/* Of one of this rank's NICs, without its name. */
+struct nic_bytes bond_nic_bytes(const struct bond *bond, int nic);
 
 /* Adds a connected conn, requested by either end. The bond now owns the conn and its socket. */
 void bond_add_conn(struct bond *bond, const struct connect_request *request, int conn_index,

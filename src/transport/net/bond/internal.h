@@ -9,13 +9,15 @@
 
 /* The words that the bond puts in every frame. */
 enum bond_word {
-    WORD_KIND,   /* enum bond_frame_kind */
+    WORD_KIND,   /* enum bond_frame_kind; a fragment has its length from bit KIND_BITS on */
     WORD_ACK,    /* how many fragments the frame's sender has received in order */
     WORD_NUMBER, /* of a fragment; in FRAME_CLOSED and FRAME_CLOSED_ACK, of a NIC pair */
     WORD_TAG,    /* two words */
     WORD_GENERATION = WORD_TAG,
     WORD_CAUSE /* enum bond_loss */
 };
+
+enum { KIND_BITS = 32 };
 
 enum bond_frame_kind {
     FRAME_FRAGMENT = 1,  /* any fragment of a message but its last */
@@ -172,11 +174,21 @@ struct bond {
     uint64_t record_at; /* when the flight record is next written */
     struct record_network recorded;
     uint64_t longest_busy_ns[MAX_NICS];
+    _Atomic uint64_t sent_bytes[MAX_NICS], received_bytes[MAX_NICS]; /* see bond_count_bytes */
 
     pthread_mutex_t lock; /* for the failovers */
     struct failover *failovers;
     int failover_count;
 };
+
+/* Any thread may read these counters, but only one writes them, so the addition needs no lock. */
+static inline void bond_count_bytes(_Atomic uint64_t *by_nic, const struct bond_pair *pair,
+                                    uint64_t bytes)
+{
+    _Atomic uint64_t *counter = &by_nic[pair->spec.nics[pair->peer->end]];
+    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + bytes,
+                          memory_order_relaxed);
+}
 
 static inline bool bond_pair_is_live(const struct bond_pair *pair)
 {

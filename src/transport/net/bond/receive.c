@@ -17,7 +17,8 @@ static bool handle_fragment(struct bond_conn *conn, const uint64_t words[FRAME_W
         return false;
     *arrival = (struct bond_arrival){{{words[WORD_TAG], words[WORD_TAG + 1]}},
                                      conn->pair,
-                                     words[WORD_KIND] == FRAME_LAST_FRAGMENT};
+                                     (uint32_t)words[WORD_KIND] == FRAME_LAST_FRAGMENT};
+    bond_count_bytes(peer->bond->received_bytes, conn->pair, words[WORD_KIND] >> KIND_BITS);
     conn->received_fragment = true;
     while ((arrival = arrival_of(peer, peer->received))->pair) {
         arrival->pair = NULL;
@@ -51,7 +52,7 @@ static bool handle_closing(struct bond_peer *peer, const uint64_t words[FRAME_WO
         pair->peer_closed = (uint32_t)words[WORD_GENERATION];
         pair->peer_loss = (enum pair_failure_cause)words[WORD_CAUSE];
     }
-    if (words[WORD_KIND] == FRAME_CLOSED) {
+    if ((uint32_t)words[WORD_KIND] == FRAME_CLOSED) {
         for (int i = 0; i < peer->pair_count; i++)
             peer->pairs[i].closings_to_send |= UINT32_C(1) << words[WORD_NUMBER];
         peer->owes_control = true;
@@ -76,7 +77,7 @@ static bool handle_frame(struct bond_conn *conn, const uint64_t words[FRAME_WORD
     bond_peer_handle_ack(peer, words[WORD_ACK]);
     if (peer->bond->leaving)
         bond_peer_wake(peer);
-    switch (words[WORD_KIND]) {
+    switch ((uint32_t)words[WORD_KIND]) {
     case FRAME_FRAGMENT:
     case FRAME_LAST_FRAGMENT:
         return handle_fragment(conn, words);

@@ -141,8 +141,9 @@ static bool send_fragments(struct bond_peer *peer)
         if (fragment->conn)
             continue;
         const struct net_message *message = &fragment->message;
-        struct net_frame frame = {{fragment->last ? FRAME_LAST_FRAGMENT : FRAME_FRAGMENT, 0,
-                                   peer->next, message->tag.words[0], message->tag.words[1]},
+        const uint64_t kind = fragment->last ? FRAME_LAST_FRAGMENT : FRAME_FRAGMENT;
+        struct net_frame frame = {{kind | (uint64_t)message->length << KIND_BITS, 0, peer->next,
+                                   message->tag.words[0], message->tag.words[1]},
                                   message->source,
                                   message->offset,
                                   message->length,
@@ -155,6 +156,7 @@ static bool send_fragments(struct bond_peer *peer)
         conn->outstanding += message->length;
         conn->pair->outstanding += message->length;
         conn->pair->unrecorded += message->length;
+        bond_count_bytes(peer->bond->sent_bytes, conn->pair, message->length);
         moved = true;
     }
     peer->sent = size_max(peer->sent, peer->next);
