@@ -66,6 +66,120 @@ TEST_ON_BOTH(engine_hosts, every_collective_is_exact_between_processes)
     test_job_run(&config, run_every_collective, &largest);
 }
 
+/* All ranks use one interface here, and each rank's own counters stand for its rail's NIC. */
+static void expect_rail_bytes(struct test_job *job, struct test_call call, uint64_t expected)
+{
+    struct nic_bytes before[TEST_JOB_MAX_RANKS], nics[RECORD_NICS];
+    for (int i = 0; i < job->count; i++) {
+        REQUIRE(job, comm_query_nic_bytes(job->locals[i].comm, nics) == 1, "it has other NICs");
+        before[i] = nics[0];
+    }
+    test_job_barrier(job);
+    struct call_list list = {.job = job};
+    call_list_add(&list, call);
+    call_list_run(&list);
+    test_job_barrier(job);
+
+    /* A proxy counts what it has sent just after the peer can see it. */
+    const uint64_t deadline = clock_now() + 10 * NS_PER_S;
+    for (int i = 0; i < job->count; i++) {
+        do
+            comm_query_nic_bytes(job->locals[i].comm, nics);
+        while (nics->sent - before[i].sent < expected && clock_now() < deadline);
+        const uint64_t sent = nics->sent - before[i].sent;
+        const uint64_t received = nics->received - before[i].received;
+        REQUIRE(job, sent == expected && received == expected,
+                "%s on %s: rank %d sent %lu and received %lu, not %lu",
+                operation_names[call.operation], job->config.hosts, job->locals[i].rank, sent,
+                received, expected);
+    }
+}
+
+/* With slots of 16 KiB, two or three rings divide its slices evenly. */
+enum { RAIL_SHARD = 96 * KIB };
+
+static void run_rings(struct test_job *job, const void *context)
+{
+    (void)context;
+    const size_t ranks = job->config.ranks, count = RAIL_SHARD / sizeof(float);
+    const size_t lap = (ranks - 1) * RAIL_SHARD / job->locals[0].comm->methods.rails;
+    struct test_call call = {.type = MUSTER_FLOAT, .count = count, .method = "rail-rings/Simple"};
+    call.operation = OPERATION_ALL_GATHER;
+    expect_rail_bytes(job, call, lap);
+    call.operation = OPERATION_REDUCE_SCATTER;
+    expect_rail_bytes(job, call, lap);
+    call.operation = OPERATION_ALL_REDUCE;
+    call.count = count * ranks;
+    expect_rail_bytes(job, call, 2 * lap);
+    call_list_run_random(job, &(struct random_lists){0, 1, 12, 512 * KIB});
+}
+
+TEST_ON_BOTH(engine_hosts, rings_are_exact_on_unequal_hosts_and_with_one_channel)
+{
+    static const char *const layouts[] = {"abb", "aaabbcc", "abaab", "aaabbb"};
+    for (size_t i = 0; i < 2 * COUNT_OF(layouts); i++) {
+        const struct random_lists lists = {i, 1, 12, (i % 2 ? 16 * KIB : MIB) * (gpu ? 8 : 1)};
+        struct test_job_config config =
+            config_for_hosts(gpu, layouts[i / 2], 8 * lists.largest + MIB);
+        config.algorithm = "rail-rings";
+        config.protocol = i % 2 ? "LL" : "Simple";
+        config.channels = i / 2 == 3 ? "1" : NULL;
+        test_job_run(&config, call_list_run_random, &lists);
+    }
+}
+
+/* The second job has to forward, and the third enters its last host on a third rail. */
+TEST_ON_BOTH(engine_hosts, rings_load_every_rail_equally)
+{
+    static const char *const layouts[] = {"aabb", "aabbcc", "abcabcabc"};
+    setenv("NCCL_BUFFSIZE", "65536", 1);
+    for (size_t i = 0; i < COUNT_OF(layouts); i++) {
+        struct test_job_config config = config_for_hosts(gpu, layouts[i], 8 * MIB);
+        config.algorithm = "rail-rings";
+        config.protocol = "Simple";
+        test_job_run(&config, run_rings, NULL);
+    }
+}
+
+static void run_two_phases(struct test_job *job, const void *context)
+{
+    const size_t shard = *(const size_t *)context;
+    const struct layout *layout = &job->locals[0].comm->link_map.layout;
+    const bool is_ll = strcmp(job->config.protocol, "LL") == 0;
+    for (int in_place = 0; in_place < 2; in_place++) {
+        struct test_call call = {.type = MUSTER_UINT8,
+                                 .count = shard,
+                                 .operation = OPERATION_ALLTOALL,
+                                 .in_place = in_place,
+                                 .method = is_ll ? "hierarchical/LL" : "hierarchical/Simple"};
+        expect_rail_bytes(job, call,
+                          shard * (1 + is_ll) * (layout->ranks - layout->max_island_size));
+    }
+    struct call_list list = {.job = job};
+    for (size_t count = 1; count < shard / 8; count = 7 * count + 6)
+        call_list_add(&list, (struct test_call){.type = MUSTER_UINT8,
+                                                .count = count,
+                                                .operation = OPERATION_ALLTOALL,
+                                                .placement = PLACE_SCATTERED,
+                                                .in_place = count % 3 == 1});
+    call_list_run(&list);
+}
+
+/* With that many hosts, the links that only the alltoall uses have smaller slots than the others.
+ */
+TEST_ON_BOTH(engine_hosts, the_two_phase_alltoall_is_exact_and_sends_each_shard_once)
+{
+    const char *const layouts[] = {"abcabcabc", gpu ? "aabbccddeeff" : "aabbccddeeffgghhiijj"};
+    for (size_t i = 0; i < 2 * COUNT_OF(layouts); i++) {
+        const size_t shard = (i % 2 ? 8 * KIB : 288 * KIB) * (gpu ? 16 : 1);
+        struct test_job_config config =
+            config_for_hosts(gpu, layouts[i / 2], 2 * strlen(layouts[i / 2]) * shard + MIB);
+        config.algorithm = "alltoall:hierarchical";
+        config.protocol = i % 2 ? "LL" : "Simple";
+        test_job_run(&config, run_two_phases, &shard);
+    }
+}
+
 /* As in a large job, where the links for messages have fewer channels than a launch has blocks. */
 static void run_on_narrow_links(struct test_job *job, const void *context)
 {

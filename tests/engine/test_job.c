@@ -297,10 +297,17 @@ static void set_variable(const char *name, const char *value)
     cr_assert_eq(value ? setenv(name, value, 1) : unsetenv(name), 0);
 }
 
+/* Tests name the rings as their methods are named. */
+static const char *algorithm_setting(const char *name)
+{
+    if (name && strcmp(name, "rail-rings") == 0)
+        return "Ring";
+    return name && strcmp(name, "ring") == 0 ? "single-ring" : name;
+}
+
 void test_job_run(const struct test_job_config *config, test_job_body *body, const void *context)
 {
-    const bool ring = config->algorithm && strcmp(config->algorithm, "ring") == 0;
-    set_variable("NCCL_ALGO", ring ? "single-ring" : config->algorithm);
+    set_variable("NCCL_ALGO", algorithm_setting(config->algorithm));
     set_variable("NCCL_PROTO", config->protocol);
     set_variable("NCCL_MAX_CTAS", config->channels);
     set_variable("NCCL_SOCKET_IFNAME", "lo");

@@ -22,6 +22,8 @@ struct layout {
     uint16_t order[PLAN_MAX_RANKS];         /* all ranks, island by island */
     uint16_t ring[PLAN_MAX_RANKS];          /* the same, but along each island's best links */
     uint16_t ring_index_of[PLAN_MAX_RANKS]; /* a rank's index in `ring` */
+    bool ring_returns[PLAN_MAX_RANKS];      /* by island: the ring leaves it by its first rank */
+    bool pxn_disabled; /* no rank may forward another rank's data to the network */
 };
 
 /* Ranks with equal keys share an island. If `keys` is NULL, all ranks do. */

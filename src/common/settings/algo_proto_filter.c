@@ -18,9 +18,9 @@ struct token_table {
     uint8_t on_request;
 };
 
-/* Across hosts NCCL's Ring is a ring on every rail, and here that is called hierarchical. */
+/* Across hosts NCCL's Ring is a ring on every rail. */
 static const struct token algorithm_tokens[] = {
-    {"ring", 1 << ALGORITHM_RING | 1 << ALGORITHM_HIERARCHICAL},
+    {"ring", 1 << ALGORITHM_RING | 1 << ALGORITHM_RAIL_RINGS},
     {"single-ring", 1 << ALGORITHM_RING},
     {"hierarchical", 1 << ALGORITHM_HIERARCHICAL},
     {"tree", 1 << ALGORITHM_TREE},

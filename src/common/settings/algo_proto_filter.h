@@ -14,6 +14,7 @@ enum algorithm_family {
     ALGORITHM_TREE,
     ALGORITHM_HIERARCHICAL,
     ALGORITHM_NVLS,
+    ALGORITHM_RAIL_RINGS,
     ALGORITHM_FAMILIES,
     ALGORITHM_NVLS_TREE = ALGORITHM_FAMILIES /* only a name, for NVLS and hierarchical */
 };

@@ -237,6 +237,8 @@ const struct setting settings_table[] = {
      .read = read_switch},
     {"NCCL_SHM_DISABLE", "1 uses the network in place of host memory", SHARED(shm_disable),
      .read = read_switch},
+    {"NCCL_PXN_DISABLE", "1 keeps GPUs from forwarding each other's data to the network",
+     SHARED(pxn_disable), .read = read_switch},
     {"NCCL_P2P_LEVEL", "the farthest GPU for peer memory: LOC, NVL, PIX, PXB, PHB or SYS",
      SHARED(p2p_level), read_p2p_level, PCI_LOC, PCI_SYS},
     {"NCCL_NVLS_ENABLE", "0 keeps NVSwitches from reducing", SHARED(nvls), .read = read_feature},

@@ -95,6 +95,7 @@ muster_status local_settings_read(struct local_settings *settings, muster_error 
 struct settings {
     int p2p_disable;
     int shm_disable;
+    int pxn_disable;
     int p2p_level;    /* enum p2p_level */
     int nvls;         /* enum feature */
     int mnnvl;        /* likewise */

@@ -22,6 +22,7 @@ struct algo_cost {
     int net_hops;        /* how many of the hops cross the network */
     double net_traffic;  /* like `traffic`, across the network; times `chunks`, slots per slice */
     double host_traffic; /* the same for the busiest island */
+    int variants;        /* of its plan, which divide the channels and `net_traffic`; 0 for none */
 };
 
 struct algorithm {
@@ -60,17 +61,21 @@ extern const struct algorithm broadcast_tree, broadcast_rail_trees, broadcast_hi
     broadcast_hierarchical_long;
 extern const struct algorithm reduce_tree, reduce_rail_trees, reduce_hierarchical,
     reduce_hierarchical_long;
+extern const struct algorithm all_reduce_rail_rings, all_gather_rail_rings,
+    reduce_scatter_rail_rings, broadcast_rail_rings, reduce_rail_rings;
+extern const struct algorithm alltoall_two_phase;
 
 /* All algorithms. If several cost the same, the first is chosen. */
-enum { ALGORITHM_COUNT = 41 };
+enum { ALGORITHM_COUNT = 47 };
 extern const struct algorithm *const algorithms[ALGORITHM_COUNT];
 
-/* Free the plan with plan_free. */
+/* For the rails' rings, `layout` is one of the rings in rings.h. Free the plan with plan_free. */
 muster_status algorithm_plan(const struct algorithm *algorithm, const struct layout *layout,
                              int rank, int root, struct plan *plan, muster_error *error);
 
 /* Logs at INFO the rank's neighbours in each ring and tree. Rank 0 also logs the ring's order. */
 void algorithms_log(const struct layout *layout, int rank, const struct log *log);
+void algorithms_log_rail_rings(const struct layout *layout, int rank, const struct log *log);
 
 /* The choices for `applies`. All-pairs algorithms cross the network only with few ranks. */
 bool on_any_layout(const struct layout *layout);

@@ -41,4 +41,10 @@ const struct algorithm *const algorithms[ALGORITHM_COUNT] = {&all_reduce_one_sho
                                                              &reduce_tree,
                                                              &reduce_rail_trees,
                                                              &reduce_hierarchical,
-                                                             &reduce_hierarchical_long};
+                                                             &reduce_hierarchical_long,
+                                                             &all_reduce_rail_rings,
+                                                             &all_gather_rail_rings,
+                                                             &reduce_scatter_rail_rings,
+                                                             &broadcast_rail_rings,
+                                                             &reduce_rail_rings,
+                                                             &alltoall_two_phase};

@@ -1,5 +1,5 @@
 /* All-gather: every rank ends with every rank's shard. Each algorithm moves the fewest bytes. */
-#include "engine/algorithms/algorithm.h"
+#include "engine/algorithms/rings.h"
 
 static void one_shot(struct plan_builder *plan)
 {
@@ -31,11 +31,13 @@ static void ring(struct plan_builder *plan)
     const int rank = plan->rank, ranks = plan->ranks;
     for (int hop = 0; hop < ranks; hop++) {
         const int chunk = ring_after(plan->layout, rank, -hop);
+        if (hop < ranks - 1)
+            ring_forward(plan, -hop);
         plan_reduce(plan, false);
         plan_from(plan, hop == 0 ? plan_input(rank, chunk)
-                                 : plan_link(ring_after(plan->layout, rank, -1), chunk));
+                                 : plan_link(ring_source(plan->layout, rank), chunk));
         if (hop < ranks - 1)
-            plan_to(plan, plan_link(ring_after(plan->layout, rank, 1), chunk));
+            plan_to(plan, plan_link(ring_target(plan->layout, rank), chunk));
         plan_to(plan, plan_output(rank, chunk));
     }
 }
@@ -44,5 +46,4 @@ DEFINE_ALGORITHM(all_gather_one_shot, OPERATION_ALL_GATHER, ALGORITHM_ONE_SHOT, 
                  on_one_island_or_few_ranks, one_shot, .cost = algo_cost_staged_shards);
 DEFINE_ALGORITHM(all_gather_zero_copy, OPERATION_ALL_GATHER, ALGORITHM_ONE_SHOT, true,
                  on_one_island, zero_copy, .cost = algo_cost_zero_copy_shards);
-DEFINE_ALGORITHM(all_gather_ring, OPERATION_ALL_GATHER, ALGORITHM_RING, false, on_any_layout, ring,
-                 .cost = algo_cost_ring_shards);
+DEFINE_RINGS(all_gather, OPERATION_ALL_GATHER, ring, algo_cost_ring_shards);

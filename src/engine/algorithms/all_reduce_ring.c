@@ -2,17 +2,19 @@
  * Ring all-reduce: each chunk travels once around the ring collecting contributions, and once more
  * as the result. The fewest bytes, and only to a neighbour, which suits PCIe and shared memory.
  */
-#include "engine/algorithms/algorithm.h"
+#include "engine/algorithms/rings.h"
 
 static void describe(struct plan_builder *plan)
 {
     const int rank = plan->rank, ranks = plan->ranks;
-    const int next = ring_after(plan->layout, rank, 1);
-    const int previous = ring_after(plan->layout, rank, -1);
+    const int next = ring_target(plan->layout, rank);
+    const int previous = ring_source(plan->layout, rank);
     const int last_hop = 2 * (ranks - 1);
 
     for (int hop = 0; hop <= last_hop; hop++) {
         const int chunk = ring_after(plan->layout, rank, -1 - hop % ranks);
+        if (hop < last_hop)
+            ring_forward(plan, -1 - hop % ranks);
         plan_reduce(plan, hop == ranks - 1);
         if (hop < ranks)
             plan_from(plan, plan_input(rank, chunk));
@@ -35,5 +37,4 @@ static struct algo_cost cost(const struct layout *layout)
                                                              .passes = 2});
 }
 
-DEFINE_ALGORITHM(all_reduce_ring, OPERATION_ALL_REDUCE, ALGORITHM_RING, false, on_any_layout,
-                 describe, .cost = cost);
+DEFINE_RINGS(all_reduce, OPERATION_ALL_REDUCE, describe, cost);

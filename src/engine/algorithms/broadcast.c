@@ -3,7 +3,7 @@
  * buffer leaves the root only once: down a chain, or as each other rank reads one chunk and writes
  * it to the rest.
  */
-#include "engine/algorithms/algorithm.h"
+#include "engine/algorithms/rings.h"
 
 static void one_shot(struct plan_builder *plan)
 {
@@ -35,12 +35,11 @@ static void zero_copy(struct plan_builder *plan)
 static void chain(struct plan_builder *plan)
 {
     const int rank = plan->rank, root = plan->root;
-    const int next = ring_after(plan->layout, rank, 1);
+    const struct chain_node node = ring_chain_node(plan->layout, rank, root);
     plan_reduce(plan, false);
-    plan_from(plan, rank == root ? plan_input(root, 0)
-                                 : plan_link(ring_after(plan->layout, rank, -1), 0));
-    if (next != root)
-        plan_to(plan, plan_link(next, 0));
+    plan_from(plan, rank == root ? plan_input(root, 0) : plan_link(node.parent, 0));
+    for (int i = 0; i < node.child_count; i++)
+        plan_to(plan, plan_link(node.children[i], 0));
     plan_to(plan, plan_output(rank, 0));
 }
 
@@ -58,5 +57,4 @@ DEFINE_ALGORITHM(broadcast_one_shot, OPERATION_BROADCAST, ALGORITHM_ONE_SHOT, fa
                  one_shot, .cost = algo_cost_star);
 DEFINE_ALGORITHM(broadcast_zero_copy, OPERATION_BROADCAST, ALGORITHM_ONE_SHOT, true, on_one_island,
                  zero_copy, .cost = zero_copy_cost);
-DEFINE_ALGORITHM(broadcast_ring, OPERATION_BROADCAST, ALGORITHM_RING, false, on_any_layout, chain,
-                 .cost = algo_cost_chain);
+DEFINE_RINGS(broadcast, OPERATION_BROADCAST, chain, algo_cost_chain);

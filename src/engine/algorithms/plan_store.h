@@ -7,7 +7,12 @@
 
 /* Start from zeros. */
 struct plan_store {
-    struct plan *plans;
+    bool wanted[ALGORITHM_COUNT]; /* the rails' rings and the two-phase alltoall need this set */
+
+    /* The ranks that plans name. Those of the two-phase alltoall are left out: it has many. */
+    bool peers[PLAN_MAX_RANKS];
+
+    struct plan *plans; /* a plan with variants has them after its algorithm's other roots */
     size_t count;
     char *images; /* all in one block, in host memory until they are uploaded */
     size_t bytes;
@@ -19,9 +24,6 @@ struct plan_store {
 muster_status plan_store_build(struct plan_store *store, const struct layout *layout, int rank,
                                const struct plan *by_algorithm[ALGORITHM_COUNT],
                                muster_error *error);
-
-/* Marks every rank that any plan names. Call it before the upload. */
-void plan_store_peers(const struct plan_store *store, bool peers[]);
 
 /* Moves the images to the current device, and the plans' pointers with them. */
 muster_status plan_store_upload(struct plan_store *store, const struct device_ops *device,

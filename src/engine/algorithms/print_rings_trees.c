@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "engine/algorithms/rail_steps.h"
+#include "engine/algorithms/rings.h"
 
 /* For a longer ring, only this many ranks at each end are shown. */
 enum { SHOWN_AT_EACH_END = 32 };
@@ -59,4 +60,14 @@ void algorithms_log(const struct layout *layout, int rank, const struct log *log
              layout_rank(layout, rank_after(island, 1, layout->islands), rail));
     for (int tree = 0; tree < TREES; tree++)
         log_tree(layout, rank, tree, log);
+}
+
+void algorithms_log_rail_rings(const struct layout *layout, int rank, const struct log *log)
+{
+    for (int index = 0; index < rail_count(layout); index++) {
+        struct layout ring;
+        rings_make_for_rail(&ring, layout, index);
+        log_line(log, LOG_INFO, "Ring %d of %d: %d -> %d -> %d", index, rail_count(layout),
+                 ring_source(&ring, rank), rank, ring_target(&ring, rank));
+    }
 }

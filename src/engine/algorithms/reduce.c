@@ -3,7 +3,7 @@
  * receives the buffer only once: from the end of a chain, or as a finished chunk from each other
  * rank.
  */
-#include "engine/algorithms/algorithm.h"
+#include "engine/algorithms/rings.h"
 
 static void one_shot(struct plan_builder *plan)
 {
@@ -31,16 +31,13 @@ static void zero_copy(struct plan_builder *plan)
 
 static void chain(struct plan_builder *plan)
 {
-    const struct layout *layout = plan->layout;
-    const int rank = plan->rank, ranks = plan->ranks, root = plan->root;
-    const int previous = ring_after(layout, rank, -1);
-    const int before =
-        rank_after(layout->ring_index_of[previous], -layout->ring_index_of[root], ranks);
+    const int rank = plan->rank, root = plan->root;
+    const struct chain_node node = ring_chain_node(plan->layout, rank, root);
     plan_reduce(plan, rank == root);
     plan_from(plan, plan_input(rank, 0));
-    if (before > 0)
-        plan_from_partial(plan, plan_link(previous, 0), before);
-    plan_to(plan, rank == root ? plan_output(root, 0) : plan_link(ring_after(layout, rank, 1), 0));
+    for (int i = 0; i < node.child_count; i++)
+        plan_from_partial(plan, plan_link(node.children[i], 0), node.sizes[i]);
+    plan_to(plan, rank == root ? plan_output(root, 0) : plan_link(node.parent, 0));
 }
 
 static struct algo_cost zero_copy_cost(const struct layout *layout)
@@ -57,5 +54,4 @@ DEFINE_ALGORITHM(reduce_one_shot, OPERATION_REDUCE, ALGORITHM_ONE_SHOT, false, o
                  one_shot, .cost = algo_cost_star);
 DEFINE_ALGORITHM(reduce_zero_copy, OPERATION_REDUCE, ALGORITHM_ONE_SHOT, true, on_one_island,
                  zero_copy, .cost = zero_copy_cost);
-DEFINE_ALGORITHM(reduce_ring, OPERATION_REDUCE, ALGORITHM_RING, false, on_any_layout, chain,
-                 .cost = algo_cost_chain);
+DEFINE_RINGS(reduce, OPERATION_REDUCE, chain, algo_cost_chain);

@@ -1,5 +1,5 @@
 /* Reduce-scatter: rank r ends with shard r of the reduction. All these move the fewest bytes. */
-#include "engine/algorithms/algorithm.h"
+#include "engine/algorithms/rings.h"
 
 static void one_shot(struct plan_builder *plan)
 {
@@ -29,12 +29,14 @@ static void ring(struct plan_builder *plan)
     const int rank = plan->rank, ranks = plan->ranks;
     for (int hop = 0; hop < ranks; hop++) {
         const int chunk = ring_after(plan->layout, rank, -1 - hop);
+        if (chunk != rank)
+            ring_forward(plan, -1 - hop);
         plan_reduce(plan, chunk == rank);
         plan_from(plan, plan_input(rank, chunk));
         if (hop > 0)
-            plan_from_partial(plan, plan_link(ring_after(plan->layout, rank, -1), chunk), hop);
+            plan_from_partial(plan, plan_link(ring_source(plan->layout, rank), chunk), hop);
         plan_to(plan, chunk == rank ? plan_output(rank, chunk)
-                                    : plan_link(ring_after(plan->layout, rank, 1), chunk));
+                                    : plan_link(ring_target(plan->layout, rank), chunk));
     }
 }
 
@@ -42,5 +44,4 @@ DEFINE_ALGORITHM(reduce_scatter_one_shot, OPERATION_REDUCE_SCATTER, ALGORITHM_ON
                  on_one_island_or_few_ranks, one_shot, .cost = algo_cost_staged_shards);
 DEFINE_ALGORITHM(reduce_scatter_zero_copy, OPERATION_REDUCE_SCATTER, ALGORITHM_ONE_SHOT, true,
                  on_one_island, zero_copy, .cost = algo_cost_zero_copy_shards);
-DEFINE_ALGORITHM(reduce_scatter_ring, OPERATION_REDUCE_SCATTER, ALGORITHM_RING, false,
-                 on_any_layout, ring, .cost = algo_cost_ring_shards);
+DEFINE_RINGS(reduce_scatter, OPERATION_REDUCE_SCATTER, ring, algo_cost_ring_shards);

@@ -47,8 +47,8 @@ void group_commit(struct group *group, int ranks);
 
 /*
  * Lists an alltoall, a gather or a scatter as ordered p2p ops, at most two for each rank, and
- * returns how many. Across a network these collectives have no plan: a plan would name every rank,
- * and each link that a plan names needs many large slots.
+ * returns how many. Across a network no plan sends these shards straight to their targets: it would
+ * name every rank, and each link that a plan names needs many slots.
  */
 size_t group_list_shard_ops(const struct work *work, int rank, int ranks, struct p2p_op *list);
 

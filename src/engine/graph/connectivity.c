@@ -209,6 +209,7 @@ void connectivity_finalize(struct link_map *map, const struct settings *settings
     if (settings->shm_disable)
         avoid_shared_memory(map);
     ring_order_choose(map);
+    map->layout.pxn_disabled = settings->pxn_disable;
 }
 
 muster_status connectivity_fall_back(struct link_map *map,

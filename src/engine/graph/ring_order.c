@@ -20,7 +20,6 @@ enum {
 
 struct ring_search {
     int size;
-    bool closed; /* in a job of several islands, the network takes the last hop's place */
     int visits;
     double hop_costs[GRADES];
     double min_hop_cost;
@@ -49,7 +48,7 @@ static double hop_cost(const struct ring_search *search, int from, int to)
 
 static double closing_cost(const struct ring_search *search, const uint8_t *path)
 {
-    return search->closed ? hop_cost(search, path[search->size - 1], path[0]) : 0;
+    return hop_cost(search, path[search->size - 1], path[0]);
 }
 
 /* The free local rank after `previous`, in the order of grades and then of local ranks; or -1. */
@@ -69,7 +68,7 @@ static int next_candidate(const struct ring_search *search, int from, int previo
 /* NOLINTNEXTLINE(misc-no-recursion): one level for each rank of an island */
 static void extend(struct ring_search *search, int local_rank, int length, double cost)
 {
-    const int hops_left = search->size - length - !search->closed;
+    const int hops_left = search->size - length;
     if (cost + hops_left * search->min_hop_cost >= search->best_cost)
         return;
     search->visits++;
@@ -112,8 +111,21 @@ static void find_best(struct ring_search *search)
         search->best_cost += local_rank > 0 ? hop_cost(search, local_rank - 1, local_rank) : 0;
     }
     search->best_cost += closing_cost(search, search->best);
-    for (int start = 0; start < (search->closed ? 1 : search->size); start++)
-        extend(search, start, 0, 0);
+    extend(search, 0, 0, 0);
+}
+
+/* In a job of several islands, the network takes the place of the single ring's last hop. */
+static void put_worst_hop_last(struct ring_search *search)
+{
+    const int size = search->size;
+    memcpy(search->path, search->best, sizeof search->path);
+    int start = 0;
+    for (int place = 1; place < size; place++)
+        if (hop_cost(search, search->path[place - 1], search->path[place]) >
+            hop_cost(search, search->path[(start + size - 1) % size], search->path[start]))
+            start = place;
+    for (int place = 0; place < size; place++)
+        search->best[place] = search->path[(start + place) % size];
 }
 
 /* Hosts are mostly alike, and then one search serves them all. */
@@ -122,12 +134,13 @@ void ring_order_choose(struct link_map *map)
     struct layout *layout = &map->layout;
     struct ring_search last = {0};
     for (int island = 0; island < layout->islands; island++) {
-        struct ring_search search = {layout_island_size(layout, island),
-                                     .closed = layout->islands == 1};
+        struct ring_search search = {.size = layout_island_size(layout, island)};
         grade_hops(&search, map, island);
         if (search.size != last.size ||
             memcmp(search.grades, last.grades, sizeof last.grades) != 0) {
             find_best(&search);
+            if (layout->islands > 1)
+                put_worst_hop_last(&search);
             last = search;
         }
         layout_set_ring(layout, island, last.best);

@@ -65,11 +65,12 @@ static muster_status open_device(muster_comm *comm, muster_error *error)
 }
 
 /* It uploads all plans now: allocating later could wait for a kernel that waits for this rank. */
-static muster_status install_plans(muster_comm *comm, bool *peers, muster_error *error)
+static muster_status install_plans(muster_comm *comm, muster_error *error)
 {
+    for (int i = 0; i < ALGORITHM_COUNT; i++)
+        comm->plans.wanted[i] = methods_use(&comm->methods, algorithms[i]);
     TRY(plan_store_build(&comm->plans, &comm->link_map.layout, comm->rank, comm->methods.plans,
                          error));
-    plan_store_peers(&comm->plans, peers);
     return plan_store_upload(&comm->plans, comm->device.ops, comm->device.stream, comm->timeout_ns,
                              error);
 }
@@ -124,8 +125,7 @@ muster_status comm_connect(muster_comm *comm, muster_error *error)
     if (comm->settings.shrinkable)
         TRY(shrink_open(&comm->shrink, comm->bootstrap, error));
     TRY((comm->split.parent ? transports_open : transports_open_tested)(comm, error));
-    bool plan_peers[PLAN_MAX_RANKS] = {0};
-    TRY(install_plans(comm, plan_peers, error));
+    TRY(install_plans(comm, error));
     transport_notes_islands(&comm->notes, &comm->link_map);
     transport_facts_islands(&comm->facts, &comm->link_map);
     add_note(comm, &comm->transports.nvlink_fault, true);
@@ -136,8 +136,10 @@ muster_status comm_connect(muster_comm *comm, muster_error *error)
         transport_notes_add(&comm->notes, "Flight record of %s", comm->recorder.note.text);
     transport_notes_log_links(&comm->log, &comm->link_map, comm->rank);
     algorithms_log(&comm->link_map.layout, comm->rank, &comm->log);
+    if (methods_use_family(&comm->methods, ALGORITHM_RAIL_RINGS))
+        algorithms_log_rail_rings(&comm->link_map.layout, comm->rank, &comm->log);
     if (comm->transports.proxy)
-        TRY(transports_start_proxy(comm, plan_peers, error));
+        TRY(transports_start_proxy(comm, error));
     comm->device.executor->endpoint.timeout_ns = comm->timeout_ns;
 
     /* Without the recorder, nothing would notice a wait for a rank whose process has ended. */

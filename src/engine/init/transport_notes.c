@@ -111,6 +111,11 @@ void transport_notes_settings(struct transport_notes *notes, const struct method
         transport_notes_add(notes,
                             "The settings ask for at least %d channels, but the most here is %u",
                             settings_min_channels(settings), sizes->channels);
+    if (!methods->model.in_host_memory && methods_use_family(methods, ALGORITHM_RAIL_RINGS) &&
+        sizes->channels < (uint32_t)methods->rails)
+        transport_notes_add(notes,
+                            "Ring runs only %u of its %d rings, because each needs a channel",
+                            sizes->channels, methods->rails);
     if (settings->nvls_channels && methods_want_multicast(methods) &&
         (uint32_t)settings->nvls_channels != methods->model.multicast_channels)
         transport_notes_add(notes, "NCCL_NVLS_NCHANNELS asks for %d, and the nearest here is %u",

@@ -117,15 +117,19 @@ muster_status transports_open_tested(muster_comm *comm, muster_error *error)
 }
 
 /* If this rank's plans name a peer, the peer's plans name this rank, so both ends agree. */
-static void size_network_links(muster_comm *comm, const bool *plan_peers)
+static void size_network_links(muster_comm *comm)
 {
     const struct layout *layout = &comm->link_map.layout;
     struct fifo_link *links = comm->transports.links.table;
+    const bool two_phase = methods_use(&comm->methods, &alltoall_two_phase);
     for (int peer = 0; peer < comm->ranks; peer++) {
         if (layout_same_island(layout, comm->rank, peer))
             continue;
-        if (plan_peers[peer])
-            links[TRAFFIC_COLLECTIVE * comm->ranks + peer].sizes = comm->methods.sizes;
+        struct fifo_sizes *sizes = &links[TRAFFIC_COLLECTIVE * comm->ranks + peer].sizes;
+        if (comm->plans.peers[peer])
+            *sizes = comm->methods.sizes;
+        else if (two_phase && layout->local_rank_of[peer] == layout->local_rank_of[comm->rank])
+            *sizes = link_model_rail_fifos(&comm->methods.model, layout);
         for (int kind = TRAFFIC_P2P; kind < TRAFFIC_CLASS_COUNT; kind++)
             links[kind * comm->ranks + peer].sizes = link_model_network_fifos(
                 &comm->methods.model, layout, kind, abs(peer - comm->rank));
@@ -179,9 +183,9 @@ static muster_status report_network(muster_comm *comm, muster_error *error)
     return bootstrap_status(comm->bootstrap, error);
 }
 
-muster_status transports_start_proxy(muster_comm *comm, const bool *plan_peers, muster_error *error)
+muster_status transports_start_proxy(muster_comm *comm, muster_error *error)
 {
-    size_network_links(comm, plan_peers);
+    size_network_links(comm);
     TRY(proxy_start(comm->transports.proxy, comm->transports.links.table, &comm->transports.network,
                     error));
     TRY(link_table_upload(&comm->transports.links, error));

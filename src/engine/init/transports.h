@@ -28,8 +28,7 @@ muster_status transports_open_tested(muster_comm *comm, muster_error *error);
 /* In a job of one island. Replaces links whose cursors can no longer be trusted. */
 muster_status transports_reopen(muster_comm *comm, muster_error *error);
 
-/* In a job of several islands. `plan_peers` marks the ranks that this rank's plans name. */
-muster_status transports_start_proxy(muster_comm *comm, const bool *plan_peers,
-                                     muster_error *error);
+/* In a job of several islands. The plans must have been built. */
+muster_status transports_start_proxy(muster_comm *comm, muster_error *error);
 
 #endif

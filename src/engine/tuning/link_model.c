@@ -295,6 +295,12 @@ void link_model_add_network(struct link_model *model, const struct layout *layou
     net->host_gbps =
         cap_rate(facts->host_gbps, net->gbps[PROTOCOL_SIMPLE] * layout->min_island_size);
 
+    /*
+     * Between rails, data crosses the spine switches, or on isolated rails a CPU. Twice the
+     * time is an assumption, from NVIDIA's report that PXN doubled the rate of alltoall.
+     */
+    net->cross_rail_penalty = facts->rdma && facts->host_gbps > facts->gbps ? 1 : 0;
+
     /* More channels than the network needs pay only where links inside a host must keep up. */
     if (!facts->rdma || layout->max_island_size == 1)
         model->channels = size_min(model->channels, net->channels);
@@ -371,6 +377,20 @@ struct fifo_sizes link_model_collective_fifos(const struct link_model *model,
         return sizes_within_budget(model, layout, model->net.slot_bytes,
                                    4 * (uint64_t)model->budget_bytes);
     return fifo_sizes_with_ll128(island_sizes(model, layout), model->ll128_slot_bytes);
+}
+
+/* The other islands divide a rank's budget. A channel copies each byte three times. */
+struct fifo_sizes link_model_rail_fifos(const struct link_model *model, const struct layout *layout)
+{
+    const struct net_model *net = &model->net;
+    const struct fifo_sizes most = link_model_collective_fifos(model, layout);
+    const uint64_t step = net->budget_bytes / (2 * FIFO_DEPTH) / (layout->islands - 1);
+    const uint64_t useful = size_min(step / GOOD_NET_SLOT, 2 * (uint64_t)net->channels);
+    const uint32_t wanted = size_min(size_max(useful, net->channels), most.channels);
+    const uint32_t channels = size_max(1, size_min(wanted, step / MIN_NET_SLOT));
+    const uint32_t slot = size_min(size_max(step / channels / MIN_NET_SLOT, 1) * MIN_NET_SLOT,
+                                   most.slot_bytes[PROTOCOL_SIMPLE]);
+    return fifo_sizes_of(channels, size_min(model->ll_slot_bytes, slot / 16), slot);
 }
 
 /* A rank's peers divide its budget, but a neighbour's link always gets enough to fill a NIC. */

@@ -31,6 +31,7 @@ struct net_model {
     double gbps[DATA_PATH_COUNT]; /* what one rank can send; 0 where the protocol is not allowed */
     double host_gbps;             /* what all ranks of an island can send together */
     double slot_us;               /* what a rank's proxy spends on each slot */
+    double cross_rail_penalty;    /* the extra time for data between two rails, as a fraction */
     uint32_t channels;            /* that keep a NIC busy */
     uint32_t slot_bytes;          /* 0 in a job without a network */
     uint32_t budget_bytes; /* a rank's budget for the Simple slots of one p2p traffic class */
@@ -69,9 +70,13 @@ double link_model_pair_gbps(const struct link_map *map, int rank, int peer);
 void link_model_add_network(struct link_model *model, const struct layout *layout, bool on_gpu,
                             const struct network_facts *facts);
 
-/* The FIFO sizes of the collective traffic class, which are the same for all links. */
+/* The FIFO sizes of the collective traffic class, for all links but those of the next function. */
 struct fifo_sizes link_model_collective_fifos(const struct link_model *model,
                                               const struct layout *layout);
+
+/* For the links along a rail that only the two-phase alltoall uses. They are never larger. */
+struct fifo_sizes link_model_rail_fifos(const struct link_model *model,
+                                        const struct layout *layout);
 
 /*
  * The sizes of a p2p traffic class: for local ranks that lie `distance` apart in an island of

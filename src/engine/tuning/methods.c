@@ -1,6 +1,7 @@
 /* Listing the methods that a job may use, and estimating the cost of each. */
 #include "engine/tuning/methods.h"
 
+#include "engine/algorithms/rings.h"
 #include "engine/tuning/net_cost.h"
 
 /* Slices start on whole cache lines, except in a message that is too small for that to matter. */
@@ -123,9 +124,16 @@ static bool can_run(const struct link_model *model, const struct layout *layout,
            (layout->islands == 1 || model->net.gbps[path] > 0);
 }
 
-static bool is_allowed(const struct methods *methods, const struct algorithm *algorithm, int path)
+static bool is_allowed(const struct methods *methods, const struct layout *layout,
+                       const struct algorithm *algorithm, int path)
 {
     const enum operation operation = algorithm->operation;
+
+    /* The rails' rings run only on request, and then they replace the single ring. */
+    const bool rail_rings = rings_apply_to_rails(layout) &&
+                            selection_names(&methods->algorithms, operation, ALGORITHM_RAIL_RINGS);
+    if (algorithm->family == (rail_rings ? ALGORITHM_RING : ALGORITHM_RAIL_RINGS))
+        return false;
     if (path == DATA_PATH_MULTICAST && methods->model.in_host_memory &&
         !selection_names(&methods->algorithms, operation, ALGORITHM_NVLS))
         return false;
@@ -150,7 +158,7 @@ static void list_methods(struct methods *methods, const struct layout *layout,
             if (!can_run(&methods->model, layout, algorithm, path))
                 continue;
             const struct method method = estimate(methods, layout, i, path);
-            if (is_allowed(methods, algorithm, path)) {
+            if (is_allowed(methods, layout, algorithm, path)) {
                 methods->allowed[count++] = method;
                 paths |= 1U << path;
             } else if (path == PROTOCOL_SIMPLE && method.us_per_byte < fallback.us_per_byte) {
@@ -205,6 +213,7 @@ void methods_init(struct methods *methods, const struct link_model *model,
                                 layout->ranks,
                                 settings->algorithms,
                                 settings->protocols,
+                                rail_count(layout),
                                 .multicast = model->in_host_memory && layout->islands == 1};
     for (int operation = 0; operation < COLLECTIVE_COUNT; operation++) {
         if (!filter_applies(&settings->algorithms, operation, layout))
@@ -212,6 +221,8 @@ void methods_init(struct methods *methods, const struct link_model *model,
         methods->as_p2p[operation] = true;
         list_methods(methods, layout, operation);
     }
+    for (int protocol = 0; protocol < BASIC_PROTOCOLS && layout->islands > 1; protocol++)
+        methods->direct_alltoall[protocol] = net_cost_direct_alltoall(model, layout, protocol);
     methods->p2p_sizes =
         link_model_island_fifos(model, layout, TRAFFIC_P2P, 1, layout->max_island_size);
     estimate_p2p(methods);
@@ -221,6 +232,22 @@ bool methods_want_multicast(const struct methods *methods)
 {
     for (int i = 0; i < methods->starts[COLLECTIVE_COUNT]; i++)
         if (methods->allowed[i].data_path == DATA_PATH_MULTICAST)
+            return true;
+    return false;
+}
+
+bool methods_use(const struct methods *methods, const struct algorithm *algorithm)
+{
+    for (int i = 0; i < methods->starts[COLLECTIVE_COUNT]; i++)
+        if (algorithms[methods->allowed[i].algorithm] == algorithm)
+            return true;
+    return false;
+}
+
+bool methods_use_family(const struct methods *methods, enum algorithm_family family)
+{
+    for (int i = 0; i < ALGORITHM_COUNT; i++)
+        if (algorithms[i]->family == family && methods_use(methods, algorithms[i]))
             return true;
     return false;
 }

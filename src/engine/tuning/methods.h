@@ -38,6 +38,7 @@ struct methods {
     int ranks;
     struct selection algorithms;
     struct selection protocols;
+    int rails;
     bool multicast; /* every rank has it, and it has passed its test */
 
     /*
@@ -46,10 +47,11 @@ struct methods {
      */
     struct method allowed[ALGORITHM_COUNT * DATA_PATH_COUNT];
     int starts[COLLECTIVE_COUNT + 1];
-    bool as_p2p[COLLECTIVE_COUNT];      /* it has no plan across islands */
-    struct method p2p[DATA_PATH_COUNT]; /* the costs of a send inside an island */
-    struct fifo_sizes p2p_sizes;        /* of the link to a neighbour, which those costs are for */
-    uint64_t max_ll_bytes;              /* the longest such send that LL may carry */
+    bool as_p2p[COLLECTIVE_COUNT];                  /* it has no plan across islands */
+    struct method direct_alltoall[BASIC_PROTOCOLS]; /* its costs as sends across islands */
+    struct method p2p[DATA_PATH_COUNT];             /* the costs of a send inside an island */
+    struct fifo_sizes p2p_sizes; /* of the link to a neighbour, which those costs are for */
+    uint64_t max_ll_bytes;       /* the longest such send that LL may carry */
 
     const struct plan *plans[ALGORITHM_COUNT]; /* by root; their images are on the device */
 };
@@ -60,6 +62,10 @@ void methods_init(struct methods *methods, const struct link_model *model,
 
 /* Whether the links and the settings leave any method that would use multicast. */
 bool methods_want_multicast(const struct methods *methods);
+
+/* Whether they leave a method of this algorithm, or of any algorithm of this family. */
+bool methods_use(const struct methods *methods, const struct algorithm *algorithm);
+bool methods_use_family(const struct methods *methods, enum algorithm_family family);
 
 /* Helpers of select_algorithm.c and select_p2p.c. */
 static inline enum protocol methods_protocol(int path)

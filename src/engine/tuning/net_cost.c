@@ -6,6 +6,8 @@
 
 #include <math.h>
 
+#include "kernels/executor.h"
+
 static double us_at(double bytes, double gbps)
 {
     return bytes / gbps / 1e3;
@@ -57,14 +59,50 @@ static double round_us(const struct link_model *model, int path, const struct al
     return hops_us(model, path, cost) + cost->net_hops * us_at(slice, model->net.gbps[path]);
 }
 
+struct algo_cost net_cost_on_channels(struct algo_cost cost, uint32_t channels)
+{
+    if ((uint32_t)cost.variants > channels)
+        cost.net_traffic *= (double)cost.variants / channels;
+    return cost;
+}
+
+struct method net_cost_direct_alltoall(const struct link_model *model, const struct layout *layout,
+                                       enum protocol protocol)
+{
+    const struct fifo_sizes link = link_model_network_fifos(model, layout, TRAFFIC_SHARDS, 1);
+    struct algo_cost cost = algo_cost_staged_shards(layout);
+    cost.overlapped = true;
+    const double launches = (double)size_divide_up(2 * (uint64_t)layout->ranks, P2P_OPS_PER_LAUNCH);
+    struct method method = {.data_path = protocol,
+                            .latency_us = launches * model->net.hop_us[protocol] +
+                                          posting_us(&model->net, &cost)};
+
+    /* One of the peers in each island is on the rank's own rail. */
+    const double off_rail = 1 - 1.0 / layout->max_island_size;
+    struct link_model crossing = *model;
+    crossing.net.gbps[protocol] /= 1 + off_rail * model->net.cross_rail_penalty;
+    method.us_per_byte =
+        net_cost_streaming(&crossing, protocol, &cost, link.slot_bytes[protocol], &method.limit);
+    return method;
+}
+
 void net_cost_estimate(struct method *method, const struct methods *methods,
                        const struct layout *layout)
 {
     const struct link_model *model = &methods->model;
     const int path = method->data_path;
     const struct algo_cost cost = algorithms[method->algorithm]->cost(layout);
-    const struct algo_cost pipelined = algorithms[method->pipelined_variant]->cost(layout);
-    const double slice = methods->sizes.slot_bytes[path];
+    const struct fifo_sizes sizes = algorithms[method->algorithm] == &alltoall_two_phase
+                                        ? link_model_rail_fifos(model, layout)
+                                        : methods->sizes;
+    const double slice = sizes.slot_bytes[path];
+
+    /* The slowest variant sets the time, so all get equally many channels. */
+    method->max_channels = size_min(method->max_channels, sizes.channels);
+    if (cost.variants > 0 && method->max_channels > (uint32_t)cost.variants)
+        method->max_channels -= method->max_channels % cost.variants;
+    const struct algo_cost pipelined = net_cost_on_channels(
+        algorithms[method->pipelined_variant]->cost(layout), method->max_channels);
 
     /* On average a rank of a pipeline sees half of the hops, but the first of them in full. */
     const double total_us = hops_us(model, path, &cost);
@@ -73,14 +111,14 @@ void net_cost_estimate(struct method *method, const struct methods *methods,
 
     /* Neither limit hides the other wholly, so the plan with more room under the second wins. */
     const double streaming = net_cost_streaming(model, path, &pipelined, slice, &method->limit);
-    const double round_bytes = slice * methods->sizes.channels * pipelined.chunks;
+    const double round_bytes = slice * method->max_channels * pipelined.chunks;
     const double stepping = round_us(model, path, &cost, slice) / round_bytes;
     method->us_per_byte = fmax(streaming + stepping / 4, stepping + streaming / 4);
     method->limit = stepping > streaming ? LIMIT_SLOTS : method->limit;
 
     /* A slot costs the proxy the same however little it holds. */
     const uint64_t break_even_bytes = (uint64_t)(model->net.slot_us * model->net.gbps[path] * 1e3);
-    method->max_slice = methods->sizes.slot_bytes[path];
+    method->max_slice = sizes.slot_bytes[path];
     method->min_slice =
         size_min(size_max(model->paths[path].min_slice, break_even_bytes), method->max_slice);
 }

@@ -12,6 +12,7 @@ static const char *const names[ALGORITHM_FAMILIES][DATA_PATH_COUNT] = {
     [ALGORITHM_TREE] = {"tree/LL", "tree/Simple", "tree/LL128"},
     [ALGORITHM_HIERARCHICAL] = {"hierarchical/LL", "hierarchical/Simple"},
     [ALGORITHM_NVLS] = {[DATA_PATH_MULTICAST] = "NVLS/zero-copy"},
+    [ALGORITHM_RAIL_RINGS] = {"rail-rings/LL", "rail-rings/Simple"},
 };
 
 const char *select_algorithm_name(const struct method *method)
@@ -71,6 +72,23 @@ const struct method *select_algorithm_fastest(const struct methods *methods, boo
     return fastest(methods, work, (1U << paths) - 1);
 }
 
+/* Only an alltoall across islands has both a plan and sends to choose from. */
+bool select_algorithm_uses_sends(const struct methods *methods, const struct work *work)
+{
+    const enum operation operation = work->operation;
+    if (operation != OPERATION_ALLTOALL || !methods->model.net.slot_bytes)
+        return methods->as_p2p[operation];
+    const struct method *planned = select_algorithm_fastest(methods, false, work);
+    if (!planned || selection_names(&methods->algorithms, operation, ALGORITHM_HIERARCHICAL))
+        return !planned;
+    for (int protocol = 0; protocol < BASIC_PROTOCOLS; protocol++)
+        if (selection_allows(&methods->protocols, operation, protocol) &&
+            methods_time_us(&methods->direct_alltoall[protocol], work->bytes) <=
+                methods_time_us(planned, work->bytes))
+            return true;
+    return false;
+}
+
 muster_status select_algorithm_explain_none(const struct methods *methods, bool windows,
                                             const struct work *work, muster_error *error)
 {
@@ -106,7 +124,7 @@ muster_status select_algorithm_explain_none(const struct methods *methods, bool 
 
 struct method_names select_algorithm(const struct methods *methods, bool windows, struct work *work)
 {
-    if (methods->as_p2p[work->operation])
+    if (select_algorithm_uses_sends(methods, work))
         return (struct method_names){"send", "send", "send"};
     const struct method *best = select_algorithm_fastest(methods, windows, work);
     if (!best)

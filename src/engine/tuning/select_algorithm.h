@@ -29,6 +29,9 @@ static inline const char *select_algorithm_name_for(struct method_names names,
     return work->multicast.key ? names.multicast : names.unicast;
 }
 
+/* Whether the collective runs as sends and receives, and so needs no other choice. */
+bool select_algorithm_uses_sends(const struct methods *methods, const struct work *work);
+
 /* The choice alone, which needs no plans. If it is NULL, the next function says why. */
 const struct method *select_algorithm_fastest(const struct methods *methods, bool windows,
                                               const struct work *work);

@@ -125,7 +125,9 @@ static void forecast_messages(struct forecast *forecast, const struct scenario *
     cost.overlapped = true;
     struct method method = {.data_path =
                                 message.zero_copy_slices ? DATA_PATH_ZERO_COPY : message.protocol};
-    if (across) {
+    if (across && query.operation == OPERATION_ALLTOALL) {
+        method = methods->direct_alltoall[method.data_path];
+    } else if (across) {
         method.latency_us = methods->model.net.hop_us[method.data_path];
         method.us_per_byte = net_cost_streaming(&methods->model, method.data_path, &cost,
                                                 link.slot_bytes[method.data_path], &method.limit);
@@ -149,22 +151,24 @@ muster_status forecast_make(struct forecast *forecast, const struct scenario *sc
                             struct forecast_query query, muster_error *error)
 {
     const struct methods *methods = &scenario->methods;
+    const struct work work = {
+        .bytes = query.bytes, .operation = query.operation, .type = MUSTER_FLOAT, .op = MUSTER_SUM};
     *forecast = (struct forecast){0};
-    if (query.operation == OPERATION_P2P || methods->as_p2p[query.operation]) {
+    if (query.operation == OPERATION_P2P || select_algorithm_uses_sends(methods, &work)) {
         forecast_messages(forecast, scenario, query);
         return MUSTER_OK;
     }
-    const struct work work = {
-        .bytes = query.bytes, .operation = query.operation, .type = MUSTER_FLOAT, .op = MUSTER_SUM};
     const struct method *method = select_algorithm_fastest(methods, query.registered, &work);
     if (!method)
         return select_algorithm_explain_none(methods, query.registered, &work, error);
     const struct algorithm *algorithm = algorithms[method->algorithm];
-    const struct algo_cost cost = algorithm->cost(&scenario->job_counts);
+    const struct algo_cost cost =
+        net_cost_on_channels(algorithm->cost(&scenario->job_counts), method->max_channels);
     forecast->method = select_algorithm_name(method);
     forecast->channels = methods_channels(
         method->max_channels, size_divide_up(query.bytes, cost.chunks), method->min_slice);
-    finish_forecast(forecast, scenario, query, method, &cost,
-                    algorithm->family == ALGORITHM_RING ? TO_RING_NEIGHBOUR : TO_ALL);
+    forecast->runs_rail_rings = algorithm->family == ALGORITHM_RAIL_RINGS;
+    const bool is_ring = algorithm->family == ALGORITHM_RING || forecast->runs_rail_rings;
+    finish_forecast(forecast, scenario, query, method, &cost, is_ring ? TO_RING_NEIGHBOUR : TO_ALL);
     return MUSTER_OK;
 }

@@ -29,6 +29,7 @@ struct forecast_query {
 
 struct forecast {
     const char *method;
+    bool runs_rail_rings;
     uint32_t channels;
     double bytes[LINK_RESOURCES]; /* that the busiest GPU, or host, sends or receives */
     enum forecast_resource bottleneck;

@@ -117,7 +117,8 @@ static void connect_ranks(struct scenario *scenario)
                                            .islands = link_map->layout.islands +
                                                       (groups > 2 ? (groups - 2) * parts : 0),
                                            .min_island_size = link_map->layout.min_island_size,
-                                           .max_island_size = link_map->layout.max_island_size};
+                                           .max_island_size = link_map->layout.max_island_size,
+                                           .pxn_disabled = link_map->layout.pxn_disabled};
 }
 
 static double port_gbps(const struct scenario *scenario, int index, bool *guessed)

@@ -128,9 +128,11 @@ static double find_reference(const struct plan_report *report, muster_error *sou
         .nic_gbps = nics ? 8 * scenario->network.host_gbps / request->fabric_hosts / nics : 0,
         .has_only_tcp = crosses_network(scenario) && !scenario->network.rdma,
         .has_nvswitch = request->topology->gpus[0].switch_links > 0};
+    const bool without_nvls =
+        request->settings.nvls == FEATURE_OFF || report->forecast.runs_rail_rings;
     const struct expected_busbw expected =
         expected_busbw_at(NULL, &system, report->collective, report->query.bytes,
-                          request->settings.nvls == FEATURE_OFF ? NVLS_NOWHERE : NVLS_ACROSS_HOSTS);
+                          without_nvls ? NVLS_NOWHERE : NVLS_ACROSS_HOSTS);
     *source = expected_busbw_source(&expected, &system, report->collective);
     return expected.busbw;
 }

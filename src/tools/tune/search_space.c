@@ -122,11 +122,11 @@ static void add_muster_algorithms(struct knob_range *range, enum operation opera
                                  (family == ALGORITHM_TREE && operation != OPERATION_ALL_REDUCE);
         const bool possible =
             family == ALGORITHM_NVLS ? job->on_gpu : job->several_hosts || !needs_hosts;
-        if (possible && muster_has(operation, family))
+        if (possible && words[family] && muster_has(operation, family))
             add_word(range, operation, job, words[family]);
     }
-    /* Across hosts, Ring leaves the choice between this and hierarchical open. */
-    if (job->several_hosts && muster_has(operation, ALGORITHM_HIERARCHICAL))
+    /* Across hosts, Ring is a ring on every rail. */
+    if (job->several_hosts && muster_has(operation, ALGORITHM_RAIL_RINGS))
         add_word(range, operation, job, "single-ring");
 }
 

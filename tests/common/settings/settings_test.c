@@ -69,7 +69,8 @@ Test(settings, lists_follow_nccls_grammar)
     struct selection read =
         read_with("NCCL_ALGO", "Ring, PAT;allreduce:^tree;ALL_GATHER:nvls;").algorithms;
     cr_expect(selection_allows(&read, OPERATION_REDUCE, ALGORITHM_RING) &&
-              selection_allows(&read, OPERATION_REDUCE, ALGORITHM_HIERARCHICAL) &&
+              selection_names(&read, OPERATION_REDUCE, ALGORITHM_RAIL_RINGS) &&
+              !selection_allows(&read, OPERATION_REDUCE, ALGORITHM_HIERARCHICAL) &&
               !selection_allows(&read, OPERATION_REDUCE, ALGORITHM_ONE_SHOT));
     cr_expect_eq(read.banned[OPERATION_ALL_REDUCE], 1 << ALGORITHM_TREE);
     cr_expect_eq(read.named[OPERATION_ALL_GATHER], 1 << ALGORITHM_NVLS);

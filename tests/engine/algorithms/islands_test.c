@@ -29,9 +29,13 @@ static bool is_for_networks(const struct algorithm *algorithm)
            algorithm != &all_reduce_island_trees;
 }
 
-/* The algorithms that differ from another algorithm only in their number of rails. */
+/* The algorithms that need several rails, or equal islands. */
 static bool may_not_apply(const struct algorithm *algorithm, const struct layout *layout)
 {
+    if (algorithm->family == ALGORITHM_RAIL_RINGS)
+        return layout->max_island_size == 1;
+    if (algorithm == &alltoall_two_phase)
+        return layout->min_island_size == 1 || layout->min_island_size < layout->max_island_size;
     return layout->min_island_size == 1 &&
            (algorithm == &all_reduce_tree || algorithm == &broadcast_rail_trees ||
             algorithm == &reduce_rail_trees);
@@ -151,7 +155,9 @@ Test(islands, only_what_is_made_for_the_network_crosses_it)
         struct plan plan = {0};
         cr_expect_eq(algorithm->applies(&few), made_for_it || excepted, WHICH, OF(i, "2x2"));
         cr_expect_eq(algorithm_plan(algorithm, &more, 0, 0, &plan, NULL),
-                     made_for_it ? MUSTER_OK : MUSTER_UNSUPPORTED, WHICH, OF(i, "2 and 3"));
+                     made_for_it && !may_not_apply(algorithm, &more) ? MUSTER_OK
+                                                                     : MUSTER_UNSUPPORTED,
+                     WHICH, OF(i, "2 and 3"));
         plan_free(&plan);
     }
 }
@@ -242,6 +248,8 @@ static bool hops_agree(const struct algorithm *algorithm, const struct algo_cost
                          algorithm == &reduce_hierarchical_long;
     const int shortfall = stated->hops - measured->hops;
     const int net_shortfall = stated->net_hops - measured->net_hops;
+    if (algorithm == &alltoall_two_phase) /* its last rounds may have few turns with a link */
+        return shortfall >= 0 && shortfall <= stated->hops / 2 && net_shortfall >= 0;
     if (algorithm->family == ALGORITHM_TREE)
         return shortfall >= 0 && shortfall <= (factor > 1 ? 2 : 1) && net_shortfall >= 0 &&
                net_shortfall <= 1;
@@ -254,8 +262,8 @@ static void expect_stated_costs(const char *job, double factor)
 {
     const struct layout layout = islands_of(job);
     for (int i = 0; i < ALGORITHM_COUNT; i++) {
-        if (!algorithms[i]->applies(&layout))
-            continue;
+        if (!algorithms[i]->applies(&layout) || algorithms[i]->family == ALGORITHM_RAIL_RINGS)
+            continue; /* rings_test.c adds up the rails' rings */
         struct measured_cost usage = {0};
         for (int root = 0; root < root_count(i, &layout); root++)
             measure(&usage, i, job, root);
@@ -316,7 +324,8 @@ Test(islands, hierarchical_plans_keep_to_their_rails_and_load_them_evenly)
                                        "7x8,1x7", "3x16", "~1x3,1x7,3x2,1x4"};
     for (size_t k = 0; k < COUNT_OF(jobs); k++)
         for (int i = 0; i < ALGORITHM_COUNT; i++)
-            if (algorithms[i]->family == ALGORITHM_HIERARCHICAL ||
+            if ((algorithms[i]->family == ALGORITHM_HIERARCHICAL &&
+                 algorithms[i] != &alltoall_two_phase) ||
                 algorithms[i] == &all_reduce_rail_trees || algorithms[i] == &broadcast_rail_trees ||
                 algorithms[i] == &reduce_rail_trees)
                 expect_even_rails(i, jobs[k]);
@@ -330,7 +339,7 @@ static size_t build_store(const struct layout *layout, int rank, bool *peers)
     muster_error error;
     cr_assert_eq(plan_store_build(&store, layout, rank, plans, &error), MUSTER_OK, "%s",
                  error.text);
-    plan_store_peers(&store, peers);
+    memcpy(peers, store.peers, layout->ranks);
     const size_t bytes = store.bytes + store.count * sizeof *store.plans;
     plan_store_free(&store, &device_host);
     return bytes;

@@ -53,6 +53,7 @@ static struct net_job *job_open(const char *text)
     cr_assert_not_null(job);
     job->text = text;
     job->layout = islands_of(text);
+    memset(job->store.wanted, true, sizeof job->store.wanted);
     cr_assert_eq(plan_store_build(&job->store, &job->layout, 0, job->methods.plans, NULL),
                  MUSTER_OK);
     return job;
@@ -112,16 +113,17 @@ Test(net_cost, every_choice_can_be_run_and_long_ones_fill_their_slots)
 {
     for (size_t i = 0; i < COUNT_OF(jobs); i++) {
         struct net_job *job = job_open(jobs[i]);
-        static const unsigned families[] = {0xff, 1 << ALGORITHM_RING, 1 << ALGORITHM_TREE};
+        static const unsigned families[] = {0xff & ~(1 << ALGORITHM_RAIL_RINGS),
+                                            1 << ALGORITHM_RING, 1 << ALGORITHM_TREE,
+                                            1 << ALGORITHM_RAIL_RINGS | 1 << ALGORITHM_RING};
         static const unsigned protocols[] = {0xff, 1 << PROTOCOL_LL, 1 << PROTOCOL_SIMPLE};
-        for (int k = 0; k < 2 * 3 * 3; k++) {
+        for (int k = 0; k < 2 * 3 * 4; k++) {
             const struct settings settings = {.algorithms = selection_of(families[k / 2 / 3]),
                                               .protocols = selection_of(protocols[k / 2 % 3])};
             job_init_methods(job, k % 2 ? over_tcp() : infiniband, settings);
             const int *starts = job->methods.starts;
             const bool *sent = job->methods.as_p2p;
-            cr_assert(sent[OPERATION_ALLTOALL] && sent[OPERATION_GATHER] &&
-                      sent[OPERATION_SCATTER]);
+            cr_assert(sent[OPERATION_GATHER] && sent[OPERATION_SCATTER]);
             for (size_t n = 0; n < COUNT_OF(planned); n++) {
                 cr_assert(starts[planned[n]] < starts[planned[n] + 1]);
                 expect_runnable(job, planned[n], settings);

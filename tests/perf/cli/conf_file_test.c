@@ -46,7 +46,7 @@ Test(perf_conf_file, a_line_means_what_it_means_to_nccl)
         {"NCCL_IB_TIMEOUT=22 # large fabric\n", "NCCL_IB_TIMEOUT", "22", NULL},
         {"  # indented\r\n\r\nNCCL_IB_TC= 0x6a\r\n", "NCCL_IB_TC", "106", NULL},
         {"NCCL_P2P_LEVEL=2#near", "NCCL_P2P_LEVEL", "2", NULL},
-        {"NCCL_PXN_DISABLE=1 # unknown here", "NCCL_PXN_DISABLE", "1 # unknown here", NULL},
+        {"NCCL_NVB_DISABLE=1 # unknown here", "NCCL_NVB_DISABLE", "1 # unknown here", NULL},
         {"NCCL_HOSTID=010a", "NCCL_HOSTID", "010a", NULL},
         {"NCCL_IB_TC=010", "NCCL_IB_TC", "8", "line 1: NCCL reads the value of NCCL_IB_TC as 8"},
         {"NCCL_BUFFSIZE=4M", "NCCL_BUFFSIZE", "4", "NCCL_BUFFSIZE as 4,"},

@@ -207,11 +207,11 @@ Test(perf_sweep, a_gate_gives_a_verdict)
 
 Test(perf_sweep, unused_variables_are_listed_without_their_values)
 {
-    command_run(0, "NCCL_PXN_DISABLE=secret NCCL_FAILED_bandwidth=1 NCCL_EMPTY= NCCL_MAX_CTAS=4 "
+    command_run(0, "NCCL_NVB_DISABLE=secret NCCL_FAILED_bandwidth=1 NCCL_EMPTY= NCCL_MAX_CTAS=4 "
                    "NCCL_TESTS_ALLTOALLV_SPREAD=0 " ALL_REDUCE_CPU " -b 8 -e 8");
     text_output_require_clean(1, 1);
     REQUIRE(occurrences(command.out, "# Set, but not used: ") == 1);
-    REQUIRE(strstr(command.out, " NCCL_PXN_DISABLE") && !strstr(command.out, "_ALLTOALLV_SPREAD"));
+    REQUIRE(strstr(command.out, " NCCL_NVB_DISABLE") && !strstr(command.out, "_ALLTOALLV_SPREAD"));
     REQUIRE(!strstr(command.out, "secret") && !strstr(command.out, "NCCL_EMPTY"));
     REQUIRE(!strstr(command.out, "NCCL_MAX_CTAS"));
 }

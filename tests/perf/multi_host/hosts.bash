@@ -113,6 +113,72 @@ every_rail_carries_a_share() {
     done
 }
 
+# each_nic_carried COUNT BYTES RANKS: in every operation and each direction, for that many ranks.
+each_nic_carried() {
+    saved "all(.results[].muster | .out_of_place, .in_place; .time_us as \$us | .nics | length == $1
+        and all(.[]; .sent_bytes == $2 and .received_bytes == $2 and .ranks == $3
+            and (.send_bw * \$us * 1000 / $2 - 1 | fabs) < 0.001 and .receive_bw == .send_bw))"
+}
+
+# A chunk has four slots of 32 KiB. The switch counts both directions of at least four operations.
+rings_load_every_nic_equally() {
+    local shape ranks each before
+    export NCCL_BUFFSIZE=131072
+    for shape in 2,2 2,2,2 4,4; do
+        ranks=$((${shape//,/+})) each=$(((ranks - 1) << 17))
+        rm -f "$job/results.json"
+        count_bytes 1 1 && before=$bytes
+        NCCL_ALGO=Ring start_job "$shape" all_reduce_perf -b $((ranks << 17)) -e $((ranks << 17)) \
+            -d double -n 1 -w 0 -J "$job/results.json"
+        ends_with 0
+        shows out.0 '^# Method: rail-rings/Simple' '^# Out of bounds values : 0 OK'
+        each_nic_carried $((${#shape} + 1)) "$each" $((${shape%%,*} / 2))
+        count_bytes 1 1
+        ((bytes - before >= 8 * each)) || give_up "the switch saw $((bytes - before)) bytes"
+    done
+}
+
+# Sent directly, a shard arrives by the NIC of the sender's rail, which is another rank's own NIC.
+a_two_phase_alltoall_keeps_to_the_rails() {
+    local sweep=(alltoall_perf -b 3M -e 3M -d double -n 2 -w 0 -J "$job/results.json")
+    NCCL_ALGO=alltoall:hierarchical start_job 2,2,2 "${sweep[@]}"
+    ends_with 0
+    is_verified 3
+    shows out.0 '^# Method: hierarchical/Simple'
+    each_nic_carried 6 $((2 << 20)) 1
+    rm "$job/results.json"
+    NCCL_PXN_DISABLE=1 NCCL_ALGO=alltoall:hierarchical start_job 2,2,2 "${sweep[@]}"
+    ends_with 0
+    each_nic_carried 6 $((2 << 20)) 2
+}
+
+a_stalled_rank_is_named_under_rings_and_two_phases() {
+    local name
+    for name in all_reduce alltoall; do
+        MUSTER_FAULT=stall:4:3 NCCL_ALGO='Ring;alltoall:hierarchical' \
+            start_job 2,2,2 "${name}_perf" -b 3M -e 3M -d double -T 3 -J "$job/results.json"
+        ends_with 3
+        saved '[.muster.causes[] | [.kind, .ranks]] == [["stuck", [4]]]'
+        rm "$job/results.json"
+    done
+}
+
+# The failover would come after -T, so the diagnosis of the stall must find the link.
+a_dead_link_is_named_under_rings_and_two_phases() {
+    local name
+    for name in all_reduce alltoall; do
+        NCCL_IB_TIMEOUT=22 NCCL_ALGO='Ring;alltoall:hierarchical' \
+            start_job 2,2,2 "${name}_perf" -b 3M -e 3M -d double -n 1 -w 0 -T 4 --soak 60 \
+            -J "$job/results.json"
+        soon has_printed_a_row
+        cut_rail 2 1 drop
+        ends_with 3
+        repair_rail 2 1
+        saved '[.muster.causes[] | [.kind, .ranks, .nic]] == [["link", [5], "rail1"]]'
+        rm "$job/results.json"
+    done
+}
+
 the_log_shows_links_rings_and_trees() {
     NCCL_DEBUG=INFO start_job 2,2 all_reduce_perf -b 1M -e 1M -d double -n 1
     ends_with 0

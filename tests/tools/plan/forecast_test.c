@@ -323,6 +323,9 @@ Test(forecast, bytes_are_divided_among_the_links_that_carry_them)
     cr_expect_float_eq(forecast.bytes[RESOURCE_NVLINK] / GIB, 14, 1e-6);
     cr_expect(forecast.bytes[RESOURCE_NIC] / GIB == 1.5 &&
               forecast.bytes[RESOURCE_HOST_NICS] / GIB == 12);
+    cr_expect_float_eq(predict(OPERATION_ALLTOALL, 32 * GIB).bytes[RESOURCE_NVLINK] / GIB, 28,
+                       1e-6);
+    job("h100", 4, 0, "NCCL_PXN_DISABLE=1");
     forecast = predict(OPERATION_ALLTOALL, 32 * GIB);
     cr_expect_float_eq(forecast.bytes[RESOURCE_NVLINK] / GIB, 7, 1e-6);
     cr_expect_float_eq(forecast.bytes[RESOURCE_NIC] / GIB, 24, 1e-6);
@@ -378,6 +381,55 @@ Test(forecast, every_server_has_an_answer_for_every_operation_up_to_1024_hosts)
     clean_up();
 }
 
+Test(forecast, a_ring_across_hosts_loads_every_nic_and_falls_with_their_rate)
+{
+    job("h100", 2, 0, "NCCL_ALGO=Ring");
+    const struct forecast fast = predict(OPERATION_ALL_REDUCE, 8 * GIB);
+    cr_expect_float_eq(fast.bytes[RESOURCE_NIC] / GIB, 2 * 15.0 / 16, 1e-6);
+    struct scenario_request request = scenario->request;
+    request.nic_gbyte_s = 25;
+    free(scenario);
+    cr_assert_eq(scenario_make(&scenario, &request, NULL), MUSTER_OK);
+    const struct forecast slow = predict(OPERATION_ALL_REDUCE, 8 * GIB);
+    cr_expect(fast.bus_bandwidth > 300 && slow.bus_bandwidth > 170 && slow.bus_bandwidth < 8 * 25 &&
+                  slow.bottleneck == RESOURCE_NIC,
+              "%g and %g", fast.bus_bandwidth, slow.bus_bandwidth);
+
+    job("a100", 2, 0, "NCCL_ALGO=Ring");
+    cr_expect_eq(predict(OPERATION_ALL_REDUCE, 8 * GIB).channels, 16, "two for each ring, of 20");
+    job("h100", 2, 0, "NCCL_ALGO=Ring");
+    request = scenario->request;
+    request.settings.max_channels = 2;
+    free(scenario);
+    cr_assert_eq(scenario_make(&scenario, &request, NULL), MUSTER_OK);
+    cr_expect(predict(OPERATION_ALL_REDUCE, 8 * GIB).bus_bandwidth < 2 * 50 &&
+              notes("only 2 of its 8 rings"));
+    clean_up();
+}
+
+Test(forecast, a_large_alltoall_keeps_to_the_rails_within_a_fixed_budget)
+{
+    for (int hosts = 2; hosts <= 128; hosts *= 2) {
+        job("h100", hosts, 0, NULL);
+        cr_expect_str_eq(predict(OPERATION_ALLTOALL, 8 * GIB).method, "hierarchical/Simple");
+        cr_expect_str_eq(predict(OPERATION_ALLTOALL, 8 * KIB).method, "send/LL");
+        const struct fifo_sizes link =
+            link_model_rail_fifos(&scenario->methods.model, &scenario->job_counts);
+        cr_expect_leq(2 * fifo_simple_size(&link, link.channels) * (hosts - 1), 256 * MIB);
+    }
+    static const char *const direct[] = {"NCCL_PXN_DISABLE=1", "NCCL_ALGO=alltoall:^hierarchical"};
+    for (size_t i = 0; i < COUNT_OF(direct); i++) {
+        job("h100", 4, 0, direct[i]);
+        cr_expect_str_eq(predict(OPERATION_ALLTOALL, 8 * GIB).method, "send/Simple");
+        cr_expect_not(methods_use(&scenario->methods, &alltoall_two_phase));
+    }
+    job("pcie_switches", 4, 0, NULL);
+    cr_expect_str_eq(predict(OPERATION_ALLTOALL, 8 * GIB).method, "send/Simple");
+    job("h100", 4, 0, "NCCL_ALGO=alltoall:hierarchical");
+    cr_expect_str_eq(predict(OPERATION_ALLTOALL, 8 * KIB).method, "hierarchical/LL");
+    clean_up();
+}
+
 Test(forecast, settings_override_the_choice)
 {
     job("h100", 1, 0, "NCCL_ALGO=ring;allreduce:^nvls,two-shot,ring,one-shot");
@@ -385,8 +437,10 @@ Test(forecast, settings_override_the_choice)
     cr_expect_str_eq(predict(OPERATION_ALL_GATHER, GIB).method, "ring/Simple");
     cr_expect_str_eq(predict(OPERATION_ALLTOALL, GIB).method, "one-shot/zero-copy");
     job("h100", 2, 0, "NCCL_ALGO=Ring");
-    cr_expect_str_eq(predict(OPERATION_ALL_REDUCE, GIB).method, "hierarchical/Simple",
-                     "on all NICs");
+    cr_expect_str_eq(predict(OPERATION_ALL_REDUCE, GIB).method, "rail-rings/Simple");
+    cr_expect_str_eq(predict(OPERATION_REDUCE, 8).method, "rail-rings/LL");
+    job("h100", 2, 0, "NCCL_ALGO=single-ring");
+    cr_expect_str_eq(predict(OPERATION_ALL_REDUCE, GIB).method, "ring/Simple");
     job("h100", 1, 0, "NCCL_ALGO=NVLS");
     cr_expect_str_eq(predict(OPERATION_ALL_GATHER, KIB).method, "NVLS/zero-copy");
     job("h100", 2, 0, "NCCL_ALGO=NVLSTree");

@@ -104,9 +104,7 @@ static int count_gpu_mrs(const char *address)
 static void replace_proxy(struct test_job *job, muster_comm *comm)
 {
     struct transports *transports = &comm->transports;
-    bool plan_peers[PLAN_MAX_RANKS] = {0};
     for (int peer = !(comm->rank % 2); peer < comm->ranks; peer += 2) {
-        plan_peers[peer] = transports->links.table[peer].sizes.channels > 0;
         for (int kind = 0; kind < TRAFFIC_CLASS_COUNT; kind++)
             transports->links.table[kind * comm->ranks + peer] = (struct fifo_link){0};
     }
@@ -126,7 +124,7 @@ static void replace_proxy(struct test_job *job, muster_comm *comm)
         on_failure,
         &comm->async_error};
     REQUIRE_OK(job, proxy_open(&transports->proxy, &config, &transports->network, &job->error));
-    REQUIRE_OK(job, transports_start_proxy(comm, plan_peers, &job->error));
+    REQUIRE_OK(job, transports_start_proxy(comm, &job->error));
 }
 
 static void save_facts(struct test_job *job, muster_comm *comm)
