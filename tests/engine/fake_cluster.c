@@ -33,24 +33,35 @@ static void fake_stall(struct executor *executor, int gpu)
     executor_status_set_stall(executor->exec_status, &(struct stall){.peer = 1});
 }
 
+static struct switch_use use_of(const struct endpoint *endpoint, const struct work *work, int count)
+{
+    const struct scratch *scratch = &endpoint->scratch;
+    const struct multicast_view *view = &work->multicast;
+    if (!work->sliced.plan.multicast)
+        return (struct switch_use){
+            count, .input = fake_multicast_place(scratch->multicast, scratch->own,
+                                                 scratch_offset(scratch, work->channels, 0))};
+    return (struct switch_use){
+        count, view->key,
+        view->input ? fake_multicast_place(view->input, work->input, work->bytes) : 0,
+        view->output ? fake_multicast_place(view->output, work->output, work->bytes) : 0};
+}
+
 /* The CPU executor does the switch's part with the peers' buffers, and uses no such address. */
 static muster_status submit(struct executor *executor, const struct executor_batch *batch,
                             muster_error *error)
 {
     const struct work *work = batch->works;
-    if (batch->work_count == 0 || !work->sliced.plan.multicast || !work->multicast.key)
+    if (batch->work_count == 0 ||
+        !(work->sliced.plan.multicast ? work->multicast.key : work->sliced.plan.scratch_slots))
         return executor_cpu.submit(executor, batch, error);
     const int gpu = fake_driver.device->current();
     const bool last = gpu + 1 == cluster->topology.gpu_count;
     if (cluster->fault ==
-        SWITCH_CRASHES) /* the others then wait for its entry message, and touch nothing */
+        SWITCH_CRASHES) /* the others then wait for its first message, and touch nothing */
         return last ? FAIL(error, MUSTER_DEVICE, "an illegal memory access")
                     : executor_cpu.submit(executor, batch, error);
-    const struct multicast_view *view = &work->multicast;
-    cluster->uses[gpu] = (struct switch_use){
-        cluster->uses[gpu].count + 1, view->key,
-        view->input ? fake_multicast_place(view->input, work->input, work->bytes) : 0,
-        view->output ? fake_multicast_place(view->output, work->output, work->bytes) : 0};
+    cluster->uses[gpu] = use_of(&executor->endpoint, work, cluster->uses[gpu].count + 1);
     if (cluster->fault == SWITCH_MISROUTES && last)
         byte_to_corrupt = work->output + 2;
     if (cluster->fault == SWITCH_STALLS)

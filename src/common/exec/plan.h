@@ -10,13 +10,17 @@
  *   then publishes all that it sent. It may use a link at most once in each direction.
  * - Under Simple, a slot's credit is returned at the end of the step that read it. Under LL and
  *   LL128 it is returned when the reader's next step with that link as a source starts to wait.
- * - A zero-copy plan names peers' buffers, and uses no links. It runs between an entry barrier and
- *   an exit barrier with all its peers. It may have no steps.
+ * - A step may await a signal from every other rank of its island, and may send one to each. A
+ *   signal is a slot without data. It follows all that its sender has done in the plan so far.
+ * - A zero-copy plan names the buffers of its island's ranks. It runs between an entry barrier and
+ *   an exit barrier with those ranks. It uses links only to other islands, and may have no steps.
  * - A copy of a chunk onto itself, as in an in-place call, touches nothing in a zero-copy plan.
- * - A multicast plan is a zero-copy plan with every rank, of one reducing step from one source to
- *   one destination. Where no switch can run it, executors run its unicast plan.
  * - A plan may consist of variants: staged plans with equal chunks, such as the rings of the rails.
  *   Each slice is run by one variant, and all ranks take the same variant for it.
+ * - Each channel has slots of scratch, which the engine owns. A plan may touch another rank's
+ * scratch only after a signal from that rank, and must send it a signal afterwards, which that rank
+ *   awaits. All this happens within each slice, so slices and operations cannot disturb each other.
+ * - Plans with barriers, signals or scratch run only under Simple.
  * - Each source of a reduction says how many ranks' inputs it holds. See common/exec/average.h.
  */
 #ifndef MUSTER_COMMON_EXEC_PLAN_H
@@ -32,6 +36,7 @@ enum {
     PLAN_MAX_PEERS = 135, /* the rest of the largest island, and a few across the network */
     STEP_MAX_WIDTH = PLAN_MAX_PEERS + 1, /* sources, and also destinations, of one step */
     PLAN_MAX_CHUNKS = 2 * PLAN_MAX_RANKS,
+    PLAN_MAX_SCRATCH_SLOTS = 256,
     FIFO_DEPTH = 4
 };
 
@@ -46,33 +51,47 @@ enum operand_kind {
     OPERAND_PEER_INPUT,
     OPERAND_PEER_OUTPUT,
     OPERAND_LINK,
+    OPERAND_SCRATCH,
 
-    /* Multicast, in zero-copy plans. */
-    OPERAND_ALL_INPUTS, /* a step's only source: the reduction of that chunk of every input */
-    OPERAND_ALL_OUTPUTS /* a step's only destination: that chunk of every output */
+    /*
+     * Multicast, over all ranks of the island. A source is the reduction of what they all hold, and
+     * a destination is written in them all.
+     */
+    OPERAND_ALL_BUFFERS, /* as a source their inputs, and as a destination their outputs */
+    OPERAND_ALL_SCRATCH
 };
 
 struct operand {
-    uint32_t peer : 8; /* an index into the plan's peers; unused for local buffers */
+    uint32_t peer : 8; /* an index into the plan's peers, or a slot of scratch */
     uint32_t kind : 3;
     uint32_t inputs : 10; /* how many inputs a source holds: 1, unless it is a partial result */
-    uint32_t chunk : 11;  /* for a link, the chunk that the slot carries, which gives its length */
+    uint32_t chunk : 11;  /* for a slot, the chunk that it carries, which gives its length */
 };
 
 enum step_kind {
     STEP_REDUCE, /* reduces the sources in their order, and writes that to every destination */
-    STEP_COPY    /* copies source i to destination i, all at once */
+    STEP_COPY,   /* copies source i to destination i, all at once; it may have none */
+
+    /*
+     * Has one source and one destination, of which one or both are multicast. It moves whole
+     * vectors of 16 bytes. Slots have room for that. A plan that is not zero-copy has no other
+     * operands in such a step, and a zero-copy plan runs only on buffers that are made of whole
+     * vectors.
+     */
+    STEP_NVLS
 };
 
 /* Whichever step reads an input, a peer's too, applies its owner's scalar under mulsum. */
 struct step {
     uint8_t kind;
-    uint8_t completes; /* this reduction yields the final value, so avg divides here */
+    uint8_t completes : 1; /* this reduction yields the final value, so avg divides here */
+    uint8_t awaits_island : 1;
+    uint8_t signals_island : 1;
     uint8_t sources;
     uint8_t destinations;
     uint32_t first_operand : 16;    /* the sources, then the destinations */
     uint32_t inputs : 15;           /* how many inputs its sources hold together */
-    uint32_t receives_from_all : 1; /* its sources include the link from every other rank */
+    uint32_t receives_from_all : 1; /* it takes a slot from every other rank of the job */
 };
 
 /*
@@ -96,11 +115,13 @@ struct plan {
     uint16_t step_count;
     uint16_t operand_count;
     uint16_t chunks;
-    uint16_t unicast_bytes; /* the size of the unicast plan's image, which ends this image */
+    uint16_t scratch_slots; /* how many it needs */
     uint8_t peer_count;
-    uint8_t variants; /* if it is not 0, the image is only an array of so many plans */
-    bool zero_copy;
-    bool multicast; /* the plan has multicast operands */
+    uint8_t variants;     /* if it is not 0, the image is only an array of so many plans */
+    uint8_t island_peers; /* its first peers, which its barriers, signals and multicast reach */
+    bool zero_copy : 1;
+    bool multicast : 1; /* some plan of its island has OPERAND_ALL_BUFFERS */
+    bool has_links : 1; /* for data or for signals */
     struct one_shot_shape one_shot;
 };
 
@@ -141,19 +162,30 @@ PORTABLE uint32_t plan_image_bytes(const struct plan *plan)
 {
     return (uint32_t)(plan->step_count * sizeof(struct step) +
                       plan->operand_count * sizeof(struct operand) +
-                      plan->peer_count * sizeof(uint32_t) + plan->unicast_bytes);
+                      plan->peer_count * sizeof(uint32_t));
 }
 
-/* The fallback of a multicast plan: every rank's buffer replaces each multicast operand. */
-PORTABLE struct plan plan_unicast(const struct plan *plan)
+/*
+ * Executors number a step's signals after its operands: first those that it awaits, and then those
+ * that it sends.
+ */
+PORTABLE uint32_t step_signal_count(const struct plan *plan, const struct step *step)
 {
-    struct plan unicast = *plan;
-    unicast.image = plan_peers(plan) + plan->peer_count;
-    unicast.operand_count = unicast.unicast_bytes = 0;
-    unicast.operand_count =
-        (plan->unicast_bytes - plan_image_bytes(&unicast)) / sizeof(struct operand);
-    unicast.multicast = false;
-    return unicast;
+    return (step->awaits_island + step->signals_island) * plan->island_peers;
+}
+
+struct step_signal {
+    uint32_t peer; /* an index into the plan's peers */
+    bool awaited;
+};
+
+PORTABLE struct step_signal step_signal_at(const struct plan *plan, const struct step *step,
+                                           uint32_t number)
+{
+    const bool first = number < plan->island_peers;
+    const struct step_signal signal = {first ? number : number - plan->island_peers,
+                                       first && step->awaits_island};
+    return signal;
 }
 
 #endif

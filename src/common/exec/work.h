@@ -12,18 +12,21 @@ struct sliced_plan {
     struct plan plan;
     uint64_t chunk_bytes;
     uint32_t slice_bytes;
+    uint16_t idle_channels; /* so many of the work's last channels are only for its other plan */
 };
 
 /*
  * A work's buffers at their multicast addresses, each like `input` or `output`; NULL where there is
  * none. Ranks whose keys are equal have their buffers at the same offsets in the same multicast
- * objects. If any key differs, or is 0, the unicast plan runs.
+ * objects. If any key differs, or is 0, the staged plan runs.
  */
 struct multicast_view {
     const char *input;
     char *output;
     uint64_t key;
 };
+
+enum { MULTICAST_VECTOR = 16 }; /* see STEP_NVLS */
 
 /* Whether an NVSwitch can do this reduction. It cannot scale, so an average could overflow. */
 PORTABLE bool multicast_reduces(muster_type type, muster_op op)
@@ -36,7 +39,8 @@ PORTABLE bool multicast_reduces(muster_type type, muster_op op)
 /* One collective. With no channels it has no plan, and the engine runs it as p2p ops. */
 struct work {
     struct sliced_plan sliced;
-    struct sliced_plan staged; /* the fallback if some rank's buffers are not in windows */
+    struct sliced_plan
+        staged; /* the fallback if the buffers of some rank of the island do not suit */
 
     /* The address that chunk 0 has, or would have: a rank may hold only the chunks that it uses. */
     const char *input;
@@ -51,7 +55,6 @@ struct work {
     union {
         uint64_t scalar;         /* the bits of mulsum's scalar */
         uint64_t scalar_address; /* if scalar_is_address */
-        uint64_t multicast_key;  /* in the launch of a multicast plan; see work_for_launch */
     };
     uint64_t signature; /* from work_sign */
     uint64_t number;    /* counts this rank's operations, for reports */
@@ -98,6 +101,20 @@ PORTABLE enum traffic_class p2p_op_traffic_class(const struct p2p_op *p2p_op)
 /* A GPU's blocks take a zero-copy plan's slices from a counter. Each work of a launch has one. */
 enum { SLICE_COUNTERS = 2 };
 
+/* The slots of channel 0, which those of the other channels follow. All is zero without NVLS. */
+struct scratch {
+    char *own;
+    char *multicast;
+    char *const *of_rank; /* for a CPU, which has no switch: the scratch of each peer */
+    uint32_t slots;
+    uint32_t slot_bytes;
+};
+
+PORTABLE size_t scratch_offset(const struct scratch *scratch, uint32_t channel, uint32_t slot)
+{
+    return (size_t)(channel * scratch->slots + slot) * scratch->slot_bytes;
+}
+
 /* A rank's end of all its links. The pointers are valid on its device. */
 struct endpoint {
     const struct fifo_link *links; /* see endpoint_link */
@@ -107,6 +124,7 @@ struct endpoint {
     uint32_t *slice_counters; /* zero between launches */
     struct executor_status *exec_status;
     struct timestamp *timestamps; /* NULL without a flight record */
+    struct scratch scratch;
     uint64_t timeout_ns;
     struct fifo_sizes sizes; /* of the collective traffic class; no link has more channels */
     uint32_t ranks;
@@ -169,9 +187,20 @@ PORTABLE uint32_t swap_first_part(uint32_t length)
     return length / 2 / 128 * 128;
 }
 
-/* Whether a zero-copy plan can run with the buffers of a peer's entry message. */
+/* A switch cannot scale, so a multicast plan sends its key in the place of a scalar. */
+PORTABLE uint64_t work_entry_scalar(const struct work *work)
+{
+    return work->sliced.plan.multicast ? work->multicast.key : work->scalar;
+}
+
+/*
+ * Whether a zero-copy plan can run with the buffers of a peer's entry message. Every rank of the
+ * island receives every message, so all decide alike.
+ */
 PORTABLE bool work_allows_zero_copy(const struct work *work, const uint64_t *fields)
 {
+    if (work->sliced.plan.multicast)
+        return work->multicast.key && fields[ENTRY_SCALAR] == work->multicast.key;
     return fields[ENTRY_OUTPUT] &&
            (work->operation != OPERATION_ALLTOALL ||
             (work->input == work->output) == (fields[ENTRY_INPUT] == fields[ENTRY_OUTPUT]));

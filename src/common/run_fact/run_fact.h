@@ -24,7 +24,7 @@ enum transport_kind {
     TRANSPORT_SAME_GPU,
     TRANSPORT_NVLINK,
     TRANSPORT_MNNVL, /* NVLink between hosts */
-    TRANSPORT_NVLS,  /* it passed its test, and serves registered buffers */
+    TRANSPORT_NVLS,  /* it passed its test */
     TRANSPORT_PCIE,
     TRANSPORT_HOST_MEMORY,
     TRANSPORT_GPUDIRECT_RDMA,
@@ -55,7 +55,7 @@ enum fallback_kind {
 
     FALLBACK_NO_NVLS,          /* NVLS was not set up, though the GPUs might have it */
     FALLBACK_NVLS_TEST_FAILED, /* it was set up, and failed Muster's pattern test */
-    FALLBACK_WINDOW_NO_NVLS,   /* a registered buffer runs without NVLS */
+    FALLBACK_WINDOW_NO_NVLS,   /* a window is not bound to NVLS */
     FALLBACK_WINDOW_STAGED,    /* peers cannot map a registered buffer */
 
     FALLBACK_NO_MNNVL,           /* no NVLink between hosts, though they have it or were asked to */

@@ -143,12 +143,13 @@ muster_status selection_read_algorithms(const char *name, const char *text,
                                         struct selection *selection, muster_error *error)
 {
     const struct token_table table = {
-        name, algorithm_tokens, "Ring, Tree, NVLS, one-shot, two-shot, single-ring or hierarchical",
-        1 << ALGORITHM_NVLS | 1 << ALGORITHM_NVLS_TREE};
+        name, algorithm_tokens,
+        "Ring, Tree, NVLS, NVLSTree, one-shot, two-shot, single-ring or hierarchical",
+        NVLS_FAMILIES};
     TRY(read_all(&table, text, selection, error));
     for (int operation = 0; operation < OPERATION_COUNT; operation++)
-        if (selection_names(selection, operation, ALGORITHM_NVLS_TREE))
-            selection->banned[operation] &= ~(1 << ALGORITHM_NVLS | 1 << ALGORITHM_HIERARCHICAL);
+        if (selection_names_nvls(selection, operation))
+            selection->banned[operation] &= ~NVLS_FAMILIES;
     return MUSTER_OK;
 }
 

@@ -15,8 +15,8 @@ enum algorithm_family {
     ALGORITHM_HIERARCHICAL,
     ALGORITHM_NVLS,
     ALGORITHM_RAIL_RINGS,
-    ALGORITHM_FAMILIES,
-    ALGORITHM_NVLS_TREE = ALGORITHM_FAMILIES /* only a name, for NVLS and hierarchical */
+    ALGORITHM_NVLS_TREE,
+    ALGORITHM_FAMILIES
 };
 
 /* By operation, with a bit for each family or protocol. All zeros leaves the choice open. */
@@ -42,6 +42,15 @@ static inline bool selection_names(const struct selection *selection, enum opera
                                    int choice)
 {
     return selection->named[operation] >> choice & 1;
+}
+
+/* NVLS works inside one island and NVLSTree across several, so a list that names one allows both.
+ */
+enum { NVLS_FAMILIES = 1 << ALGORITHM_NVLS | 1 << ALGORITHM_NVLS_TREE };
+
+static inline bool selection_names_nvls(const struct selection *selection, enum operation operation)
+{
+    return selection->named[operation] & NVLS_FAMILIES;
 }
 
 /* Whether the list of any collective names the choice. */

@@ -52,11 +52,18 @@ extern const struct algorithm gather_one_shot, gather_zero_copy;
 extern const struct algorithm scatter_one_shot, scatter_zero_copy;
 
 extern const struct algorithm all_reduce_nvls, all_gather_nvls, reduce_scatter_nvls;
+extern const struct algorithm all_reduce_nvls_staged, all_reduce_nvls_interleaved,
+    all_gather_nvls_staged, reduce_scatter_nvls_staged;
 
 /* These need several islands. */
 extern const struct algorithm all_reduce_tree, all_reduce_rail_trees, all_reduce_hierarchical,
     all_reduce_hierarchical_long;
 extern const struct algorithm all_gather_hierarchical, reduce_scatter_hierarchical;
+extern const struct algorithm all_reduce_hierarchical_zero_copy,
+    all_reduce_hierarchical_zero_copy_long, all_gather_hierarchical_zero_copy,
+    reduce_scatter_hierarchical_zero_copy;
+extern const struct algorithm all_reduce_nvls_tree, all_reduce_nvls_tree_long,
+    all_reduce_nvls_tree_zero_copy, all_reduce_nvls_tree_zero_copy_long;
 extern const struct algorithm broadcast_tree, broadcast_rail_trees, broadcast_hierarchical,
     broadcast_hierarchical_long;
 extern const struct algorithm reduce_tree, reduce_rail_trees, reduce_hierarchical,
@@ -66,8 +73,13 @@ extern const struct algorithm all_reduce_rail_rings, all_gather_rail_rings,
 extern const struct algorithm alltoall_two_phase;
 
 /* All algorithms. If several cost the same, the first is chosen. */
-enum { ALGORITHM_COUNT = 47 };
+enum { ALGORITHM_COUNT = 59 };
 extern const struct algorithm *const algorithms[ALGORITHM_COUNT];
+
+static inline bool algorithm_uses_nvls(const struct algorithm *algorithm)
+{
+    return algorithm->family == ALGORITHM_NVLS || algorithm->family == ALGORITHM_NVLS_TREE;
+}
 
 /* For the rails' rings, `layout` is one of the rings in rings.h. Free the plan with plan_free. */
 muster_status algorithm_plan(const struct algorithm *algorithm, const struct layout *layout,

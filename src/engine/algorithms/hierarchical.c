@@ -6,8 +6,10 @@
  * That halves the hops, and lets a channel have two slots in flight. An island handles the rounds
  * in the order of their roots' distance from it. The hop inside the island is made separately for
  * each round, and lags by one round, so that it overlaps with the rail's next hop.
+ *
+ * NVLSTree is the same all-reduce, with the NVSwitches making the hop inside each island.
  */
-#include "engine/algorithms/rail_steps.h"
+#include "engine/algorithms/rail_nvls.h"
 
 /* A series of rounds, in the order in which they are broadcast. They are reduced in reverse. */
 struct round_series {
@@ -137,13 +139,38 @@ static void all_gather(struct plan_builder *plan)
 }
 
 /* The cost's chunks say how many parts there are. */
-static void all_reduce(struct plan_builder *plan)
+static struct round_series all_reduce_series(struct plan_builder *plan)
 {
     const int rounds = plan->chunks / rail_count(plan->layout);
-    const struct round_series series = {rail_context_for(plan), rounds,
-                                        rounds / plan->layout->islands};
+    return (struct round_series){rail_context_for(plan), rounds, rounds / plan->layout->islands};
+}
+
+static void all_reduce(struct plan_builder *plan)
+{
+    const struct round_series series = all_reduce_series(plan);
     reduce_series(&series);
     broadcast_series(&series);
+}
+
+static void nvls_tree(struct plan_builder *plan)
+{
+    const struct round_series series = all_reduce_series(plan);
+    struct scratch_ring ring = {plan, .shape = nvls_scratch_shape(plan->layout)};
+    const int lag = lag_of(&series);
+    plan_add_island(plan);
+    plan->multicast = plan->zero_copy;
+    for (int index = series.count - 1; index >= -lag; index--) {
+        const struct rail_round next = round_at(&series, index);
+        const struct rail_round current = round_at(&series, index + lag);
+        rail_nvls_copy_in(&series.ctx, &ring, &next);
+        rail_nvls_reduce_up(&series.ctx, &ring, &current);
+    }
+    for (int turn = 0; turn < series.count + lag; turn++) {
+        const struct rail_round current = round_at(&series, broadcast_index(&series, turn));
+        const struct rail_round previous = round_at(&series, broadcast_index(&series, turn - lag));
+        rail_nvls_forward_down(&series.ctx, &ring, &current);
+        rail_nvls_copy_out(&series.ctx, &ring, &previous);
+    }
 }
 
 /* Two islands have only one direction, so they use as many parts as a link can hold and answer. */
@@ -179,11 +206,64 @@ static struct algo_cost all_reduce_cost(const struct layout *layout)
     return cost;
 }
 
-static struct algo_cost long_cost(const struct layout *layout)
+static struct algo_cost in_long_parts(const struct layout *layout, struct algo_cost cost)
 {
-    struct algo_cost cost = all_reduce_cost(layout);
     cost.chunks *= long_parts(layout);
     return cost;
+}
+
+static struct algo_cost long_cost(const struct layout *layout)
+{
+    return in_long_parts(layout, all_reduce_cost(layout));
+}
+
+/* The two barriers take the place of the hops inside the islands. Only leaders use own buffers. */
+static struct algo_cost as_zero_copy(const struct layout *layout, struct algo_cost cost)
+{
+    cost.hops = cost.net_hops + 2;
+    cost.passes = 2.0 / rail_count(layout);
+    return cost;
+}
+
+static struct algo_cost zero_copy_shards_cost(const struct layout *layout)
+{
+    return as_zero_copy(layout, shards_cost(layout));
+}
+
+static struct algo_cost zero_copy_cost(const struct layout *layout)
+{
+    return as_zero_copy(layout, all_reduce_cost(layout));
+}
+
+static struct algo_cost zero_copy_long_cost(const struct layout *layout)
+{
+    return in_long_parts(layout, zero_copy_cost(layout));
+}
+
+/* In each direction, a leader's link carries the whole buffer once, and its rail's part once more.
+ */
+static struct algo_cost nvls_zero_copy_cost(const struct layout *layout)
+{
+    struct algo_cost cost = zero_copy_cost(layout);
+    cost.traffic = 1 + 1.0 / rail_count(layout);
+    return cost;
+}
+
+static struct algo_cost nvls_zero_copy_long_cost(const struct layout *layout)
+{
+    return in_long_parts(layout, nvls_zero_copy_cost(layout));
+}
+
+static struct algo_cost nvls_cost(const struct layout *layout)
+{
+    struct algo_cost cost = all_reduce_cost(layout);
+    cost.traffic = nvls_zero_copy_cost(layout).traffic;
+    return cost;
+}
+
+static struct algo_cost nvls_long_cost(const struct layout *layout)
+{
+    return in_long_parts(layout, nvls_cost(layout));
 }
 
 /* These exclude jobs with one large island among very many small islands. */
@@ -197,6 +277,22 @@ static bool all_reduce_fits(const struct layout *layout)
     return rail_steps_fit(layout, 2 * long_parts(layout) * layout->islands);
 }
 
+static bool zero_copy_shards_fit(const struct layout *layout)
+{
+    return layout->max_island_size > 1 && shards_fit(layout);
+}
+
+static bool zero_copy_fits(const struct layout *layout)
+{
+    return layout->max_island_size > 1 && all_reduce_fits(layout);
+}
+
+/* A multicast object needs two GPUs. */
+static bool nvls_fits(const struct layout *layout)
+{
+    return layout->min_island_size > 1 && all_reduce_fits(layout);
+}
+
 DEFINE_ALGORITHM(all_reduce_hierarchical, OPERATION_ALL_REDUCE, ALGORITHM_HIERARCHICAL, false,
                  all_reduce_fits, all_reduce, .cost = all_reduce_cost,
                  .pipelined_variant = &all_reduce_hierarchical_long);
@@ -206,3 +302,23 @@ DEFINE_ALGORITHM(all_gather_hierarchical, OPERATION_ALL_GATHER, ALGORITHM_HIERAR
                  shards_fit, all_gather, .cost = shards_cost);
 DEFINE_ALGORITHM(reduce_scatter_hierarchical, OPERATION_REDUCE_SCATTER, ALGORITHM_HIERARCHICAL,
                  false, shards_fit, reduce_scatter, .cost = shards_cost);
+DEFINE_ALGORITHM(all_reduce_hierarchical_zero_copy, OPERATION_ALL_REDUCE, ALGORITHM_HIERARCHICAL,
+                 true, zero_copy_fits, all_reduce, .cost = zero_copy_cost,
+                 .pipelined_variant = &all_reduce_hierarchical_zero_copy_long);
+DEFINE_ALGORITHM(all_reduce_hierarchical_zero_copy_long, OPERATION_ALL_REDUCE,
+                 ALGORITHM_HIERARCHICAL, true, zero_copy_fits, all_reduce,
+                 .cost = zero_copy_long_cost);
+DEFINE_ALGORITHM(all_gather_hierarchical_zero_copy, OPERATION_ALL_GATHER, ALGORITHM_HIERARCHICAL,
+                 true, zero_copy_shards_fit, all_gather, .cost = zero_copy_shards_cost);
+DEFINE_ALGORITHM(reduce_scatter_hierarchical_zero_copy, OPERATION_REDUCE_SCATTER,
+                 ALGORITHM_HIERARCHICAL, true, zero_copy_shards_fit, reduce_scatter,
+                 .cost = zero_copy_shards_cost);
+DEFINE_ALGORITHM(all_reduce_nvls_tree, OPERATION_ALL_REDUCE, ALGORITHM_NVLS_TREE, false, nvls_fits,
+                 nvls_tree, .cost = nvls_cost, .pipelined_variant = &all_reduce_nvls_tree_long);
+DEFINE_ALGORITHM(all_reduce_nvls_tree_long, OPERATION_ALL_REDUCE, ALGORITHM_NVLS_TREE, false,
+                 nvls_fits, nvls_tree, .cost = nvls_long_cost);
+DEFINE_ALGORITHM(all_reduce_nvls_tree_zero_copy, OPERATION_ALL_REDUCE, ALGORITHM_NVLS_TREE, true,
+                 nvls_fits, nvls_tree, .cost = nvls_zero_copy_cost,
+                 .pipelined_variant = &all_reduce_nvls_tree_zero_copy_long);
+DEFINE_ALGORITHM(all_reduce_nvls_tree_zero_copy_long, OPERATION_ALL_REDUCE, ALGORITHM_NVLS_TREE,
+                 true, nvls_fits, nvls_tree, .cost = nvls_zero_copy_long_cost);

@@ -37,6 +37,8 @@ enum direction { TO_LEADERS, FROM_LEADERS };
 static void copy_with_leaders(const struct rail_context *ctx, const struct rail_round *round,
                               enum direction direction, enum chunk_filter filter)
 {
+    if (ctx->plan->zero_copy)
+        return;
     plan_copy(ctx->plan);
     for (int i = 0; i < round->count; i++) {
         const struct rail_chunk *item = &round->items[(ctx->local_rank + 1 + i) % round->count];
@@ -73,26 +75,37 @@ void rail_leaders_to_owners(const struct rail_context *ctx, const struct rail_ro
     copy_with_leaders(ctx, round, FROM_LEADERS, OWN_CHUNKS);
 }
 
-void rail_add_sources_below(const struct rail_context *ctx, const struct rail_chunk *item)
+/* How a leader reaches a buffer of a rank of its island. */
+static struct operand_ref reach(const struct rail_context *ctx, struct operand_ref buffer)
 {
-    for (int local_rank = 0; local_rank < layout_island_size(ctx->layout, ctx->island);
-         local_rank++) {
-        const int local_peer = layout_rank(ctx->layout, ctx->island, local_rank);
-        plan_from(ctx->plan,
-                  (local_peer == ctx->rank ? plan_input : plan_link)(local_peer, item->chunk));
-    }
+    return buffer.rank == ctx->rank || ctx->plan->zero_copy ? buffer
+                                                            : plan_link(buffer.rank, buffer.chunk);
+}
+
+void rail_add_children_as_sources(const struct rail_context *ctx, const struct rail_chunk *item)
+{
     for (int i = 0; i < item->node.child_count; i++)
         plan_from_partial(ctx->plan, rail_link(ctx, item, item->node.children[i]),
                           subtree_ranks(ctx->layout, item->node.subtrees[i]));
 }
 
+void rail_add_sources_below(const struct rail_context *ctx, const struct rail_chunk *item)
+{
+    for (int local_rank = 0; local_rank < layout_island_size(ctx->layout, ctx->island);
+         local_rank++) {
+        const int local_peer = layout_rank(ctx->layout, ctx->island, local_rank);
+        plan_from(ctx->plan, reach(ctx, plan_input(local_peer, item->chunk)));
+    }
+    rail_add_children_as_sources(ctx, item);
+}
+
 /* Where a leader's chunk comes from on its way down, and goes to on its way up. */
 static struct operand_ref above(const struct rail_context *ctx, const struct rail_chunk *item,
-                                struct operand_ref own_buffer)
+                                struct operand_ref owners_buffer)
 {
     if (item->node.parent != NO_NODE)
         return rail_link(ctx, item, item->node.parent);
-    return item->owner == ctx->rank ? own_buffer : plan_link(item->owner, item->chunk);
+    return reach(ctx, owners_buffer);
 }
 
 void rail_reduce_up(const struct rail_context *ctx, const struct rail_round *round)
@@ -102,7 +115,7 @@ void rail_reduce_up(const struct rail_context *ctx, const struct rail_round *rou
         return;
     plan_reduce(ctx->plan, item->node.parent == NO_NODE);
     rail_add_sources_below(ctx, item);
-    plan_to(ctx->plan, above(ctx, item, plan_output(ctx->rank, item->chunk)));
+    plan_to(ctx->plan, above(ctx, item, plan_output(item->owner, item->chunk)));
 }
 
 static void add_island_destinations(const struct rail_context *ctx, const struct rail_chunk *item)
@@ -111,8 +124,8 @@ static void add_island_destinations(const struct rail_context *ctx, const struct
     for (int distance = 1; distance < size; distance++) {
         const int local_rank = rank_after(ctx->local_rank, distance, size);
         const int local_peer = layout_rank(ctx->layout, ctx->island, local_rank);
-        if (!is_owner(item, local_peer))
-            plan_to(ctx->plan, plan_link(local_peer, item->chunk));
+        if (ctx->plan->zero_copy || !is_owner(item, local_peer))
+            plan_to(ctx->plan, reach(ctx, plan_output(local_peer, item->chunk)));
     }
 }
 
@@ -132,7 +145,7 @@ void rail_forward_down(const struct rail_context *ctx, const struct rail_round *
     if (!item)
         return;
     plan_reduce(ctx->plan, false);
-    plan_from(ctx->plan, above(ctx, item, plan_input(ctx->rank, item->chunk)));
+    plan_from(ctx->plan, above(ctx, item, plan_input(item->owner, item->chunk)));
     rail_add_destinations_below(ctx, item);
 }
 
@@ -141,8 +154,8 @@ void rail_send_to_island(const struct rail_context *ctx, const struct rail_round
     const struct rail_chunk *item = rail_round_own_chunk(ctx, round);
     if (!item || item->node.child_count == 0)
         return;
-    const bool from_owner =
-        item->node.parent == NO_NODE && item->owner != NO_NODE && item->owner != ctx->rank;
+    const bool from_owner = !ctx->plan->zero_copy && item->node.parent == NO_NODE &&
+                            item->owner != NO_NODE && item->owner != ctx->rank;
     if (layout_island_size(ctx->layout, ctx->island) == 1 + from_owner)
         return;
     plan_reduce(ctx->plan, false);

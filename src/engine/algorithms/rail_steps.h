@@ -10,6 +10,10 @@
  *
  * Every rank calls every stage, and gets a step only where it takes part. An algorithm is the order
  * of the stages of its rounds, which decides what a channel does while the network is busy.
+ *
+ * The hop inside an island goes through its FIFOs. In a zero-copy plan the leaders read and write
+ * the island's buffers instead, so the other ranks have nothing to do. What crosses the network is
+ * the same in both cases, so each island can choose for itself. rail_nvls.h has a third way.
  */
 #ifndef MUSTER_ENGINE_ALGORITHMS_RAIL_STEPS_H
 #define MUSTER_ENGINE_ALGORITHMS_RAIL_STEPS_H
@@ -69,6 +73,9 @@ void rail_send_to_island(const struct rail_context *ctx, const struct rail_round
 
 /* All ranks fill their outputs from the leaders. */
 void rail_outputs_from_leaders(const struct rail_context *ctx, const struct rail_round *round);
+
+/* The partial results of the islands below. */
+void rail_add_children_as_sources(const struct rail_context *ctx, const struct rail_chunk *item);
 
 /*
  * The sources of rail_reduce_up and the destinations of rail_forward_down, for the step in which an

@@ -93,6 +93,7 @@ static void release_device(muster_comm *comm)
     }
     recorder_stop(&comm->recorder);
     window_free_all(&comm->windows);
+    nvls_stop(comm);
     link_table_close(&comm->transports.links);
     plan_store_free(&comm->plans, comm->device.ops);
     comm->device.ops->stream_destroy(comm->device.stream);

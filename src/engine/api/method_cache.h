@@ -20,7 +20,7 @@ struct collective_call {
 /* Start from zeros. */
 struct method_cache {
     struct work work; /* without buffers or a scalar */
-    bool windows, multicast;
+    bool windows, windows_unbound;
     struct method_names names;
 };
 
@@ -32,7 +32,7 @@ static inline void method_cache_update(struct method_cache *cache, const struct 
     struct work *work = &cache->work;
     if (work->bytes == bytes && work->root == call->root && work->operation == call->operation &&
         work->type == call->type && work->op == call->op && cache->windows == windows &&
-        cache->multicast == methods->multicast)
+        cache->windows_unbound == methods->windows_unbound)
         return;
     *work = (struct work){.bytes = bytes,
                           .root = call->root,
@@ -40,7 +40,7 @@ static inline void method_cache_update(struct method_cache *cache, const struct 
                           .type = call->type,
                           .op = call->op};
     cache->windows = windows;
-    cache->multicast = methods->multicast;
+    cache->windows_unbound = methods->windows_unbound;
     cache->names = select_algorithm(methods, windows, work);
 }
 

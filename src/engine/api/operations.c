@@ -56,11 +56,10 @@ static muster_status check_buffers(struct user_buffer input, struct user_buffer 
 static muster_status explain_no_method(muster_comm *comm, const struct work *work)
 {
     const struct nvls *nvls = &comm->nvls;
-    const char *reason = nvls->passed ? comm->windows.note.text : nvls->note.text;
+    const char *reason = nvls->note.text;
     if (comm->methods.multicast || !*reason ||
-        !selection_names(&comm->methods.algorithms, work->operation, ALGORITHM_NVLS))
-        return select_algorithm_explain_none(&comm->methods, window_any_mapped(&comm->windows),
-                                             work, &comm->last_error);
+        !selection_names_nvls(&comm->methods.algorithms, work->operation))
+        return select_algorithm_explain_none(&comm->methods, work, &comm->last_error);
     return FAIL(&comm->last_error, nvls->degraded ? MUSTER_DEVICE : MUSTER_INVALID,
                 "NCCL_ALGO leaves %s only NVLS. %s", operation_names[work->operation], reason);
 }

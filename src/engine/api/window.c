@@ -8,8 +8,6 @@
 #include "engine/init/transport_facts.h"
 #include "transport/p2p/gpu_driver.h"
 
-enum { SWITCH_ALIGNMENT = 16 }; /* the kernels send nothing else through the switches */
-
 struct ipc_memory window_ipc_memory(const muster_comm *comm)
 {
     struct ipc_memory ipc =
@@ -59,8 +57,12 @@ void window_fill_work(struct work *work, const muster_window *input, const muste
 {
     work->input_peer_offsets = input ? input->device_peer_offsets : NULL;
     work->output_peer_offsets = output ? output->device_peer_offsets : NULL;
-    if (!input || !output || ((uintptr_t)work->input | (uintptr_t)work->output) % SWITCH_ALIGNMENT)
+    if (!input || !output || ((uintptr_t)work->input | (uintptr_t)work->output) % MULTICAST_VECTOR)
         return;
+    if (!input->comm->device.driver) { /* host memory emulates a switch wherever the buffers lie */
+        work->multicast.key = 1;
+        return;
+    }
 
     /* A buffer that is only the rank's own shard never goes through the switch. */
     const struct collective_buffers buffers = collective_buffers(work->operation);
@@ -78,15 +80,22 @@ void window_fill_work(struct work *work, const muster_window *input, const muste
 static muster_status exchange_peer_offsets(muster_window *window, muster_error *error)
 {
     const muster_comm *comm = window->comm;
-    const size_t row = comm->ranks * sizeof(char *);
+    const struct layout *layout = &comm->link_map.layout;
+    const int local_ranks = layout_local_ranks(layout, comm->rank);
+    char *own[ISLAND_MAX_RANKS] = {0};
+    for (int i = 0; i < local_ranks; i++)
+        own[i] = window->exchange.views[layout_local_peer(layout, comm->rank, i)];
+    const size_t row = layout->max_island_size * sizeof(char *);
     char **views = malloc(comm->ranks * row);
     if (!views)
         return FAIL_MEMORY(error, "out of memory");
-    const muster_status status =
-        bootstrap_all_gather(comm->bootstrap, window->exchange.views, row, views, error);
-    for (int peer = 0; peer < comm->ranks && status == MUSTER_OK; peer++)
-        window->peer_offsets[peer] =
-            (uintptr_t)views[peer * comm->ranks + comm->rank] - (uintptr_t)window->memory;
+    const muster_status status = bootstrap_all_gather(comm->bootstrap, own, row, views, error);
+    for (int i = 0; i < local_ranks && status == MUSTER_OK; i++) {
+        const int peer = layout_local_peer(layout, comm->rank, i);
+        const char *view =
+            views[peer * layout->max_island_size + layout->local_rank_of[comm->rank]];
+        window->peer_offsets[peer] = (uintptr_t)view - (uintptr_t)window->memory;
+    }
     free(views);
     return status;
 }
@@ -104,9 +113,10 @@ muster_status window_map(muster_window *window, muster_error *error)
 {
     muster_comm *comm = window->comm;
     const struct ipc_memory ipc = window_ipc_memory(comm);
-    bool with[ISLAND_MAX_RANKS];
+    bool with[PLAN_MAX_RANKS];
     for (int peer = 0; peer < comm->ranks; peer++)
-        with[peer] = peer != comm->rank;
+        with[peer] =
+            peer != comm->rank && layout_same_island(&comm->link_map.layout, comm->rank, peer);
     TRY(ipc_exchange_open(&window->exchange, comm->bootstrap, &ipc, window->memory, window->bytes,
                           with, error));
     const muster_status status = exchange_peer_offsets(window, error);
@@ -119,7 +129,8 @@ muster_status window_bind(muster_window *window, muster_error *error)
 {
     muster_comm *comm = window->comm;
     const struct ipc_memory ipc = window_ipc_memory(comm);
-    TRY(multicast_open(&window->multicast, comm->bootstrap, &ipc, window->memory, error));
+    TRY(multicast_open(&window->multicast, comm->bootstrap, &comm->link_map.layout, &ipc,
+                       window->memory, error));
     if (window->multicast.retried)
         log_line(&comm->log, LOG_WARN, "the NVSwitches were ready only at the second attempt");
     window->number = ++comm->windows.bound;
@@ -148,16 +159,17 @@ static muster_status compare_starts(const muster_window *window, muster_error *e
 {
     muster_comm *comm = window->comm;
     const uint64_t start = window->memory - window->multicast.allocation;
-    uint64_t starts[ISLAND_MAX_RANKS];
+    uint64_t starts[PLAN_MAX_RANKS];
     TRY(bootstrap_all_gather(comm->bootstrap, &start, sizeof start, starts, error));
     int rank = 1;
-    while (rank < comm->ranks && starts[rank] == starts[0])
+    while (rank < comm->ranks &&
+           starts[rank] == starts[layout_local_peer(&comm->link_map.layout, rank, 0)])
         rank++;
     if (rank < comm->ranks)
         fact_list_add(&comm->facts,
                       note_window(comm, FALLBACK_WINDOW_NO_NVLS,
                                   "starts at different offsets in the ranks' allocations",
-                                  "NVLS serves only buffers whose offsets are equal"));
+                                  "NVLS copies buffers whose offsets differ"));
     return MUSTER_OK;
 }
 
@@ -173,8 +185,8 @@ static muster_status bind_if_possible(muster_window *window, muster_error *error
     TRY(bootstrap_status(comm->bootstrap, error));
     const char *what =
         status == MUSTER_NO_MEMORY
-            ? "runs without NVLS, since the switches may have no multicast object left"
-            : "runs without NVLS";
+            ? "is not bound to NVLS, since the switches may have no multicast object left"
+            : "is not bound to NVLS";
     struct run_fact fact = note_window(comm, FALLBACK_WINDOW_NO_NVLS, what, reason.text);
     fact.degrades = status != MUSTER_UNSUPPORTED && status != MUSTER_NO_MEMORY;
     fact.source = status == MUSTER_UNSUPPORTED ? SOURCE_UNSUPPORTED : SOURCE_MUSTER;
@@ -195,9 +207,9 @@ static muster_status register_window(void *context, muster_error *error)
     if (comm->methods.model.paths[DATA_PATH_ZERO_COPY].gbps == 0)
         return MUSTER_OK;
     status = window_map(window, error);
-    const struct ipc_memory ipc = window_ipc_memory(comm);
-    if (status == MUSTER_UNSUPPORTED && (ipc.fabric || ipc.hidden_peers)) {
-        const char *what = ipc.fabric
+    const bool fabric = link_map_any_spans_hosts(&comm->link_map);
+    if (status == MUSTER_UNSUPPORTED && (fabric || comm->link_map.hidden_peers)) {
+        const char *what = fabric
                                ? "cannot be reached from other hosts, so its data is staged"
                                : "cannot be reached on GPUs that CUDA hides, so its data is staged";
         fact_list_add(&comm->facts, note_window(comm, FALLBACK_WINDOW_STAGED, what, error->text));
@@ -209,11 +221,9 @@ static muster_status register_window(void *context, muster_error *error)
 /* If no window is bound to multicast, an NVLS plan would only displace better zero-copy plans. */
 static void update_multicast(muster_comm *comm)
 {
-    if (!comm->nvls.passed)
-        return;
-    comm->methods.multicast = !comm->windows.first;
+    comm->methods.windows_unbound = comm->nvls.passed && comm->windows.first;
     for (const muster_window *window = comm->windows.first; window; window = window->next)
-        comm->methods.multicast |= window->number > 0;
+        comm->methods.windows_unbound &= window->number == 0;
 }
 
 muster_status muster_window_begin(muster_comm *comm, void *memory, size_t bytes,

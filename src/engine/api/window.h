@@ -1,4 +1,4 @@
-/* Windows: memory that all ranks have registered together, and mapped from each other. */
+/* Windows: memory that all ranks have registered together, and mapped within each island. */
 #ifndef MUSTER_ENGINE_API_WINDOW_H
 #define MUSTER_ENGINE_API_WINDOW_H
 
@@ -13,8 +13,9 @@ struct muster_window {
     char *memory;
     size_t bytes;
     struct ipc_exchange exchange;
-    uint64_t peer_offsets[ISLAND_MAX_RANKS]; /* from a local address to each rank's */
-    uint64_t *device_peer_offsets;           /* NULL if the peers have not mapped it */
+    uint64_t
+        peer_offsets[PLAN_MAX_RANKS]; /* from a local address to that of each rank of the island */
+    uint64_t *device_peer_offsets;    /* NULL if the peers have not mapped it */
     struct multicast multicast;
     uint64_t number; /* among the communicator's bound windows, from 1 */
 };

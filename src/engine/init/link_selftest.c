@@ -67,7 +67,7 @@ static size_t list_p2p_ops(struct link_selftest *test)
 
 static struct work alltoall_of(const struct link_selftest *test)
 {
-    struct work work = {.sliced = {*test->plan, test->per_peer, test->slice_bytes},
+    struct work work = {.sliced = {*test->plan, test->per_peer, .slice_bytes = test->slice_bytes},
                         .input = test->device,
                         .output = test->device + test->send_bytes,
                         .bytes = test->send_bytes,

@@ -2,8 +2,10 @@
 #include "engine/init/nvls.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/error.h"
+#include "engine/algorithms/nvls.h"
 #include "engine/comm.h"
 #include "engine/init/transport_facts.h"
 
@@ -30,7 +32,8 @@ static struct nvls_capability own_capability(const muster_comm *comm)
 static bool is_requested(const struct settings *settings)
 {
     return settings->nvls == FEATURE_ON ||
-           selection_ever_names(&settings->algorithms, ALGORITHM_NVLS);
+           selection_ever_names(&settings->algorithms, ALGORITHM_NVLS) ||
+           selection_ever_names(&settings->algorithms, ALGORITHM_NVLS_TREE);
 }
 
 static muster_status check_gpus(const muster_comm *comm, const struct nvls_capability *gpus,
@@ -53,10 +56,12 @@ static muster_status check_gpus(const muster_comm *comm, const struct nvls_capab
 
 static muster_status check_links(const struct link_map *map, muster_error *why)
 {
-    if (map->layout.islands > 1)
-        return FAIL(why, MUSTER_UNSUPPORTED, "it needs NVLink between all ranks");
-    for (int rank = 0; rank < map->layout.ranks; rank++) {
-        for (int peer = rank + 1; peer < map->layout.ranks; peer++) {
+    const struct layout *layout = &map->layout;
+    for (int rank = 0; rank < layout->ranks; rank++) {
+        if (layout_local_ranks(layout, rank) == 1)
+            return FAIL(why, MUSTER_UNSUPPORTED, "rank %d reaches all others by the network", rank);
+        for (int i = layout->local_rank_of[rank] + 1; i < layout_local_ranks(layout, rank); i++) {
+            const int peer = layout_local_peer(layout, rank, i);
             const enum p2p_type type = link_map_p2p_type(map, rank, peer);
             if (type != P2P_TYPE_NVLINK)
                 return FAIL(why, MUSTER_UNSUPPORTED, "ranks %d and %d %s", rank, peer,
@@ -74,7 +79,7 @@ static muster_status check_job(const muster_comm *comm, const struct nvls_capabi
         return FAIL(why, MUSTER_INVALID, "NCCL_NVLS_ENABLE=0");
     TRY(check_links(&comm->link_map, why));
     TRY(check_gpus(comm, gpus, why));
-    if (comm->ranks == 2 && !is_requested(&comm->settings))
+    if (comm->link_map.layout.max_island_size == 2 && !is_requested(&comm->settings))
         return FAIL(why, MUSTER_UNSUPPORTED, "two ranks are faster without it");
     if (!methods_want_multicast(&comm->methods))
         return FAIL(why, MUSTER_INVALID,
@@ -91,16 +96,62 @@ static bool is_expected(const muster_comm *comm, const struct nvls_capability *g
     return expected;
 }
 
+/* Collective; all ranks return the same status, and must call nvls_stop. */
+static muster_status open_scratch(muster_comm *comm, muster_error *error)
+{
+    const struct methods *methods = &comm->methods;
+    const struct ipc_memory ipc = window_ipc_memory(comm);
+    struct scratch scratch = {.slots = methods->scratch_slots,
+                              .slot_bytes = methods->scratch_slot_bytes};
+    const size_t bytes = scratch_offset(&scratch, methods->model.scratch_channels, 0);
+    muster_window *window = comm->nvls.scratch = calloc(1, sizeof *window);
+    muster_status status = window ? MUSTER_OK : FAIL_MEMORY(error, "out of memory");
+    if (window) {
+        window->comm = comm;
+        window->bytes = bytes;
+        status = ipc.ops->allocate(&ipc, (void **)&window->memory, bytes, error);
+    }
+    const muster_status agreed = bootstrap_agree(comm->bootstrap, status, error);
+    if (!window || agreed != MUSTER_OK)
+        return agreed;
+    TRY(window_map(window, error));
+    if (comm->device.driver)
+        TRY(window_bind(window, error));
+    scratch.own = window->memory;
+    scratch.multicast = multicast_address(&window->multicast, window->memory, bytes);
+    scratch.of_rank = window->exchange.views;
+    if (comm->device.driver && !scratch.multicast)
+        status = FAIL(error, MUSTER_DEVICE, "the driver has bound only a part of the scratch");
+    comm->device.executor->endpoint.scratch = scratch;
+    return bootstrap_agree(comm->bootstrap, status, error);
+}
+
+void nvls_stop(muster_comm *comm)
+{
+    muster_window *window = comm->nvls.scratch;
+    if (!window)
+        return;
+    const struct ipc_memory ipc = window_ipc_memory(comm);
+    window_close(window);
+    if (window->memory)
+        ipc.ops->release(&ipc, window->memory);
+    free(window);
+    comm->nvls.scratch = NULL;
+    comm->device.executor->endpoint.scratch = (struct scratch){0};
+}
+
 /*
  * The start-up test of NVLS. A multicast object that the driver has set up without complaint can
- * still be misrouted in the switches, so an all_reduce runs through one, on every channel.
+ * still be misrouted in the switches. So each island runs an all_reduce that passes through the
+ * start of every slot of the scratch, and with that through every page.
  */
 struct nvls_selftest {
-    muster_window window;
+    struct plan plan;
     float *values;
+    char *on_device; /* the input, then the output, then the plan's image */
 };
 
-enum { SLICE_BYTES = 2048 };
+enum { SLICE_BYTES = 256 };
 
 /* Never zero, so that every rank counts; and small enough for the sum to be exact in any order. */
 static float pattern_value(int rank, size_t index)
@@ -109,92 +160,88 @@ static float pattern_value(int rank, size_t index)
     return (float)(1 + (key * UINT64_C(0x9e3779b97f4a7c15) >> 48));
 }
 
-static size_t shard_bytes(const muster_comm *comm)
+static size_t chunk_bytes(const muster_comm *comm)
 {
-    return (size_t)comm->methods.sizes.channels * SLICE_BYTES;
+    return (size_t)comm->methods.model.scratch_channels * SLICE_BYTES;
 }
 
 static size_t buffer_bytes(const muster_comm *comm)
 {
-    return shard_bytes(comm) * comm->ranks;
+    return chunk_bytes(comm) * comm->methods.scratch_slots;
 }
 
-/* The window holds the input, and then the output, which starts as zeros. */
-static muster_status fill_window(struct nvls_selftest *test, muster_comm *comm, muster_error *error)
+/* The output starts as zeros. */
+static muster_status upload_test(struct nvls_selftest *test, muster_comm *comm, muster_error *error)
 {
-    const struct ipc_memory ipc = window_ipc_memory(comm);
+    const struct layout *layout = &comm->link_map.layout;
+    struct plan_builder builder = {comm->rank, comm->ranks, .layout = layout};
+    nvls_island_all_reduce(&builder, nvls_scratch_shape(layout));
+    TRY(plan_finish(&builder, &test->plan, error));
+
     const size_t count = buffer_bytes(comm) / sizeof(float);
-    test->window = (muster_window){.comm = comm, .bytes = 2 * buffer_bytes(comm)};
-    test->values = calloc(1, test->window.bytes);
+    const size_t bytes = 2 * buffer_bytes(comm) + plan_image_bytes(&test->plan);
+    test->values = calloc(1, bytes);
     if (!test->values)
         return FAIL_MEMORY(error, "out of memory");
     for (size_t i = 0; i < count; i++)
         test->values[i] = pattern_value(comm->rank, i);
     if (comm->settings.fault == FAULT_NVLS && comm->settings.fault_rank == comm->rank)
         test->values[count - 1] = 0;
-    void *memory = NULL;
-    TRY(ipc.ops->allocate(&ipc, &memory, test->window.bytes, error));
-    test->window.memory = memory;
-    return comm_copy(comm, memory, test->values, test->window.bytes, error);
+    memcpy(test->values + 2 * count, test->plan.image, plan_image_bytes(&test->plan));
+    TRY(comm->device.ops->allocate((void **)&test->on_device, bytes, error));
+    return comm_copy(comm, test->on_device, test->values, bytes, error);
 }
 
 /* Collective; all ranks return the same status. */
-static muster_status open_test_window(struct nvls_selftest *test, muster_comm *comm,
-                                      muster_error *error)
+static muster_status open_test(struct nvls_selftest *test, muster_comm *comm, muster_error *error)
 {
-    TRY(bootstrap_agree(comm->bootstrap, fill_window(test, comm, error), error));
-    TRY(window_map(&test->window, error));
-    return window_bind(&test->window, error);
+    TRY(open_scratch(comm, error));
+    return bootstrap_agree(comm->bootstrap, upload_test(test, comm, error), error);
 }
 
 static struct work make_work(const struct nvls_selftest *test, const muster_comm *comm)
 {
-    int index = 0;
-    while (algorithms[index]->family != ALGORITHM_NVLS ||
-           algorithms[index]->operation != OPERATION_ALL_REDUCE)
-        index++;
-    const struct sliced_plan sliced = {*comm->methods.plans[index], shard_bytes(comm), SLICE_BYTES};
-    struct work work = {.sliced = sliced,
-                        .staged = sliced,
-                        .input = test->window.memory,
-                        .output = test->window.memory + buffer_bytes(comm),
+    struct work work = {.sliced = {test->plan, chunk_bytes(comm), .slice_bytes = SLICE_BYTES},
+                        .input = test->on_device,
+                        .output = test->on_device + buffer_bytes(comm),
                         .bytes = buffer_bytes(comm),
-                        .channels = comm->methods.sizes.channels,
+                        .channels = comm->methods.model.scratch_channels,
                         .operation = OPERATION_ALL_REDUCE,
                         .type = MUSTER_FLOAT,
                         .op = MUSTER_SUM,
                         .protocol = PROTOCOL_SIMPLE};
-    window_fill_work(&work, &test->window, &test->window);
+    work.sliced.plan.image = work.output + work.bytes;
     return work;
 }
 
 /* After a failure on any rank, the links must be reopened. */
 static muster_status check_sums(struct nvls_selftest *test, muster_comm *comm, muster_error *error)
 {
+    const struct layout *layout = &comm->link_map.layout;
     const struct stall *stall = executor_status_stall(comm->device.executor->exec_status);
     if (stall)
         return FAIL(error, MUSTER_TIMEOUT, "it waited in vain for rank %u", stall->peer);
     const size_t bytes = buffer_bytes(comm);
-    TRY(comm_copy(comm, test->values, test->window.memory + bytes, bytes, error));
+    TRY(comm_copy(comm, test->values, test->on_device + bytes, bytes, error));
     for (size_t i = 0; i < bytes / sizeof(float); i++) {
         float sum = 0;
-        for (int rank = 0; rank < comm->ranks; rank++)
-            sum += pattern_value(rank, i);
-        if (test->values[i] != sum)
-            return FAIL(error, MUSTER_DEVICE, "it got %.9g for %.9g in the shard of rank %zu",
-                        test->values[i], sum, i * sizeof(float) / shard_bytes(comm));
+        for (int local_rank = 0; local_rank < layout_local_ranks(layout, comm->rank); local_rank++)
+            sum += pattern_value(layout_local_peer(layout, comm->rank, local_rank), i);
+        if (test->values[i] == sum)
+            continue;
+        const int owner =
+            (int)(i * sizeof(float) / chunk_bytes(comm)) % nvls_scratch_shape(layout).width;
+        return FAIL(error, MUSTER_DEVICE, "it got %.9g for %.9g in the shard of rank %d",
+                    test->values[i], sum, layout_local_peer(layout, comm->rank, owner));
     }
     return MUSTER_OK;
 }
 
 static void close_test(struct nvls_selftest *test, const muster_comm *comm)
 {
-    const struct ipc_memory ipc = window_ipc_memory(comm);
-    if (test->window.memory) {
-        window_close(&test->window);
-        ipc.ops->release(&ipc, test->window.memory);
-    }
+    comm->device.ops->release(test->on_device);
     free(test->values);
+    plan_free(&test->plan);
 }
 
 static void fall_back(muster_comm *comm, enum fallback_kind kind, const muster_error *reason)
@@ -233,7 +280,7 @@ static muster_status prepare_selftest(muster_comm *comm, struct nvls_selftest *t
     if (fit != MUSTER_OK)
         return MUSTER_OK;
     (void)comm->device.driver->take_error();
-    const muster_status status = open_test_window(test, comm, &reason);
+    const muster_status status = open_test(test, comm, &reason);
     nvls->passed = status == MUSTER_OK;
     if (status == MUSTER_NO_MEMORY) { /* no fault of the hardware, so a child may try again */
         error_format(&nvls->note,
@@ -281,7 +328,7 @@ static muster_status check_selftest(muster_comm *comm, struct nvls_selftest *tes
         fall_back(comm, FALLBACK_NVLS_TEST_FAILED, &reason);
         return transports_reopen(comm, error);
     }
-    error_format(&nvls->note, "NVLS passed its pattern test, and serves registered buffers");
+    error_format(&nvls->note, "NVLS passed its pattern test");
     for (int rank = 0; rank < comm->ranks; rank++)
         transport_facts_add(&comm->facts, TRANSPORT_NVLS, rank);
     return MUSTER_OK;
@@ -296,13 +343,19 @@ static muster_status end_stage(muster_comm *comm, struct bootstrap *barrier_grou
     return bootstrap_agree(barrier_group, status, error);
 }
 
+/* The CPU executor emulates the switch, on request. There is nothing to test. */
+static muster_status start_in_host_memory(muster_comm *comm, muster_error *error)
+{
+    if (comm->settings.fault == FAULT_NVLS)
+        error_format(&comm->nvls.note, "No NVLS in host memory, so no fault is injected");
+    comm->methods.multicast = methods_want_multicast(&comm->methods);
+    return comm->methods.multicast ? open_scratch(comm, error) : MUSTER_OK;
+}
+
 muster_status nvls_start(muster_comm *comm, struct bootstrap *barrier_group, muster_error *error)
 {
-    if (!comm->device.driver) {
-        if (comm->settings.fault == FAULT_NVLS)
-            error_format(&comm->nvls.note, "No NVLS in host memory, so no fault is injected");
-        return MUSTER_OK;
-    }
+    if (!comm->device.driver)
+        return start_in_host_memory(comm, error);
     struct nvls_selftest test = {0};
     muster_status status =
         end_stage(comm, barrier_group, prepare_selftest(comm, &test, error), error);
@@ -317,6 +370,8 @@ muster_status nvls_start(muster_comm *comm, struct bootstrap *barrier_group, mus
 
     const struct nvls *nvls = &comm->nvls;
     comm->methods.multicast = nvls->passed;
+    if (!nvls->passed)
+        nvls_stop(comm);
     if (status == MUSTER_OK && nvls->note.text[0])
         log_line(&comm->log, nvls->failed ? LOG_WARN : LOG_INFO, "%s", nvls->note.text);
     return end_stage(comm, barrier_group, status, error);

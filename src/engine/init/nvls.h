@@ -13,6 +13,7 @@ struct nvls {
     bool degraded;
     struct run_fact failure; /* if it has failed */
     muster_error note;       /* may be empty */
+    muster_window *scratch;  /* this rank's own; NULL unless some method needs it */
 };
 
 /*
@@ -21,5 +22,8 @@ struct nvls {
  * while another runs the test, and all return the same status.
  */
 muster_status nvls_start(muster_comm *comm, struct bootstrap *barrier_group, muster_error *error);
+
+/* Frees the scratch. No operation may be running. */
+void nvls_stop(muster_comm *comm);
 
 #endif

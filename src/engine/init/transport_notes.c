@@ -57,14 +57,6 @@ static void list_pair(struct pair_list *list, int rank, int peer)
         list->used += snprintf(end, space, " ...");
 }
 
-static bool spans_hosts(const struct link_map *map)
-{
-    for (int rank = 0; rank < map->layout.ranks; rank++)
-        if (link_map_spans_hosts(map, rank))
-            return true;
-    return false;
-}
-
 void transport_notes_islands(struct transport_notes *notes, const struct link_map *map)
 {
     const struct layout *layout = &map->layout;
@@ -87,7 +79,7 @@ void transport_notes_islands(struct transport_notes *notes, const struct link_ma
                                 transport_notes_p2p_text[type]);
         else if (layout->islands > 1)
             transport_notes_add(notes, "Links inside %s use %s",
-                                spans_hosts(map) ? "an NVLink domain" : "a host",
+                                link_map_any_spans_hosts(map) ? "an NVLink domain" : "a host",
                                 transport_notes_p2p_text[type]);
         else
             transport_notes_add(notes, "All links use %s", transport_notes_p2p_text[type]);
@@ -103,10 +95,14 @@ void transport_notes_settings(struct transport_notes *notes, const struct method
         !methods->model.ll128_slot_bytes)
         transport_notes_add(notes,
                             "LL128 is refused, because it is safe only where every link is NVLink");
-    if (selection_ever_names(&settings->algorithms, ALGORITHM_NVLS_TREE))
-        transport_notes_add(
-            notes,
-            "Muster has no NVLSTree: NVLS stands in for it, or across a network hierarchical");
+    const bool across = methods->model.net.slot_bytes > 0;
+    if (selection_ever_names(&settings->algorithms,
+                             across ? ALGORITHM_NVLS : ALGORITHM_NVLS_TREE) &&
+        !selection_ever_names(&settings->algorithms, across ? ALGORITHM_NVLS_TREE : ALGORITHM_NVLS))
+        transport_notes_add(notes, "%s",
+                            across
+                                ? "NVLSTree stands in for NVLS, because the job uses the network"
+                                : "NVLS stands in for NVLSTree, because the job uses no network");
     if ((uint32_t)settings_min_channels(settings) > sizes->channels)
         transport_notes_add(notes,
                             "The settings ask for at least %d channels, but the most here is %u",
@@ -138,7 +134,8 @@ void transport_notes_network(struct transport_notes *notes, const struct link_ma
                             transport_notes_p2p_text[map->replaced]);
     } else {
         transport_notes_add(notes, "Links between the %d %s use %s", layout->islands,
-                            spans_hosts(map) ? "NVLink domains" : "hosts", facts->transport);
+                            link_map_any_spans_hosts(map) ? "NVLink domains" : "hosts",
+                            facts->transport);
     }
     for (int i = 0; i < NETWORK_WARNING_COUNT; i++)
         if (facts->warnings[i][0])

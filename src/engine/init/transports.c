@@ -53,10 +53,19 @@ static void close_links(muster_comm *comm)
     executor_status_set_stall(comm->device.executor->exec_status, NULL);
 }
 
+/* The proxy keeps its links, which no test has used. */
 muster_status transports_reopen(muster_comm *comm, muster_error *error)
 {
+    struct link_table *links = &comm->transports.links;
+    struct fifo_link *before = links->table;
+    links->table = NULL;
     close_links(comm);
-    return open_fifos(comm, error);
+    const muster_status status = open_fifos(comm, error);
+    for (int i = 0; i < TRAFFIC_CLASS_COUNT * comm->ranks && status == MUSTER_OK; i++)
+        if (!layout_same_island(&comm->link_map.layout, comm->rank, i % comm->ranks))
+            links->table[i] = before[i];
+    free(before);
+    return status == MUSTER_OK ? link_table_upload(links, error) : status;
 }
 
 muster_status transports_open(muster_comm *comm, muster_error *error)

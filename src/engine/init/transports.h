@@ -25,7 +25,7 @@ muster_status transports_open(muster_comm *comm, muster_error *error);
 /* Opens the links, tests them, and moves the pairs that fail to a slower transport. */
 muster_status transports_open_tested(muster_comm *comm, muster_error *error);
 
-/* In a job of one island. Replaces links whose cursors can no longer be trusted. */
+/* Replaces the links inside the island, whose cursors can no longer be trusted. */
 muster_status transports_reopen(muster_comm *comm, muster_error *error);
 
 /* In a job of several islands. The plans must have been built. */

@@ -21,20 +21,67 @@ static void *grow_array(struct plan_builder *builder, void *array, size_t length
     return grown ? grown : array;
 }
 
+static struct step *last_step(const struct plan_builder *builder)
+{
+    return builder->step_count > 0 ? &builder->steps[builder->step_count - 1] : NULL;
+}
+
+static bool is_empty(const struct step *step)
+{
+    return step->sources + step->destinations == 0 && !step->signals_island;
+}
+
 static void drop_empty_step(struct plan_builder *builder)
 {
-    if (builder->step_count > 0 &&
-        builder->steps[builder->step_count - 1].first_operand == builder->operand_count)
-        builder->step_count--;
+    const struct step *last = last_step(builder);
+    builder->step_count -= last && is_empty(last) && !last->awaits_island;
+}
+
+/* In a larger island, an executor has no room for a step's operands and all its signals. */
+static bool signals_share_steps(const struct plan_builder *builder)
+{
+    return builder->island_peers < ISLAND_MAX_RANKS / 2;
+}
+
+static void add_step(struct plan_builder *builder)
+{
+    builder->steps = grow_array(builder, builder->steps, builder->step_count, sizeof(struct step));
+    if (!builder->error_text)
+        builder->steps[builder->step_count++] =
+            (struct step){.kind = STEP_COPY, .first_operand = builder->operand_count};
 }
 
 static void open_step(struct plan_builder *builder, enum step_kind kind, bool completes)
 {
     drop_empty_step(builder);
-    builder->steps = grow_array(builder, builder->steps, builder->step_count, sizeof(struct step));
+    if (!last_step(builder) || !is_empty(last_step(builder)) || !signals_share_steps(builder))
+        add_step(builder);
+    if (builder->error_text)
+        return;
+    last_step(builder)->kind = kind;
+    last_step(builder)->completes = completes;
+}
+
+void plan_await_island(struct plan_builder *builder)
+{
+    drop_empty_step(builder);
+    add_step(builder);
     if (!builder->error_text)
-        builder->steps[builder->step_count++] = (struct step){
-            .kind = kind, .completes = completes, .first_operand = builder->operand_count};
+        last_step(builder)->awaits_island = true;
+}
+
+void plan_signal_island(struct plan_builder *builder)
+{
+    drop_empty_step(builder);
+    if (!last_step(builder) || last_step(builder)->signals_island || !signals_share_steps(builder))
+        add_step(builder);
+    if (!builder->error_text)
+        last_step(builder)->signals_island = true;
+}
+
+void plan_nvls(struct plan_builder *builder, bool completes)
+{
+    open_step(builder, STEP_NVLS, completes);
 }
 
 void plan_copy(struct plan_builder *builder)
@@ -65,8 +112,10 @@ static struct operand to_operand(struct plan_builder *builder, struct operand_re
     struct operand operand = {.kind = ref.kind, .inputs = 1, .chunk = ref.chunk};
     if (ref.chunk >= PLAN_MAX_CHUNKS)
         builder->error_text = "it has too many chunks";
-    if (ref.kind >= OPERAND_ALL_INPUTS)
-        builder->multicast = true;
+    if (ref.kind >= OPERAND_SCRATCH && ref.rank >= PLAN_MAX_SCRATCH_SLOTS)
+        builder->error_text = "it needs too much scratch";
+    else if (ref.kind >= OPERAND_SCRATCH)
+        operand.peer = ref.rank;
     else if (ref.rank != builder->rank)
         operand.peer = peer_index(builder, ref.rank);
     else if (ref.kind == OPERAND_LINK)
@@ -133,104 +182,65 @@ void plan_from_all(struct plan_builder *builder, int chunk)
                   rank == builder->rank ? plan_input(rank, chunk) : plan_link(rank, chunk));
 }
 
-void plan_add_barriers(struct plan_builder *builder)
+void plan_add_island(struct plan_builder *builder)
 {
-    builder->zero_copy = builder->ranks > 1;
-    for (int rank = 0; rank < builder->ranks; rank++)
-        if (rank != builder->rank)
-            peer_index(builder, rank);
+    for (int i = 0; i < layout_local_ranks(builder->layout, builder->rank); i++)
+        if (i != builder->layout->local_rank_of[builder->rank])
+            peer_index(builder, layout_local_peer(builder->layout, builder->rank, i));
+    builder->island_peers = builder->peer_count;
 }
 
-static void mark_steps(struct plan_builder *builder)
+void plan_add_barriers(struct plan_builder *builder)
+{
+    plan_add_island(builder);
+    builder->zero_copy = builder->island_peers > 0;
+}
+
+static void mark_operand(struct plan *plan, struct operand operand)
+{
+    plan->has_links |= operand.kind == OPERAND_LINK;
+    plan->multicast |= operand.kind == OPERAND_ALL_BUFFERS;
+    if (operand.kind == OPERAND_SCRATCH || operand.kind == OPERAND_ALL_SCRATCH)
+        plan->scratch_slots = size_max(plan->scratch_slots, operand.peer + 1);
+}
+
+static void mark_steps(struct plan_builder *builder, struct plan *plan)
 {
     for (size_t i = 0; i < builder->step_count; i++) {
         struct step *step = &builder->steps[i];
-        int links = 0;
+        int links = step->awaits_island ? builder->island_peers : 0;
         for (int k = 0; k < step->sources + step->destinations; k++) {
             const struct operand operand = builder->operands[step->first_operand + k];
-            const uint8_t kind = operand.kind;
             step->inputs += k < step->sources ? operand.inputs : 0;
-            links += k < step->sources && kind == OPERAND_LINK;
-            builder->zero_copy |= kind == OPERAND_PEER_INPUT || kind == OPERAND_PEER_OUTPUT;
+            links += k < step->sources && operand.kind == OPERAND_LINK;
+            mark_operand(plan, operand);
         }
         step->receives_from_all = links == builder->ranks - 1;
+        plan->has_links |= step_signal_count(plan, step) > 0;
     }
 }
 
 static void write_image(struct plan_builder *builder, struct plan *plan)
 {
-    mark_steps(builder);
     *plan = (struct plan){.step_count = builder->step_count,
                           .operand_count = builder->operand_count,
                           .chunks = builder->chunks,
                           .peer_count = builder->peer_count,
+                          .island_peers = builder->island_peers,
                           .zero_copy = builder->zero_copy,
                           .multicast = builder->multicast};
+    mark_steps(builder, plan);
     plan->image = malloc(size_max(plan_image_bytes(plan), 1));
     if (!plan->image) {
         builder->error_text = no_memory;
         return;
     }
-    if (plan->step_count > 0) {
+    if (plan->step_count > 0)
         memcpy((void *)plan_steps(plan), builder->steps, plan->step_count * sizeof(struct step));
+    if (plan->operand_count > 0)
         memcpy((void *)plan_operands(plan), builder->operands,
                plan->operand_count * sizeof(struct operand));
-    }
     memcpy((void *)plan_peers(plan), builder->peers, plan->peer_count * sizeof(uint32_t));
-}
-
-/* Inputs go in rank order, so results equal the staged plans'. A rank's own output goes last. */
-static void add_unicast_operand(struct plan_builder *unicast, struct operand operand, bool source)
-{
-    const int chunk = operand.chunk;
-    if (operand.kind == OPERAND_ALL_INPUTS)
-        for (int rank = 0; rank < unicast->ranks; rank++)
-            add_operand(unicast, plan_input(rank, chunk), source);
-    else if (operand.kind == OPERAND_ALL_OUTPUTS)
-        for (int distance = 1; distance <= unicast->ranks; distance++)
-            add_operand(unicast, plan_output((unicast->rank + distance) % unicast->ranks, chunk),
-                        source);
-    else if (operand.kind <= OPERAND_OUTPUT)
-        add_operand(
-            unicast,
-            (operand.kind == OPERAND_INPUT ? plan_input : plan_output)(unicast->rank, chunk),
-            source);
-    else
-        add_operand(unicast,
-                    (struct operand_ref){operand.kind, (int)unicast->peers[operand.peer], chunk},
-                    source);
-}
-
-static void append_unicast_plan(struct plan_builder *builder, struct plan *plan)
-{
-    struct plan_builder unicast = {.rank = builder->rank, .ranks = builder->ranks};
-    for (int i = 0; i < builder->peer_count; i++)
-        peer_index(&unicast, (int)builder->peers[i]);
-    for (const struct step *step = builder->steps; step < builder->steps + builder->step_count;
-         step++) {
-        open_step(&unicast, step->kind, step->completes);
-        for (int i = 0; i < step->sources + step->destinations; i++)
-            add_unicast_operand(&unicast, builder->operands[step->first_operand + i],
-                                i < step->sources);
-    }
-    struct plan unicast_plan = {0};
-    if (!unicast.error_text)
-        write_image(&unicast, &unicast_plan);
-    const size_t start = plan_image_bytes(plan);
-    char *image = unicast.error_text
-                      ? NULL
-                      : realloc((void *)plan->image, start + plan_image_bytes(&unicast_plan));
-    if (image) {
-        plan->image = image;
-        plan->unicast_bytes = plan_image_bytes(&unicast_plan);
-        memcpy(image + start, unicast_plan.image, plan->unicast_bytes);
-    } else {
-        builder->error_text = unicast.error_text ? unicast.error_text : no_memory;
-        plan_free(plan);
-    }
-    plan_free(&unicast_plan);
-    free(unicast.steps);
-    free(unicast.operands);
 }
 
 muster_status plan_finish(struct plan_builder *builder, struct plan *plan, muster_error *error)
@@ -240,8 +250,6 @@ muster_status plan_finish(struct plan_builder *builder, struct plan *plan, muste
         builder->error_text = "it is empty";
     if (!builder->error_text)
         write_image(builder, plan);
-    if (!builder->error_text && builder->multicast)
-        append_unicast_plan(builder, plan);
     free(builder->steps);
     free(builder->operands);
     if (builder->error_text == no_memory)

@@ -8,7 +8,7 @@
 /* An operand as algorithms write it, with a rank where the plan has an index. */
 struct operand_ref {
     enum operand_kind kind;
-    int rank;
+    int rank; /* or a slot of scratch */
     int chunk;
 };
 
@@ -23,7 +23,7 @@ struct plan_builder {
     int root;
 
     bool zero_copy;
-    bool multicast;
+    bool multicast; /* set it where only other ranks of the island multicast on the buffers */
     const char *error_text;
     struct step *steps;
     size_t step_count;
@@ -31,6 +31,7 @@ struct plan_builder {
     size_t operand_count;
     uint32_t peers[PLAN_MAX_PEERS];
     int peer_count;
+    int island_peers;
     uint8_t peer_numbers[PLAN_MAX_RANKS]; /* by rank: 1 + its index among the peers, or 0 */
 };
 
@@ -50,19 +51,29 @@ static inline struct operand_ref plan_link(int rank, int chunk)
     return (struct operand_ref){OPERAND_LINK, rank, chunk};
 }
 
-static inline struct operand_ref plan_all_inputs(int chunk)
+static inline struct operand_ref plan_scratch(int slot, int chunk)
 {
-    return (struct operand_ref){OPERAND_ALL_INPUTS, 0, chunk};
+    return (struct operand_ref){OPERAND_SCRATCH, slot, chunk};
 }
 
-static inline struct operand_ref plan_all_outputs(int chunk)
+static inline struct operand_ref plan_all_buffers(int chunk)
 {
-    return (struct operand_ref){OPERAND_ALL_OUTPUTS, 0, chunk};
+    return (struct operand_ref){OPERAND_ALL_BUFFERS, 0, chunk};
+}
+
+static inline struct operand_ref plan_all_scratch(int slot, int chunk)
+{
+    return (struct operand_ref){OPERAND_ALL_SCRATCH, slot, chunk};
 }
 
 /* Each opens a step, to which the following operands belong. A step without operands is dropped. */
 void plan_copy(struct plan_builder *builder);
 void plan_reduce(struct plan_builder *builder, bool completes);
+void plan_nvls(struct plan_builder *builder, bool completes);
+
+/* The steps that follow come after the island's signals; or the signals follow the steps so far. */
+void plan_await_island(struct plan_builder *builder);
+void plan_signal_island(struct plan_builder *builder);
 
 /* A source is one rank's input or a final result, unless it is the partial result of `inputs`. */
 void plan_from(struct plan_builder *builder, struct operand_ref source);
@@ -74,7 +85,10 @@ void plan_pair(struct plan_builder *builder, struct operand_ref source,
 /* Adds the rank's own input and every link as sources, in rank order, so all ranks round alike. */
 void plan_from_all(struct plan_builder *builder, int chunk);
 
-/* Makes the plan zero-copy, with barriers among all ranks, so that they agree about windows. */
+/* Makes the island's ranks the first peers. Barriers, signals and multicast need that. */
+void plan_add_island(struct plan_builder *builder);
+
+/* The same, and makes the plan zero-copy. In its barriers the ranks agree about windows. */
 void plan_add_barriers(struct plan_builder *builder);
 
 /* Frees what the builder holds, whether or not it succeeds. */

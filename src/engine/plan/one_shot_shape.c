@@ -84,7 +84,7 @@ static bool match_plan(struct shape_match *match)
 
 struct one_shot_shape one_shot_shape_of(const struct plan *plan, int rank, int ranks)
 {
-    const bool is_possible = ranks > 1 && ranks <= ONE_SHOT_RANKS && !plan->zero_copy &&
+    const bool is_possible = ranks > 1 && ranks <= ONE_SHOT_RANKS && plan->island_peers == 0 &&
                              plan->step_count <= 2 && (plan->chunks == 1 || plan->chunks == ranks);
     for (unsigned variant = 0; variant < 4 && is_possible; variant++) {
         struct shape_match match = {plan, rank, ranks,

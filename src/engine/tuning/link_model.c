@@ -39,13 +39,15 @@ static const struct link_model shared_gpu = {
  * This model and the next two are predictions, and their rates are fractions of the nominal rates.
  * The zero-copy and multicast fractions and `local_gbps` are fitted to published figures of A100
  * and H100 servers (docs/reference/algorithm-selection.md), and Simple loses 2% to its fences.
+ * Scratch gets the rate of multicast.
  */
 static const struct link_model nvlink = {
     .paths = {[PROTOCOL_LL] = {2.0, 0.35, 2 * KIB, .step_bytes = 64 * KIB},
               [PROTOCOL_SIMPLE] = {5.0, 0.78, 7 * KIB, .step_bytes = 784 * KIB},
               [DATA_PATH_LL128] = {2.5, 0.72, 4 * KIB, .step_bytes = 240 * KIB},
               [DATA_PATH_ZERO_COPY] = {3.5, 0.795, 7 * KIB, .step_bytes = 56 * KIB},
-              [DATA_PATH_MULTICAST] = {4.0, 0.695, 7 * KIB, .step_bytes = 56 * KIB}},
+              [DATA_PATH_MULTICAST] = {4.0, 0.695, 7 * KIB, .step_bytes = 56 * KIB},
+              [DATA_PATH_SCRATCH] = {5.5, 0, 7 * KIB, .step_bytes = 56 * KIB}},
     .local_gbps = 5500,
     .fan_out = 1,
     .channels = 8,
@@ -86,7 +88,8 @@ static const struct link_model cpu = {
               [PROTOCOL_SIMPLE] = {0.75, 6, 1, .step_bytes = 128 * KIB},
               [DATA_PATH_LL128] = {0.6, 0.5, 1, .step_bytes = 64 * KIB},
               [DATA_PATH_ZERO_COPY] = {0.55, 18, 1, .step_bytes = 1024 * KIB},
-              [DATA_PATH_MULTICAST] = {0.3, 18, 1, .step_bytes = 1024 * KIB}},
+              [DATA_PATH_MULTICAST] = {0.3, 18, 1, .step_bytes = 1024 * KIB},
+              [DATA_PATH_SCRATCH] = {0.75, 6, 1, .step_bytes = 16 * KIB}},
     .local_gbps = INFINITY,
     .fan_out = 1,
     .channels = 1,
@@ -232,8 +235,8 @@ static void apply_settings(struct link_model *model, const struct layout *layout
 /*
  * The switch turns each request into one for every rank, so a rank's bytes in flight must fall as
  * the ranks grow. NCCL keeps 64 KiB / ranks in flight for each of 16 or 32 blocks. Muster's blocks
- * pause between slices, so they get nearly twice that. The slices shrink rather than the channels,
- * because a work runs its unicast and staged plans on the same channels.
+ * pause between slices, so they get nearly twice that. On scratch a block also copies every byte
+ * in and out, so those plans take all channels unless NCCL_NVLS_NCHANNELS is set.
  */
 static void size_multicast(struct link_model *model, int ranks, const struct settings *settings)
 {
@@ -241,6 +244,8 @@ static void size_multicast(struct link_model *model, int ranks, const struct set
     const uint32_t usual = model->multicast_channels;
     const uint32_t wanted = settings->nvls_channels ? (uint32_t)settings->nvls_channels : usual;
     model->multicast_channels = size_min(size_max(wanted, model->min_channels), model->channels);
+    if (settings->nvls_channels)
+        model->scratch_channels = model->multicast_channels;
 
     const uint32_t largest = path->step_bytes;
     const uint64_t in_flight = 2 * (uint64_t)usual * largest / ranks;
@@ -250,6 +255,7 @@ static void size_multicast(struct link_model *model, int ranks, const struct set
     /* The rate falls only if NCCL_NVLS_NCHANNELS leaves less in flight than NCCL's kernels have. */
     const uint64_t needed = size_min(in_flight / 2, (uint64_t)model->channels * largest);
     path->gbps *= fmin(1, (double)model->multicast_channels * path->step_bytes / (double)needed);
+    model->paths[DATA_PATH_SCRATCH].gbps = path->gbps;
 }
 
 struct link_model link_model_for(const struct link_map *map, struct gpu_sharing gpu_sharing,
@@ -268,10 +274,10 @@ struct link_model link_model_for(const struct link_map *map, struct gpu_sharing 
 
     /* Blocks wait for each other, so the blocks of all ranks must be on the GPU at once. */
     model.channels = size_max(1, size_min(model.channels, gpu_sharing.blocks));
+    model.multicast_channels = class == &nvlink ? model.multicast_channels : model.channels;
+    model.scratch_channels = model.channels;
     if (class == &nvlink)
-        size_multicast(&model, map->layout.ranks, settings);
-    else
-        model.multicast_channels = model.channels;
+        size_multicast(&model, map->layout.max_island_size, settings);
     return model;
 }
 
@@ -305,10 +311,10 @@ void link_model_add_network(struct link_model *model, const struct layout *layou
     if (!facts->rdma || layout->max_island_size == 1)
         model->channels = size_min(model->channels, net->channels);
     net->channels = size_min(net->channels, model->channels);
-    model->multicast_channels = size_min(model->multicast_channels, model->channels);
-
-    /* Windows would have to span all ranks. */
-    model->paths[DATA_PATH_ZERO_COPY].gbps = model->paths[DATA_PATH_MULTICAST].gbps = 0;
+    model->multicast_channels = model->scratch_channels =
+        size_min(model->scratch_channels, model->channels);
+    if (layout->max_island_size == 1) /* no rank could map another's window */
+        model->paths[DATA_PATH_ZERO_COPY].gbps = 0;
 }
 
 /* ---- How many slots of what size each link gets */
@@ -391,6 +397,20 @@ struct fifo_sizes link_model_rail_fifos(const struct link_model *model, const st
     const uint32_t slot = size_min(size_max(step / channels / MIN_NET_SLOT, 1) * MIN_NET_SLOT,
                                    most.slot_bytes[PROTOCOL_SIMPLE]);
     return fifo_sizes_of(channels, size_min(model->ll_slot_bytes, slot / 16), slot);
+}
+
+/* Across islands a slice of scratch also crosses the network, so it must fit a FIFO's slot. */
+uint32_t link_model_scratch_slot(const struct link_model *model, const struct layout *layout,
+                                 uint32_t slots)
+{
+    const bool across = layout->islands > 1;
+    const uint64_t budget = across ? 2 * (uint64_t)model->budget_bytes : model->budget_bytes / 2;
+    const uint64_t affordable = budget / slots / model->channels / KIB * KIB;
+    const uint32_t slot =
+        size_min(model->paths[DATA_PATH_SCRATCH].step_bytes, size_max(affordable, MIN_SLOT));
+    return across ? size_min(slot,
+                             link_model_collective_fifos(model, layout).slot_bytes[PROTOCOL_SIMPLE])
+                  : slot;
 }
 
 /* A rank's peers divide its budget, but a neighbour's link always gets enough to fill a NIC. */

@@ -7,11 +7,15 @@
 #include "transport/net/network.h"
 #include "transport/p2p/link_map.h"
 
-/* A data path is a protocol through the FIFOs, zero-copy through peers' buffers, or multicast. */
+/*
+ * A data path is a protocol through the FIFOs, zero-copy through peers' buffers, multicast on their
+ * buffers, or multicast on scratch.
+ */
 enum {
     DATA_PATH_LL128 = PROTOCOL_LL128,
     DATA_PATH_ZERO_COPY,
     DATA_PATH_MULTICAST,
+    DATA_PATH_SCRATCH,
     DATA_PATH_COUNT
 };
 
@@ -25,16 +29,16 @@ struct data_path_model {
     uint32_t one_shot_slice; /* up to which a one-shot takes no longer than its hop; 0 if unknown */
 };
 
-/* Between islands. */
+/* Between islands, where every data path sends by a protocol. */
 struct net_model {
-    double hop_us[DATA_PATH_COUNT];
-    double gbps[DATA_PATH_COUNT]; /* what one rank can send; 0 where the protocol is not allowed */
-    double host_gbps;             /* what all ranks of an island can send together */
-    double slot_us;               /* what a rank's proxy spends on each slot */
-    double cross_rail_penalty;    /* the extra time for data between two rails, as a fraction */
-    uint32_t channels;            /* that keep a NIC busy */
-    uint32_t slot_bytes;          /* 0 in a job without a network */
-    uint32_t budget_bytes; /* a rank's budget for the Simple slots of one p2p traffic class */
+    double hop_us[PROTOCOL_COUNT];
+    double gbps[PROTOCOL_COUNT]; /* what one rank can send; 0 where the protocol is not allowed */
+    double host_gbps;            /* what all ranks of an island can send together */
+    double slot_us;              /* what a rank's proxy spends on each slot */
+    double cross_rail_penalty;   /* the extra time for data between two rails, as a fraction */
+    uint32_t channels;           /* that keep a NIC busy */
+    uint32_t slot_bytes;         /* 0 in a job without a network */
+    uint32_t budget_bytes;       /* a rank's budget for the Simple slots of one p2p traffic class */
 };
 
 struct link_model {
@@ -43,7 +47,8 @@ struct link_model {
     double local_gbps; /* what one rank can read plus write in its own buffers */
     double fan_out;    /* the factor on a path's rate when every rank sends to every other */
     uint32_t channels;
-    uint32_t multicast_channels; /* at most `channels` */
+    uint32_t multicast_channels; /* at most `channels`, like the next */
+    uint32_t scratch_channels;
     uint32_t min_channels;       /* that the user asked for */
     uint32_t budget_bytes;       /* a rank's budget for the Simple slots of one traffic class */
     uint32_t min_p2p_slot_bytes; /* for Simple; links for p2p ops give up channels to keep it */
@@ -77,6 +82,10 @@ struct fifo_sizes link_model_collective_fifos(const struct link_model *model,
 /* For the links along a rail that only the two-phase alltoall uses. They are never larger. */
 struct fifo_sizes link_model_rail_fifos(const struct link_model *model,
                                         const struct layout *layout);
+
+/* The size of a slot of scratch, if each channel has so many. */
+uint32_t link_model_scratch_slot(const struct link_model *model, const struct layout *layout,
+                                 uint32_t slots);
 
 /*
  * The sizes of a p2p traffic class: for local ranks that lie `distance` apart in an island of

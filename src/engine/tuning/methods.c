@@ -1,6 +1,7 @@
 /* Listing the methods that a job may use, and estimating the cost of each. */
 #include "engine/tuning/methods.h"
 
+#include "engine/algorithms/nvls.h"
 #include "engine/algorithms/rings.h"
 #include "engine/tuning/net_cost.h"
 
@@ -31,7 +32,7 @@ static uint32_t max_slice_of(const struct methods *methods, const struct fifo_si
 {
     const uint32_t step_bytes = methods->model.paths[path].step_bytes;
     if (path >= DATA_PATH_ZERO_COPY)
-        return step_bytes;
+        return path == DATA_PATH_SCRATCH ? methods->scratch_slot_bytes : step_bytes;
     if (path == PROTOCOL_SIMPLE && methods->model.requested_slot_bytes)
         return sizes->slot_bytes[path];
     const uint64_t part = step_bytes / size_max(slots_at_once, 1);
@@ -105,9 +106,10 @@ static struct method estimate(const struct methods *methods, const struct layout
                               int path)
 {
     struct method method = {.algorithm = index, .pipelined_variant = index, .data_path = path};
-    method.max_channels =
-        path == DATA_PATH_MULTICAST ? methods->model.multicast_channels : methods->sizes.channels;
-    for (int i = 0; i < ALGORITHM_COUNT && path == PROTOCOL_SIMPLE; i++)
+    method.max_channels = path == DATA_PATH_MULTICAST ? methods->model.multicast_channels
+                          : path == DATA_PATH_SCRATCH ? methods->model.scratch_channels
+                                                      : methods->sizes.channels;
+    for (int i = 0; i < ALGORITHM_COUNT && methods_protocol(path) == PROTOCOL_SIMPLE; i++)
         if (algorithms[i] == algorithms[index]->pipelined_variant)
             method.pipelined_variant = i;
     (layout->islands > 1 ? net_cost_estimate : estimate_in_island)(&method, methods, layout);
@@ -117,11 +119,10 @@ static struct method estimate(const struct methods *methods, const struct layout
 static bool can_run(const struct link_model *model, const struct layout *layout,
                     const struct algorithm *algorithm, int path)
 {
-    const bool suits = algorithm->family == ALGORITHM_NVLS ? path == DATA_PATH_MULTICAST
-                       : algorithm->zero_copy              ? path == DATA_PATH_ZERO_COPY
-                                                           : path < DATA_PATH_ZERO_COPY;
+    const bool suits = algorithm_uses_nvls(algorithm) == (path >= DATA_PATH_MULTICAST) &&
+                       algorithm->zero_copy == methods_is_zero_copy(path);
     return suits && model->paths[path].gbps > 0 &&
-           (layout->islands == 1 || model->net.gbps[path] > 0);
+           (layout->islands == 1 || model->net.gbps[methods_protocol(path)] > 0);
 }
 
 static bool is_allowed(const struct methods *methods, const struct layout *layout,
@@ -134,8 +135,8 @@ static bool is_allowed(const struct methods *methods, const struct layout *layou
                             selection_names(&methods->algorithms, operation, ALGORITHM_RAIL_RINGS);
     if (algorithm->family == (rail_rings ? ALGORITHM_RING : ALGORITHM_RAIL_RINGS))
         return false;
-    if (path == DATA_PATH_MULTICAST && methods->model.in_host_memory &&
-        !selection_names(&methods->algorithms, operation, ALGORITHM_NVLS))
+    if (algorithm_uses_nvls(algorithm) && methods->model.in_host_memory &&
+        !selection_names_nvls(&methods->algorithms, operation))
         return false;
     return selection_allows(&methods->algorithms, operation, algorithm->family) &&
            (path == DATA_PATH_LL128 ? selection_names : selection_allows)(
@@ -167,7 +168,7 @@ static void list_methods(struct methods *methods, const struct layout *layout,
         }
     }
     fallback.is_fallback = true;
-    if (paths >> DATA_PATH_ZERO_COPY && !(paths >> PROTOCOL_SIMPLE & 1))
+    if (paths >> DATA_PATH_ZERO_COPY & 1 && !(paths >> PROTOCOL_SIMPLE & 1))
         methods->allowed[count++] = fallback;
     methods->starts[operation + 1] = count;
 }
@@ -208,13 +209,15 @@ static void estimate_p2p(struct methods *methods)
 void methods_init(struct methods *methods, const struct link_model *model,
                   const struct layout *layout, const struct settings *settings)
 {
+    const struct scratch_shape scratch = nvls_scratch_shape(layout);
     *methods = (struct methods){*model,
                                 link_model_collective_fifos(model, layout),
                                 layout->ranks,
                                 settings->algorithms,
                                 settings->protocols,
                                 rail_count(layout),
-                                .multicast = model->in_host_memory && layout->islands == 1};
+                                .scratch_slots = scratch.sets * scratch.width};
+    methods->scratch_slot_bytes = link_model_scratch_slot(model, layout, methods->scratch_slots);
     for (int operation = 0; operation < COLLECTIVE_COUNT; operation++) {
         if (!filter_applies(&settings->algorithms, operation, layout))
             methods->algorithms.banned[operation] = methods->algorithms.named[operation] = 0;
@@ -231,7 +234,7 @@ void methods_init(struct methods *methods, const struct link_model *model,
 bool methods_want_multicast(const struct methods *methods)
 {
     for (int i = 0; i < methods->starts[COLLECTIVE_COUNT]; i++)
-        if (methods->allowed[i].data_path == DATA_PATH_MULTICAST)
+        if (methods->allowed[i].data_path >= DATA_PATH_MULTICAST)
             return true;
     return false;
 }

@@ -39,7 +39,10 @@ struct methods {
     struct selection algorithms;
     struct selection protocols;
     int rails;
-    bool multicast; /* every rank has it, and it has passed its test */
+    uint32_t scratch_slots; /* of each channel */
+    uint32_t scratch_slot_bytes;
+    bool multicast;       /* every rank has it, with scratch, and it has passed its test */
+    bool windows_unbound; /* there are windows, but multicast reaches none of them */
 
     /*
      * The methods that the layout, the links and the settings allow, by collective. Each pair of an
@@ -71,6 +74,11 @@ bool methods_use_family(const struct methods *methods, enum algorithm_family fam
 static inline enum protocol methods_protocol(int path)
 {
     return path < DATA_PATH_ZERO_COPY ? (enum protocol)path : PROTOCOL_SIMPLE;
+}
+
+static inline bool methods_is_zero_copy(int path)
+{
+    return path == DATA_PATH_ZERO_COPY || path == DATA_PATH_MULTICAST;
 }
 
 double methods_us_per_byte(const struct methods *methods, const struct fifo_sizes *sizes, int path,

@@ -16,7 +16,7 @@ static double us_at(double bytes, double gbps)
 static double hops_us(const struct link_model *model, int path, const struct algo_cost *cost)
 {
     return (cost->hops - cost->net_hops) * model->paths[path].hop_us +
-           cost->net_hops * model->net.hop_us[path];
+           cost->net_hops * model->net.hop_us[methods_protocol(path)];
 }
 
 /* The time to post one slice's slots. The island's other ranks count as far as NICs are shared. */
@@ -36,7 +36,7 @@ double net_cost_streaming(const struct link_model *model, int path, const struct
     const double fan_out = cost->peers > 1 ? model->fan_out : 1;
     const double us[] = {[LIMIT_ISLAND] = us_at(cost->traffic, model->paths[path].gbps * fan_out) +
                                           us_at(cost->passes, model->local_gbps),
-                         [LIMIT_NIC] = us_at(cost->net_traffic, net->gbps[path]),
+                         [LIMIT_NIC] = us_at(cost->net_traffic, net->gbps[methods_protocol(path)]),
                          [LIMIT_HOST_NICS] = us_at(cost->host_traffic * wire_bytes, net->host_gbps),
                          [LIMIT_PROXY] = cost->net_traffic * net->slot_us / slice};
     *limit = LIMIT_NIC;
@@ -55,8 +55,9 @@ static double round_us(const struct link_model *model, int path, const struct al
                        double slice)
 {
     if (cost->pipelined)
-        return 2 * model->net.hop_us[path] / FIFO_DEPTH;
-    return hops_us(model, path, cost) + cost->net_hops * us_at(slice, model->net.gbps[path]);
+        return 2 * model->net.hop_us[methods_protocol(path)] / FIFO_DEPTH;
+    return hops_us(model, path, cost) +
+           cost->net_hops * us_at(slice, model->net.gbps[methods_protocol(path)]);
 }
 
 struct algo_cost net_cost_on_channels(struct algo_cost cost, uint32_t channels)
@@ -95,7 +96,12 @@ void net_cost_estimate(struct method *method, const struct methods *methods,
     const struct fifo_sizes sizes = algorithms[method->algorithm] == &alltoall_two_phase
                                         ? link_model_rail_fifos(model, layout)
                                         : methods->sizes;
-    const double slice = sizes.slot_bytes[path];
+    const enum protocol protocol = methods_protocol(path);
+
+    /* An island that cannot run a zero-copy plan stages the same slices, so both must agree. */
+    method->max_slice =
+        path >= DATA_PATH_MULTICAST ? methods->scratch_slot_bytes : sizes.slot_bytes[protocol];
+    const double slice = method->max_slice;
 
     /* The slowest variant sets the time, so all get equally many channels. */
     method->max_channels = size_min(method->max_channels, sizes.channels);
@@ -106,8 +112,9 @@ void net_cost_estimate(struct method *method, const struct methods *methods,
 
     /* On average a rank of a pipeline sees half of the hops, but the first of them in full. */
     const double total_us = hops_us(model, path, &cost);
-    method->latency_us = (cost.pipelined ? (total_us + model->net.hop_us[path]) / 2 : total_us) +
-                         posting_us(&model->net, &cost);
+    method->latency_us =
+        (cost.pipelined ? (total_us + model->net.hop_us[protocol]) / 2 : total_us) +
+        posting_us(&model->net, &cost);
 
     /* Neither limit hides the other wholly, so the plan with more room under the second wins. */
     const double streaming = net_cost_streaming(model, path, &pipelined, slice, &method->limit);
@@ -117,8 +124,8 @@ void net_cost_estimate(struct method *method, const struct methods *methods,
     method->limit = stepping > streaming ? LIMIT_SLOTS : method->limit;
 
     /* A slot costs the proxy the same however little it holds. */
-    const uint64_t break_even_bytes = (uint64_t)(model->net.slot_us * model->net.gbps[path] * 1e3);
-    method->max_slice = sizes.slot_bytes[path];
+    const uint64_t break_even_bytes =
+        (uint64_t)(model->net.slot_us * model->net.gbps[protocol] * 1e3);
     method->min_slice =
-        size_min(size_max(model->paths[path].min_slice, break_even_bytes), method->max_slice);
+        size_min(size_max(model->paths[protocol].min_slice, break_even_bytes), method->max_slice);
 }

@@ -10,8 +10,11 @@ static const char *const names[ALGORITHM_FAMILIES][DATA_PATH_COUNT] = {
                             "two-shot/zero-copy"},
     [ALGORITHM_RING] = {"ring/LL", "ring/Simple", "ring/LL128"},
     [ALGORITHM_TREE] = {"tree/LL", "tree/Simple", "tree/LL128"},
-    [ALGORITHM_HIERARCHICAL] = {"hierarchical/LL", "hierarchical/Simple"},
-    [ALGORITHM_NVLS] = {[DATA_PATH_MULTICAST] = "NVLS/zero-copy"},
+    [ALGORITHM_HIERARCHICAL] =
+        {"hierarchical/LL",
+         "hierarchical/Simple", [DATA_PATH_ZERO_COPY] = "hierarchical/zero-copy"},
+    [ALGORITHM_NVLS] = {[DATA_PATH_MULTICAST] = "NVLS/zero-copy", "NVLS/Simple"},
+    [ALGORITHM_NVLS_TREE] = {[DATA_PATH_MULTICAST] = "NVLSTree/zero-copy", "NVLSTree/Simple"},
     [ALGORITHM_RAIL_RINGS] = {"rail-rings/LL", "rail-rings/Simple"},
 };
 
@@ -26,23 +29,37 @@ static struct sliced_plan chunked_plan(const struct methods *methods, int algori
 {
     const struct plan *plan = &methods->plans[algorithm][work->root];
     const uint64_t part = size_divide_up(work->bytes, plan->chunks);
-    return (struct sliced_plan){
-        *plan, collective_buffers(work->operation).is_sharded ? part : methods_align(part), 0};
+    return (struct sliced_plan){*plan, .chunk_bytes = collective_buffers(work->operation).is_sharded
+                                                          ? part
+                                                          : methods_align(part)};
+}
+
+static uint32_t channels_for(const struct methods *methods, const struct method *method,
+                             const struct work *work)
+{
+    return methods_channels(method->max_channels,
+                            chunked_plan(methods, method->algorithm, work).chunk_bytes,
+                            method->min_slice);
 }
 
 static struct sliced_plan sliced_plan_for(const struct methods *methods,
-                                          const struct method *method, const struct work *work)
+                                          const struct method *method, const struct work *work,
+                                          uint32_t channels)
 {
     struct sliced_plan sliced = chunked_plan(methods, method->algorithm, work);
-    if (sliced.chunk_bytes > (uint64_t)work->channels * method->max_slice)
+    if (sliced.chunk_bytes > (uint64_t)channels * method->max_slice)
         sliced = chunked_plan(methods, method->pipelined_variant, work);
-    sliced.slice_bytes = methods_slice(sliced.chunk_bytes, work->channels, method->max_slice);
+    sliced.slice_bytes = methods_slice(sliced.chunk_bytes, channels, method->max_slice);
+    sliced.idle_channels = work->channels - channels;
     return sliced;
 }
 
-/* `paths` has a bit for each data path that may be used, and bit DATA_PATH_COUNT for a fallback. */
+/*
+ * `paths` has a bit for each data path that may be used, and bit DATA_PATH_COUNT for a fallback.
+ * `families` has a bit for each family.
+ */
 static const struct method *fastest(const struct methods *methods, const struct work *work,
-                                    unsigned paths)
+                                    unsigned paths, unsigned families)
 {
     const struct method *best = NULL;
     double least = __builtin_inf();
@@ -50,7 +67,7 @@ static const struct method *fastest(const struct methods *methods, const struct 
         const struct method *method = &methods->allowed[i];
         const double us = methods_time_us(method, work->bytes);
         if (paths >> (method->is_fallback ? DATA_PATH_COUNT : method->data_path) & 1 &&
-            us < least) {
+            us < least && families >> algorithms[method->algorithm]->family & 1) {
             best = method;
             least = us;
         }
@@ -63,13 +80,20 @@ static bool switch_supports(const struct work *work)
     return !collective_buffers(work->operation).reduces || multicast_reduces(work->type, work->op);
 }
 
+static unsigned usable_paths(const struct methods *methods, bool windows, const struct work *work)
+{
+    const uint64_t shards = collective_buffers(work->operation).is_sharded ? methods->ranks : 1;
+    const bool nvls = methods->multicast && switch_supports(work);
+    const bool on_buffers = nvls && windows && !methods->windows_unbound &&
+                            work->bytes % (shards * MULTICAST_VECTOR) == 0;
+    return ((1U << DATA_PATH_ZERO_COPY) - 1) | windows << DATA_PATH_ZERO_COPY |
+           on_buffers << DATA_PATH_MULTICAST | nvls << DATA_PATH_SCRATCH;
+}
+
 const struct method *select_algorithm_fastest(const struct methods *methods, bool windows,
                                               const struct work *work)
 {
-    const int paths = !windows                                      ? DATA_PATH_ZERO_COPY
-                      : methods->multicast && switch_supports(work) ? DATA_PATH_COUNT
-                                                                    : DATA_PATH_MULTICAST;
-    return fastest(methods, work, (1U << paths) - 1);
+    return fastest(methods, work, usable_paths(methods, windows, work), ~0U);
 }
 
 /* Only an alltoall across islands has both a plan and sends to choose from. */
@@ -89,13 +113,13 @@ bool select_algorithm_uses_sends(const struct methods *methods, const struct wor
     return false;
 }
 
-muster_status select_algorithm_explain_none(const struct methods *methods, bool windows,
-                                            const struct work *work, muster_error *error)
+muster_status select_algorithm_explain_none(const struct methods *methods, const struct work *work,
+                                            muster_error *error)
 {
     const enum operation operation = work->operation;
     const char *name = operation_names[operation];
     const struct selection *protocols = &methods->protocols;
-    const bool nvls = selection_names(&methods->algorithms, operation, ALGORITHM_NVLS);
+    const bool nvls = selection_names_nvls(&methods->algorithms, operation);
     if (!selection_allows(protocols, operation, PROTOCOL_LL) &&
         !selection_allows(protocols, operation, PROTOCOL_SIMPLE) &&
         selection_allows(protocols, operation, PROTOCOL_LL128) && !methods->model.ll128_slot_bytes)
@@ -104,14 +128,10 @@ muster_status select_algorithm_explain_none(const struct methods *methods, bool 
                     "NVLink",
                     name);
     if (nvls && !methods->multicast)
-        return FAIL(
-            error, MUSTER_INVALID,
-            "NCCL_ALGO leaves %s only NVLS, which this job lacks: it needs Hopper or later "
-            "GPUs, one for each rank, and all on the same NVSwitches, with no network between",
-            name);
-    if (nvls && !windows)
         return FAIL(error, MUSTER_INVALID,
-                    "NCCL_ALGO leaves %s only NVLS, which needs registered buffers", name);
+                    "NCCL_ALGO leaves %s only NVLS, which this job lacks: it needs Hopper or later "
+                    "GPUs, one for each rank, and in each host two or more on the same NVSwitches",
+                    name);
     if (nvls && !switch_supports(work))
         return FAIL(error, MUSTER_INVALID, "NCCL_ALGO leaves %s only NVLS, which has no %s of %s",
                     name, op_names[work->op], type_names[work->type]);
@@ -122,30 +142,37 @@ muster_status select_algorithm_explain_none(const struct methods *methods, bool 
         name, methods->ranks);
 }
 
+/*
+ * Each island decides alone whether its buffers suit a zero-copy plan. So across islands, the
+ * staged plan must be of the same family, which sends the same across the network.
+ */
+static const struct method *staged_for(const struct methods *methods, const struct method *best,
+                                       const struct work *work)
+{
+    const unsigned paths = (usable_paths(methods, false, work) & 1U << DATA_PATH_SCRATCH) |
+                           1U << PROTOCOL_SIMPLE | 1U << DATA_PATH_COUNT;
+    const bool across = methods->model.net.slot_bytes > 0;
+    return fastest(methods, work, paths, across ? 1U << algorithms[best->algorithm]->family : ~0U);
+}
+
 struct method_names select_algorithm(const struct methods *methods, bool windows, struct work *work)
 {
     if (select_algorithm_uses_sends(methods, work))
-        return (struct method_names){"send", "send", "send"};
+        return (struct method_names){"send", "send"};
     const struct method *best = select_algorithm_fastest(methods, windows, work);
     if (!best)
         return (struct method_names){0};
-    const char *name = select_algorithm_name(best);
-    work->protocol = methods_protocol(best->data_path);
-    work->channels =
-        methods_channels(best->max_channels,
-                         chunked_plan(methods, best->algorithm, work).chunk_bytes, best->min_slice);
-    work->sliced = sliced_plan_for(methods, best, work);
-    if (best->data_path < DATA_PATH_ZERO_COPY)
-        return (struct method_names){name, name, name};
     const struct method *staged =
-        fastest(methods, work, 1U << PROTOCOL_SIMPLE | 1U << DATA_PATH_COUNT);
-    work->staged = sliced_plan_for(methods, staged, work);
+        methods_is_zero_copy(best->data_path) ? staged_for(methods, best, work) : best;
 
-    /* Without a switch, an NVLS plan runs its unicast plan. Host memory only emulates NVLS. */
-    const bool needs_switch =
-        best->data_path == DATA_PATH_MULTICAST && !methods->model.in_host_memory;
-    const int unicast =
-        work->operation == OPERATION_ALL_REDUCE ? ALGORITHM_TWO_SHOT : ALGORITHM_ONE_SHOT;
-    return (struct method_names){select_algorithm_name(staged),
-                                 needs_switch ? names[unicast][DATA_PATH_ZERO_COPY] : name, name};
+    /* NVLS on the callers' buffers needs fewer channels than a plan that copies. */
+    const uint32_t channels = channels_for(methods, best, work);
+    const uint32_t staged_channels =
+        best->max_channels != staged->max_channels ? channels_for(methods, staged, work) : channels;
+    work->protocol = methods_protocol(best->data_path);
+    work->channels = size_max(channels, staged_channels);
+    work->sliced = sliced_plan_for(methods, best, work, channels);
+    if (staged != best)
+        work->staged = sliced_plan_for(methods, staged, work, staged_channels);
+    return (struct method_names){select_algorithm_name(staged), select_algorithm_name(best)};
 }

@@ -6,9 +6,8 @@
 
 /* What a choice is called, such as "two-shot/LL". That depends on where the rank's buffers lie. */
 struct method_names {
-    const char *staged;  /* outside windows */
-    const char *unicast; /* in windows, but without multicast addresses */
-    const char *multicast;
+    const char *staged; /* outside windows, or where a zero-copy plan cannot use them */
+    const char *zero_copy;
 };
 
 /*
@@ -24,9 +23,10 @@ struct method_names select_algorithm(const struct methods *methods, bool windows
 static inline const char *select_algorithm_name_for(struct method_names names,
                                                     const struct work *work)
 {
-    if (!work->input_peer_offsets || !work->output_peer_offsets)
-        return names.staged;
-    return work->multicast.key ? names.multicast : names.unicast;
+    const bool suits = work->sliced.plan.multicast
+                           ? work->multicast.key != 0
+                           : work->input_peer_offsets && work->output_peer_offsets;
+    return suits ? names.zero_copy : names.staged;
 }
 
 /* Whether the collective runs as sends and receives, and so needs no other choice. */
@@ -35,8 +35,8 @@ bool select_algorithm_uses_sends(const struct methods *methods, const struct wor
 /* The choice alone, which needs no plans. If it is NULL, the next function says why. */
 const struct method *select_algorithm_fastest(const struct methods *methods, bool windows,
                                               const struct work *work);
-muster_status select_algorithm_explain_none(const struct methods *methods, bool windows,
-                                            const struct work *work, muster_error *error);
+muster_status select_algorithm_explain_none(const struct methods *methods, const struct work *work,
+                                            muster_error *error);
 const char *select_algorithm_name(const struct method *method);
 
 #endif

@@ -21,10 +21,9 @@ struct work_run {
     uint32_t step;
     uint32_t next; /* the first operand, or peer, that is still awaited */
     bool all_registered;
-    struct sliced_plan unicast; /* replaces a multicast plan, since a CPU has no NVSwitch */
     uint64_t entry_messages[PLAN_MAX_PEERS][ENTRY_FIELDS];
 
-    /* By operand: the step's sources, then its destinations. */
+    /* By operand: the step's sources, then its destinations, then its signals. */
     char *addresses[2 * STEP_MAX_WIDTH];
     uint32_t lengths[2 * STEP_MAX_WIDTH];
     struct fifo fifos[2 * STEP_MAX_WIDTH];

@@ -17,13 +17,25 @@ static struct fifo fifo_with(const struct run_context *ctx, uint32_t peer_index)
                      ctx->work->protocol);
 }
 
-static void resolve_buffer(const struct run_context *ctx, const struct operand *operand,
-                           uint32_t index)
+static char *scratch_slot(const struct run_context *ctx, char *scratch,
+                          const struct operand *operand)
 {
-    const bool is_input = operand->kind == OPERAND_INPUT || operand->kind == OPERAND_PEER_INPUT;
+    return scratch + scratch_offset(&ctx->self->scratch, 0, operand->peer);
+}
+
+/* A multicast operand gets this rank's own address. */
+static void resolve_buffer(const struct run_context *ctx, const struct operand *operand,
+                           uint32_t index, bool is_source)
+{
+    if (operand->kind == OPERAND_SCRATCH || operand->kind == OPERAND_ALL_SCRATCH) {
+        ctx->run->addresses[index] = scratch_slot(ctx, ctx->self->scratch.own, operand);
+        return;
+    }
+    const bool is_input = operand->kind == OPERAND_INPUT || operand->kind == OPERAND_PEER_INPUT ||
+                          (operand->kind == OPERAND_ALL_BUFFERS && is_source);
     uint64_t base = (uintptr_t)(is_input ? ctx->work->input : ctx->work->output);
     const uint64_t *scalar = &ctx->work->scalar;
-    if (operand->kind >= OPERAND_PEER_INPUT) {
+    if (operand->kind == OPERAND_PEER_INPUT || operand->kind == OPERAND_PEER_OUTPUT) {
         const uint64_t *fields = ctx->run->entry_messages[operand->peer];
         base = fields[is_input ? ENTRY_INPUT : ENTRY_OUTPUT];
         scalar = &fields[ENTRY_SCALAR];
@@ -59,7 +71,7 @@ static bool resolve_operands(const struct run_context *ctx, const struct step *s
         if (index < sources)
             run->scalars[index] = NULL;
         if (operand.kind != OPERAND_LINK) {
-            resolve_buffer(ctx, &operand, index);
+            resolve_buffer(ctx, &operand, index, index < sources);
             continue;
         }
         run->fifos[index] = fifo_with(ctx, operand.peer);
@@ -67,6 +79,15 @@ static bool resolve_operands(const struct run_context *ctx, const struct step *s
             run->next = index;
             return false;
         }
+    }
+    const struct plan *plan = run->plan;
+    for (run->next = size_max(run->next, count); run->next < count + step_signal_count(plan, step);
+         run->next++) {
+        const struct step_signal signal = step_signal_at(plan, step, run->next - count);
+        run->lengths[run->next] = 0;
+        run->fifos[run->next] = fifo_with(ctx, signal.peer);
+        if (!resolve_slot(ctx, run->next, signal.awaited))
+            return false;
     }
     run->next = 0;
     return true;
@@ -82,7 +103,8 @@ static int streamed_destinations(const struct run_context *ctx, const struct ste
 {
     enum { MEDIUM = 2 * MIB, LARGE = 16 * MIB }; /* the outputs of all ranks */
     const uint64_t outputs = ctx->work->bytes * ctx->self->ranks;
-    if (!ctx->run->sliced->plan.zero_copy || ctx->work->input == ctx->work->output ||
+    const struct plan *plan = ctx->run->plan;
+    if (!plan->zero_copy || plan->has_links || ctx->work->input == ctx->work->output ||
         outputs < (step->completes ? MEDIUM : LARGE))
         return 0;
     int count = 0;
@@ -112,6 +134,45 @@ static void move_data(const struct run_context *ctx, const struct step *step,
             .streamed = streamed,
             .operands = &operands[i],
         });
+}
+
+/* Lists the addresses that operand `index` of an NVLS step stands for, and returns their number. */
+static int list_members(const struct run_context *ctx, const struct operand *operands, int index,
+                        char **addresses)
+{
+    const struct work_run *run = ctx->run;
+    const struct plan *plan = run->plan;
+    const struct operand *operand = &operands[index];
+    const int peers = operand->kind >= OPERAND_ALL_BUFFERS ? plan->island_peers : 0;
+    for (int peer = 0; peer < peers; peer++) {
+        if (operand->kind == OPERAND_ALL_SCRATCH)
+            addresses[peer] =
+                scratch_slot(ctx, ctx->self->scratch.of_rank[plan_peers(plan)[peer]], operand);
+        else
+            addresses[peer] =
+                (char *)(uintptr_t)(run->entry_messages[peer][index ? ENTRY_OUTPUT : ENTRY_INPUT] +
+                                    slice_start(run->sliced, operand->chunk, run->offset));
+    }
+    addresses[peers] = run->addresses[index];
+    return peers + 1;
+}
+
+/* Does what an NVSwitch would do, with the peers' own addresses. */
+static void move_multicast(const struct run_context *ctx, const struct operand *operands)
+{
+    static const uint64_t *const no_scalars[STEP_MAX_WIDTH];
+    char *sources[STEP_MAX_WIDTH];
+    char *destinations[STEP_MAX_WIDTH];
+    cpu_reduce(&(struct cpu_reduction){
+        .sources = (const char *const *)sources,
+        .scalars = no_scalars,
+        .destinations = destinations,
+        .source_count = list_members(ctx, operands, 0, sources),
+        .destination_count = list_members(ctx, operands, 1, destinations),
+        .bytes = size_round_up(ctx->run->lengths[0], MULTICAST_VECTOR),
+        .type = ctx->work->type,
+        .op = ctx->work->op,
+    });
 }
 
 static void swap_bytes(char *a, char *b, uint32_t length)
@@ -145,11 +206,14 @@ static void publish_slots(const struct run_context *ctx, const struct step *step
                           const struct operand *operands)
 {
     const struct work_run *run = ctx->run;
-    for (int index = step->sources + step->destinations; index-- > 0;) {
-        if (operands[index].kind != OPERAND_LINK)
+    const struct plan *plan = run->plan;
+    const int count = step->sources + step->destinations;
+    for (int index = count + (int)step_signal_count(plan, step); index-- > 0;) {
+        if (index < count && operands[index].kind != OPERAND_LINK)
             continue;
         const struct fifo *fifo = &run->fifos[index];
-        if (index < step->sources)
+        if (index < count ? index < step->sources
+                          : step_signal_at(plan, step, index - count).awaited)
             fifo_return_credit(fifo);
         else
             fifo_publish(fifo, run->addresses[index], run->lengths[index], run->call_hash);
@@ -176,6 +240,8 @@ static enum executor_progress run_slice(const struct run_context *ctx)
             return run->step == first ? PROGRESS_BLOCKED : PROGRESS_MOVED;
         if (work_swaps(ctx->work, plan))
             swap_data(run, step, operands);
+        else if (step->kind == STEP_NVLS)
+            move_multicast(ctx, operands);
         else
             move_data(ctx, step, operands);
         publish_slots(ctx, step, operands);
@@ -189,10 +255,10 @@ static void send_entries(const struct run_context *ctx)
 {
     const struct work *work = ctx->work;
     ctx->run->all_registered = work->input_peer_offsets && work->output_peer_offsets;
-    for (uint32_t index = 0; index < work->sliced.plan.peer_count; index++) {
+    for (uint32_t index = 0; index < work->sliced.plan.island_peers; index++) {
         const struct fifo fifo = fifo_with(ctx, index);
         uint64_t fields[ENTRY_FIELDS] = {
-            [ENTRY_SCALAR] = work->scalar, [ENTRY_CALL_HASH] = ctx->run->call_hash};
+            [ENTRY_SCALAR] = work_entry_scalar(work), [ENTRY_CALL_HASH] = ctx->run->call_hash};
         if (work->input_peer_offsets && work->output_peer_offsets) {
             fields[ENTRY_INPUT] = (uintptr_t)work->input + work->input_peer_offsets[fifo.peer];
             fields[ENTRY_OUTPUT] = (uintptr_t)work->output + work->output_peer_offsets[fifo.peer];
@@ -204,7 +270,7 @@ static void send_entries(const struct run_context *ctx)
 static bool poll_entries(const struct run_context *ctx)
 {
     struct work_run *run = ctx->run;
-    for (; run->next < run->sliced->plan.peer_count; run->next++) {
+    for (; run->next < run->sliced->plan.island_peers; run->next++) {
         const struct fifo fifo = fifo_with(ctx, run->next);
         uint64_t *fields = run->entry_messages[run->next];
         if (!fifo_poll_entry(&fifo, run->call_hash, fields, ctx->stall))
@@ -219,7 +285,7 @@ static bool poll_entries(const struct run_context *ctx)
 
 static void send_exits(const struct run_context *ctx)
 {
-    for (uint32_t index = 0; index < ctx->run->sliced->plan.peer_count; index++) {
+    for (uint32_t index = 0; index < ctx->run->sliced->plan.island_peers; index++) {
         const struct fifo fifo = fifo_with(ctx, index);
         fifo_send_exit(&fifo);
     }
@@ -227,7 +293,7 @@ static void send_exits(const struct run_context *ctx)
 
 static bool poll_exits(const struct run_context *ctx)
 {
-    for (; ctx->run->next < ctx->run->sliced->plan.peer_count; ctx->run->next++) {
+    for (; ctx->run->next < ctx->run->sliced->plan.island_peers; ctx->run->next++) {
         const struct fifo fifo = fifo_with(ctx, ctx->run->next);
         if (!fifo_poll_exit(&fifo, ctx->stall))
             return false;
@@ -239,11 +305,6 @@ static void start(const struct run_context *ctx)
 {
     struct work_run *run = ctx->run;
     run->sliced = &ctx->work->sliced;
-    if (run->sliced->plan.multicast) {
-        run->unicast = *run->sliced;
-        run->unicast.plan = plan_unicast(&run->sliced->plan);
-        run->sliced = &run->unicast;
-    }
     run->plan = &run->sliced->plan;
     run->call_hash = *ctx->self->call_hashes =
         call_hash_next(*ctx->self->call_hashes, ctx->work->signature);

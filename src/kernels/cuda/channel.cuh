@@ -22,10 +22,7 @@ struct peer_state {
 struct peer_buffers {
     char *input;
     char *output;
-    union {
-        uint64_t scalar;
-        uint64_t multicast_key;
-    };
+    uint64_t scalar;
 };
 
 /*
@@ -56,6 +53,12 @@ DEVICE uint32_t extent_count(const ready_step &ready)
 {
     return ready.descriptor.sources + ready.descriptor.destinations + ready.signal_count;
 }
+
+/* An extent's flag under Simple. Only move_nvls reads it. */
+enum {
+    EXTENT_MULTICAST = 1,
+    EXTENT_ALIASED = 2 /* other steps of the plan may reach the same memory by another address */
+};
 
 enum { CACHED_PLAN_BYTES = 2048 };
 
@@ -218,6 +221,18 @@ DEVICE bool claim_destination_slot(const channel &ctx, uint32_t step_index, uint
     return true;
 }
 
+/* The address of scratch, or of a multicast operand. */
+DEVICE char *nvls_address(const channel &ctx, const sliced_plan &sliced, operand entry,
+                          bool is_source, uint64_t offset)
+{
+    if (entry.kind == OPERAND_ALL_BUFFERS)
+        return (is_source ? (char *)ctx.coll.multicast.input : ctx.coll.multicast.output) +
+               slice_start(&sliced, entry.chunk, offset);
+    const scratch &slots = ctx.self.scratch;
+    return (entry.kind == OPERAND_SCRATCH ? slots.own : slots.multicast) +
+           scratch_offset(&slots, blockIdx.x, entry.peer);
+}
+
 /* Gives operand `index` of a step its extent, and waits until that may be used. */
 template <protocol PROTOCOL, bool SCALES>
 DEVICE bool resolve_operand(const channel &ctx, const sliced_plan &sliced, uint32_t step_index,
@@ -234,6 +249,8 @@ DEVICE bool resolve_operand(const channel &ctx, const sliced_plan &sliced, uint3
                                                   out.signals[index])
                     : claim_destination_slot<PROTOCOL>(ctx, step_index, entry.peer, range,
                                                        out.signals[index]);
+    } else if (PROTOCOL == PROTOCOL_SIMPLE && entry.kind > OPERAND_LINK) {
+        range.address = nvls_address(ctx, sliced, entry, index < current.sources, offset);
     } else {
         const bool is_input = entry.kind == OPERAND_INPUT || entry.kind == OPERAND_PEER_INPUT;
         const bool is_peer_buffer = PROTOCOL == PROTOCOL_SIMPLE && entry.kind >= OPERAND_PEER_INPUT;
@@ -247,7 +264,27 @@ DEVICE bool resolve_operand(const channel &ctx, const sliced_plan &sliced, uint3
             out.scalars[index] = scalar_pack(is_peer_buffer ? owner.scalar : scalar_of(ctx.coll),
                                              (muster_type)ctx.coll.type);
     }
+    if (PROTOCOL == PROTOCOL_SIMPLE)
+        range.flag = (entry.kind >= OPERAND_ALL_BUFFERS ? EXTENT_MULTICAST : 0) |
+                     (sliced.plan.has_links ? EXTENT_ALIASED : 0);
     out.extents[index] = range;
+    return ready;
+}
+
+/* The same for the signal that has extent `index`. */
+DEVICE bool resolve_signal(const channel &ctx, uint32_t step_index, const step &current,
+                           uint32_t index, ready_step &out)
+{
+    const step_signal signal = step_signal_at(&ctx.state.current, &current,
+                                              index - current.sources - current.destinations);
+    extent slot = {};
+    slot.is_link = true;
+    const bool ready = signal.awaited
+                           ? claim_source_slot<PROTOCOL_SIMPLE>(ctx, step_index, signal.peer, slot,
+                                                                out.signals[index])
+                           : claim_destination_slot<PROTOCOL_SIMPLE>(ctx, step_index, signal.peer,
+                                                                     slot, out.signals[index]);
+    out.extents[index] = slot;
     return ready;
 }
 

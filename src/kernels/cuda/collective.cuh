@@ -23,35 +23,43 @@ DEVICE bool run_work(const channel &ctx)
     const sliced_plan *sliced = &ctx.coll.sliced;
     fifo_cursor *cursor = open_plan(ctx, sliced->plan);
     bool zero_copy = PROTOCOL == PROTOCOL_SIMPLE && sliced->plan.zero_copy;
+    fifo_cursor *in_barriers = threadIdx.x < sliced->plan.island_peers ? cursor : nullptr;
     if (zero_copy) {
-        peer_buffers own = buffers_for_peer(ctx, cursor);
+        peer_buffers own = buffers_for_peer(ctx, in_barriers);
         await_previous_kernel();
         if (Reduction::SCALES)
             own.scalar = scalar_of(ctx.coll);
         timestamp_start(ctx.self, ctx.coll.number);
         __syncthreads(); /* a long wait for an entry message reads the plan's peers */
-        const entry_result result = entry_barrier<MULTICASTS>(ctx, cursor, own);
+        const entry_result result = entry_barrier<MULTICASTS>(ctx, in_barriers, own);
         if (result == ENTRY_FAILED)
             return false;
 
-        allow_next_kernel();
+        if (sliced->plan.island_peers + 1U == ctx.self.ranks)
+            allow_next_kernel();
         if (result == ENTRY_STAGED) {
             zero_copy = false;
             sliced = &ctx.coll.staged;
             cursor = open_plan(ctx, sliced->plan);
+        } else if (in_barriers) {
+            cursor = nullptr; /* the links of a zero-copy plan all leave the island */
+        }
+        if (blockIdx.x >= ctx.coll.channels - sliced->idle_channels) {
+            __syncthreads(); /* the next work may open its plan at once */
+            return true;
         }
     } else {
         await_previous_kernel();
         timestamp_start(ctx.self, ctx.coll.number);
     }
 
-    if (!zero_copy && !load_cursors<PROTOCOL>(ctx, cursor))
+    if ((!zero_copy || sliced->plan.has_links) && !load_cursors<PROTOCOL>(ctx, cursor))
         return false;
     if (!run_plan<PROTOCOL, Reduction>(ctx, *sliced))
         return false;
-    if (zero_copy)
-        return exit_barrier<MULTICASTS>(ctx, cursor);
     save_cursors<PROTOCOL>(ctx, cursor);
+    if (zero_copy)
+        return exit_barrier<MULTICASTS>(ctx, in_barriers);
     __syncthreads(); /* in the next work, another thread may handle the same cursor */
     return true;
 }

@@ -173,8 +173,7 @@ static muster_status launch_works(struct cuda_executor *executor,
         uint32_t blocks = 0;
         do {
             blocks = size_max(blocks, batch->works[next].channels);
-            list.works[list.head.count] = batch->works[next++];
-            work_for_launch(&list.works[list.head.count++], executor->base.can_multicast);
+            list.works[list.head.count++] = batch->works[next++];
         } while (next < batch->work_count && list.head.count < WORKS_PER_LAUNCH &&
                  kernel_for_work(&batch->works[next]) == kernel);
         TRY(launch(executor, kernel, blocks, BLOCK_THREADS, &list.head, batch->stream, error));

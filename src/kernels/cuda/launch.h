@@ -30,23 +30,6 @@ struct work_launch {
     struct work works[WORKS_PER_LAUNCH];
 };
 
-/*
- * A multicast plan is launched as its unicast plan. It stays marked `multicast` only if this rank
- * can use the NVSwitch. The key then replaces the scalar, which only mulsum needs.
- */
-static inline void work_for_launch(struct work *work, bool can_multicast)
-{
-    struct plan *plan = &work->sliced.plan;
-    if (!plan->multicast)
-        return;
-    *plan = plan_unicast(plan);
-    plan->multicast = can_multicast && plan->zero_copy && work->multicast.key != 0 &&
-                      (work->operation == OPERATION_ALL_GATHER ||
-                       multicast_reduces((muster_type)work->type, (muster_op)work->op));
-    if (plan->multicast)
-        work->multicast_key = work->multicast.key;
-}
-
 /* The parts of a work that the one-shot kernel needs. */
 struct one_shot_launch {
     struct launch_head head;

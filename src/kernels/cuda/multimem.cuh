@@ -102,7 +102,7 @@ struct multimem<reduction<native_format<double>, REDUCE_SUM>> : multimem_stores<
     }
 };
 
-/* For all_gather's kernel. An NVSwitch cannot reduce bytes; work_for_launch never asks it to. */
+/* For all_gather's kernel. An NVSwitch cannot reduce bytes; the engine never asks it to. */
 template <>
 struct multimem<reduction<byte_format, REDUCE_SUM>> : multimem_stores<uint4, true> {
     DEVICE void load(uint4 &, const char *, const reduce_args &)

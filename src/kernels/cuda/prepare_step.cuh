@@ -12,7 +12,8 @@ DEVICE bool reads_written_buffer(const channel &ctx, const step &current)
 #pragma unroll 1
     for (uint32_t index = threadIdx.x % WARP; index < current.sources; index += WARP)
         found |=
-            sources[index].kind == OPERAND_OUTPUT || sources[index].kind == OPERAND_PEER_OUTPUT;
+            sources[index].kind == OPERAND_OUTPUT || sources[index].kind == OPERAND_PEER_OUTPUT ||
+            sources[index].kind == OPERAND_SCRATCH || sources[index].kind == OPERAND_ALL_SCRATCH;
     return __any_sync(~0U, found);
 }
 
@@ -22,21 +23,24 @@ DEVICE bool prepare_step(const channel &ctx, const sliced_plan &sliced, uint32_t
 {
     const step current = plan_steps(&ctx.state.current)[step_index];
     const bool reads_earlier_writes = reads_written_buffer(ctx, current);
+    const uint32_t operands = current.sources + current.destinations;
+
+    /* Only plans for a switch have signals. */
+    const uint32_t signals =
+        multimem<Reduction>::EXISTS ? step_signal_count(&ctx.state.current, &current) : 0;
     if (threadIdx.x % WARP == 0) {
-        out.signal_count = 0;
+        out.descriptor = current;
+        out.signal_count = signals;
         out.reads_earlier_writes = reads_earlier_writes;
     }
-    if (multimem<Reduction>::EXISTS && ctx.state.current.multicast &&
-        prepare_nvls_step(ctx, sliced, current, offset, out))
-        return true;
-    if (threadIdx.x % WARP == 0)
-        out.descriptor = current;
     bool ready = true;
 #pragma unroll 1
-    for (uint32_t index = threadIdx.x % WARP;
-         index < current.sources + current.destinations && ready; index += WARP)
+    for (uint32_t index = threadIdx.x % WARP; index < operands && ready; index += WARP)
         ready = resolve_operand<PROTOCOL_SIMPLE, Reduction::SCALES>(ctx, sliced, step_index,
                                                                     current, index, offset, out);
+#pragma unroll 1
+    for (uint32_t number = threadIdx.x % WARP; number < signals && ready; number += WARP)
+        ready = resolve_signal(ctx, step_index, current, operands + number, out);
     ready = __all_sync(~0U, ready);
     if (ready && current.receives_from_all)
         allow_next_kernel();
@@ -50,8 +54,9 @@ DEVICE bool prepare_step(const channel &ctx, const sliced_plan &sliced, uint32_t
  */
 DEVICE uint64_t next_slice(const channel &ctx, const sliced_plan &sliced, uint64_t offset)
 {
-    const uint64_t stride = (uint64_t)ctx.coll.channels * sliced.slice_bytes;
-    if (!sliced.plan.zero_copy || stride >= sliced.chunk_bytes)
+    const uint64_t stride =
+        (uint64_t)(ctx.coll.channels - sliced.idle_channels) * sliced.slice_bytes;
+    if (!sliced.plan.zero_copy || sliced.plan.has_links || stride >= sliced.chunk_bytes)
         return offset + stride;
     uint32_t claimed = 0;
     if (threadIdx.x % WARP == 0)

@@ -1,7 +1,7 @@
 /*
  * The two barriers around a zero-copy plan. In the entry barrier, ranks tell each other where their
  * buffers are. After the exit barrier, no peer touches this rank's buffers. Thread p handles peer
- * p.
+ * p, and `cursor` is null unless that peer is in the island.
  */
 #ifndef MUSTER_KERNELS_CUDA_ZERO_COPY_BARRIERS_CUH
 #define MUSTER_KERNELS_CUDA_ZERO_COPY_BARRIERS_CUH
@@ -11,11 +11,12 @@
 /* This rank's buffers as this thread's peer sees them. Like open_plan, it may run early. */
 DEVICE peer_buffers buffers_for_peer(const channel &ctx, const fifo_cursor *cursor)
 {
+    const uint64_t scalar = work_entry_scalar(&ctx.coll);
     if (!cursor || !ctx.coll.input_peer_offsets || !ctx.coll.output_peer_offsets)
-        return {nullptr, nullptr, ctx.coll.scalar};
+        return {nullptr, nullptr, scalar};
     const uint32_t rank = plan_peers(&ctx.coll.sliced.plan)[threadIdx.x];
     return {(char *)ctx.coll.input + ctx.coll.input_peer_offsets[rank],
-            ctx.coll.output + ctx.coll.output_peer_offsets[rank], ctx.coll.scalar};
+            ctx.coll.output + ctx.coll.output_peer_offsets[rank], scalar};
 }
 
 DEVICE bool await_entry_message(const channel &ctx, uint64_t sequence, uint64_t call_hash,
@@ -66,18 +67,13 @@ DEVICE entry_result entry_barrier(const channel &ctx, fifo_cursor *cursor, const
                 &ctx.state.peers[threadIdx.x].remote_fifo.ctrl->entry_messages[sequence % 2][i],
                 fields[i], slot_flag(sequence));
         cursor->entries_sent = sequence + 1;
-        ctx.state.peers[threadIdx.x].sent = sequence + 1; /* a zero-copy plan uses no slots */
+        ctx.state.peers[threadIdx.x].sent = sequence + 1; /* it sends this peer no slots */
         arrived = arrived && await_entry_message(ctx, sequence, call_hash, fields);
         ctx.state.buffers[threadIdx.x] = {(char *)fields[ENTRY_INPUT], (char *)fields[ENTRY_OUTPUT],
                                           fields[ENTRY_SCALAR]};
         registered = own.output && work_allows_zero_copy(&ctx.coll, fields);
-
-        /* Every rank receives every key, so all ranks decide alike. */
-        if (MULTICASTS && ctx.coll.sliced.plan.multicast) {
+        if (MULTICASTS && ctx.coll.sliced.plan.multicast)
             fence_aliases(); /* after every use of the buffers before this work */
-            if (fields[ENTRY_SCALAR] != own.multicast_key)
-                ctx.state.current.multicast = false;
-        }
     }
     if (!__syncthreads_and(arrived))
         return ENTRY_FAILED;

@@ -160,7 +160,7 @@ muster_status forecast_make(struct forecast *forecast, const struct scenario *sc
     }
     const struct method *method = select_algorithm_fastest(methods, query.registered, &work);
     if (!method)
-        return select_algorithm_explain_none(methods, query.registered, &work, error);
+        return select_algorithm_explain_none(methods, &work, error);
     const struct algorithm *algorithm = algorithms[method->algorithm];
     const struct algo_cost cost =
         net_cost_on_channels(algorithm->cost(&scenario->job_counts), method->max_channels);

@@ -230,7 +230,8 @@ static muster_status find_network(struct scenario *scenario, muster_error *error
 static bool has_multicast(const struct scenario *scenario)
 {
     const struct scenario_request *request = &scenario->request;
-    bool capable = request->settings.nvls != FEATURE_OFF && scenario->job_counts.ranks > 1;
+    bool capable =
+        request->settings.nvls != FEATURE_OFF && scenario->job_counts.min_island_size > 1;
     for (int i = 0; i < request->gpus; i++)
         capable &= request->topology->gpus[i].capability >= FIRST_WITH_MULTICAST &&
                    request->topology->gpus[i].switch_links > 0;

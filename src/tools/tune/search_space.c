@@ -116,12 +116,14 @@ static void add_muster_algorithms(struct knob_range *range, enum operation opera
     static const char *const words[ALGORITHM_FAMILIES] = {
         [ALGORITHM_ONE_SHOT] = "one-shot", [ALGORITHM_TWO_SHOT] = "two-shot",
         [ALGORITHM_RING] = "Ring",         [ALGORITHM_TREE] = "Tree",
-        [ALGORITHM_NVLS] = "NVLS",         [ALGORITHM_HIERARCHICAL] = "hierarchical"};
+        [ALGORITHM_NVLS] = "NVLS",         [ALGORITHM_HIERARCHICAL] = "hierarchical",
+        [ALGORITHM_NVLS_TREE] = "NVLSTree"};
     for (enum algorithm_family family = 0; family < ALGORITHM_FAMILIES; family++) {
         const bool needs_hosts = family == ALGORITHM_HIERARCHICAL ||
                                  (family == ALGORITHM_TREE && operation != OPERATION_ALL_REDUCE);
-        const bool possible =
-            family == ALGORITHM_NVLS ? job->on_gpu : job->several_hosts || !needs_hosts;
+        const bool possible = NVLS_FAMILIES >> family & 1
+                                  ? job->on_gpu && (family == ALGORITHM_NVLS || job->several_hosts)
+                                  : job->several_hosts || !needs_hosts;
         if (possible && words[family] && muster_has(operation, family))
             add_word(range, operation, job, words[family]);
     }

@@ -51,4 +51,12 @@ static inline bool link_map_spans_hosts(const struct link_map *map, int rank)
     return false;
 }
 
+static inline bool link_map_any_spans_hosts(const struct link_map *map)
+{
+    for (int rank = 0; rank < map->layout.ranks; rank++)
+        if (link_map_spans_hosts(map, rank))
+            return true;
+    return false;
+}
+
 #endif

@@ -1,7 +1,7 @@
 /*
- * Setting up a multicast object: rank 0 creates it, all import it and add their GPUs, then bind,
- * then map. Binding and mapping block, with no deadline, until every GPU has been added. So ranks
- * agree on the outcome of each stage before any starts the next.
+ * Setting up a multicast object: an island's first rank creates it, the others import it, and all
+ * add their GPUs, then bind, then map. Binding and mapping block, with no deadline, until every GPU
+ * has been added. So ranks agree on the outcome of each stage before any starts the next.
  */
 #include "transport/p2p/multicast.h"
 
@@ -14,6 +14,8 @@ enum { RETRY_PAUSE_MS = 250 };
 struct multicast_setup {
     struct multicast *multicast;
     struct bootstrap *bootstrap;
+    const struct layout *layout;
+    int rank;
     const struct ipc_memory *ipc;
     struct multicast_shape shape;
     size_t min_granularity;         /* of what is bound */
@@ -51,8 +53,9 @@ static muster_status agree_on_size(struct multicast_setup *setup, muster_error *
     struct multicast *multicast = setup->multicast;
     size_t sizes[PLAN_MAX_RANKS];
     TRY(bootstrap_all_gather(setup->bootstrap, &multicast->bytes, sizeof *sizes, sizes, error));
-    for (int rank = 0; rank < setup->shape.devices; rank++)
-        multicast->bytes = size_min(multicast->bytes, sizes[rank]);
+    for (int i = 0; i < setup->shape.devices; i++)
+        multicast->bytes =
+            size_min(multicast->bytes, sizes[layout_local_peer(setup->layout, setup->rank, i)]);
     setup->shape.bytes = multicast->object_bytes =
         size_round_up(multicast->bytes, setup->recommended_granularity);
     return MUSTER_OK;
@@ -80,10 +83,10 @@ static muster_status import_object(void *context, int peer, const struct ipc_han
 
 static muster_status exchange_object(struct multicast_setup *setup, muster_error *error)
 {
-    const bool creates = bootstrap_config(setup->bootstrap)->rank == 0;
-    bool with[PLAN_MAX_RANKS];
-    for (int peer = 0; peer < setup->shape.devices; peer++)
-        with[peer] = creates != (peer == 0);
+    const bool creates = setup->layout->local_rank_of[setup->rank] == 0;
+    bool with[PLAN_MAX_RANKS] = {0};
+    for (int i = 0; i < setup->shape.devices; i++)
+        with[layout_local_peer(setup->layout, setup->rank, i)] = creates != (i == 0);
     struct ipc_handle handle = {.descriptor = -1};
     const muster_status status = creates ? create_object(setup, &handle, error) : MUSTER_OK;
     return ipc_exchange_handles(setup->bootstrap, status, &handle, with, import_object,
@@ -110,13 +113,17 @@ static muster_status set_up(struct multicast_setup *setup, const void *memory, m
 }
 
 static muster_status attempt(struct multicast *multicast, struct bootstrap *bootstrap,
-                             const struct ipc_memory *ipc, const void *memory, muster_error *error)
+                             const struct layout *layout, const struct ipc_memory *ipc,
+                             const void *memory, muster_error *error)
 {
+    const int rank = bootstrap_config(bootstrap)->rank;
     struct multicast_setup setup = {
         multicast,
         bootstrap,
+        layout,
+        rank,
         ipc,
-        .shape = {.devices = bootstrap_config(bootstrap)->ranks, .fabric = ipc->fabric},
+        .shape = {.devices = layout_local_ranks(layout, rank), .fabric = ipc->fabric},
         .min_granularity = 1,
         .recommended_granularity = 1};
     multicast->driver = ipc->driver;
@@ -128,14 +135,15 @@ static muster_status attempt(struct multicast *multicast, struct bootstrap *boot
 
 /* A fabric that is not ready gets one more chance, with a fresh object on all ranks. */
 muster_status multicast_open(struct multicast *multicast, struct bootstrap *bootstrap,
-                             const struct ipc_memory *ipc, const void *memory, muster_error *error)
+                             const struct layout *layout, const struct ipc_memory *ipc,
+                             const void *memory, muster_error *error)
 {
-    muster_status status = attempt(multicast, bootstrap, ipc, memory, error);
+    muster_status status = attempt(multicast, bootstrap, layout, ipc, memory, error);
     if (status != MUSTER_TIMEOUT)
         return status;
     TRY(bootstrap_status(bootstrap, error));
     clock_sleep(RETRY_PAUSE_MS * NS_PER_MS);
-    status = attempt(multicast, bootstrap, ipc, memory, error);
+    status = attempt(multicast, bootstrap, layout, ipc, memory, error);
     TRY(bootstrap_status(bootstrap, error));
     multicast->retried = status == MUSTER_OK;
     return status == MUSTER_TIMEOUT ? MUSTER_DEVICE : status;

@@ -1,7 +1,9 @@
-/* A multicast object of the NVSwitches, with one allocation of every rank bound to it. */
+/* A multicast object of the NVSwitches, with one allocation of each rank of an island bound to it.
+ */
 #ifndef MUSTER_TRANSPORT_P2P_MULTICAST_H
 #define MUSTER_TRANSPORT_P2P_MULTICAST_H
 
+#include "common/exec/layout.h"
 #include "transport/bootstrap/bootstrap.h"
 #include "transport/p2p/gpu_driver.h"
 
@@ -19,12 +21,14 @@ struct multicast {
 };
 
 /*
- * Collective, among ranks that each have a GPU of their own. Binds the allocations that hold their
- * `memory`, up to the size of the smallest. If any rank fails, all return its failure with nothing
- * held, and the job can go on. Memory of a kind that cannot be bound is MUSTER_UNSUPPORTED.
+ * Collective, among ranks that each have a GPU of their own. Each island gets an object, and binds
+ * the allocations that hold its ranks' `memory`, up to the size of the smallest. If any rank fails,
+ * all return its failure with nothing held, and the job can go on. Memory of a kind that cannot be
+ * bound is MUSTER_UNSUPPORTED.
  */
 muster_status multicast_open(struct multicast *multicast, struct bootstrap *bootstrap,
-                             const struct ipc_memory *ipc, const void *memory, muster_error *error);
+                             const struct layout *layout, const struct ipc_memory *ipc,
+                             const void *memory, muster_error *error);
 
 /* Involves no other rank, but none may still be using the object. */
 void multicast_close(struct multicast *multicast);

@@ -2,6 +2,7 @@
 #include <criterion/criterion.h>
 #include <math.h>
 
+#include "engine/algorithms/nvls.h"
 #include "tests/engine/plan/plan_fixture.h"
 #include "tests/support/rng.h"
 
@@ -60,7 +61,7 @@ static void expect_stated_cost(int index, const struct plan_fixture *fixture)
     free(link_bytes);
 
     const double whole = fixture->plans[0].chunks * CHUNK_BYTES;
-    const bool switched = fixture->plans[0].multicast; /* the bound is for links between ranks */
+    const bool switched = algorithm_uses_nvls(algorithm); /* the bound is for links between ranks */
     if (!even ||
         fabs((double)traffic.min_total / whole - least_traffic(algorithm->operation, ranks)) >
             1e-9 ||
@@ -89,25 +90,12 @@ static bool applies(int index, int ranks)
     return algorithms[index]->applies(&layout);
 }
 
-static void prove_unicast_plan(int index, struct checker_collective collective)
-{
-    struct plan plans[ISLAND_MAX_RANKS];
-    for (int rank = 0; rank < collective.ranks; rank++)
-        plans[rank] = plan_unicast(&collective.plans[rank]);
-    collective.plans = plans;
-    muster_error error;
-    if (checker_prove(&collective, &error) != MUSTER_OK)
-        cr_assert_fail(WHICH ", unicast: %s", OF(index, collective.ranks), error.text);
-}
-
 static void prove(int index, int ranks, int root)
 {
     struct plan_fixture fixture = plan_fixture_algorithm(algorithms[index], ranks, root);
     muster_error error;
     if (checker_prove(&fixture.collective, &error) != MUSTER_OK)
         cr_assert_fail(WHICH ", root %d: %s", OF(index, ranks), root, error.text);
-    if (fixture.plans[0].multicast)
-        prove_unicast_plan(index, fixture.collective);
 
     /* Measuring proves it again, this time out of place. */
     fixture.collective.in_place = false;
@@ -140,6 +128,36 @@ Test(slow_algorithms, all_are_proved_for_the_most_ranks_that_they_take)
         const int ranks = applies(i, PLAN_MAX_RANKS) ? PLAN_MAX_RANKS : ISLAND_MAX_RANKS;
         if (applies(i, ranks))
             prove(i, ranks, collective_has_root(algorithms[i]->operation) ? 77 : 0);
+    }
+}
+
+static struct scratch_shape tested_shape;
+
+static void describe_start_up_test(struct plan_builder *plan)
+{
+    nvls_island_all_reduce(plan, tested_shape);
+}
+
+static struct algo_cost start_up_test_cost(const struct layout *layout)
+{
+    (void)layout;
+    return (struct algo_cost){.chunks = tested_shape.sets * tested_shape.width};
+}
+
+/* In a job of several islands, the shape is that of the whole job. */
+Test(algorithms, the_start_up_test_of_nvls_is_proved_and_uses_every_slot)
+{
+    static const char *const jobs[] = {"1x2", "1x8", "1x128", "2x8", "1x5,1x3", "2x64", "2x128"};
+    const struct algorithm test = {
+        .applies = on_one_island, .describe = describe_start_up_test, .cost = start_up_test_cost};
+    for (size_t i = 0; i < COUNT_OF(jobs); i++) {
+        const struct layout layout = islands_of(jobs[i]);
+        tested_shape = nvls_scratch_shape(&layout);
+        struct plan_fixture fixture = plan_fixture_algorithm(&test, layout.max_island_size, 0);
+        muster_error error;
+        cr_expect_eq(checker_prove(&fixture.collective, &error), MUSTER_OK, "%s", error.text);
+        cr_expect_eq(fixture.plans[0].scratch_slots, tested_shape.sets * tested_shape.width);
+        plan_fixture_free(&fixture);
     }
 }
 

@@ -36,9 +36,11 @@ static bool may_not_apply(const struct algorithm *algorithm, const struct layout
         return layout->max_island_size == 1;
     if (algorithm == &alltoall_two_phase)
         return layout->min_island_size == 1 || layout->min_island_size < layout->max_island_size;
+    if (algorithm->zero_copy && layout->max_island_size == 1)
+        return true;
     return layout->min_island_size == 1 &&
-           (algorithm == &all_reduce_tree || algorithm == &broadcast_rail_trees ||
-            algorithm == &reduce_rail_trees);
+           (algorithm->family == ALGORITHM_NVLS_TREE || algorithm == &all_reduce_tree ||
+            algorithm == &broadcast_rail_trees || algorithm == &reduce_rail_trees);
 }
 
 /* Takes every root whose distance from the last rank is a multiple of `stride`. */
@@ -99,6 +101,51 @@ Test(islands, random_jobs_are_proved_singly_and_in_sequences)
         const struct layout layout = islands_of(job);
         plan_fixture_prove_sequence(&layout, 60, &rng);
     }
+}
+
+/* The islands whose bit is set run the first algorithm, and the others the second. */
+static void prove_mixed(const struct algorithm *const pair[2], const char *job, unsigned islands)
+{
+    const struct layout layout = islands_of(job);
+    struct plan_fixture fixtures[2] = {plan_fixture_across(pair[0], &layout, 0),
+                                       plan_fixture_across(pair[1], &layout, 0)};
+    for (int rank = 0; rank < layout.ranks; rank++) {
+        const struct plan first = fixtures[0].plans[rank];
+        if (islands >> layout.island_of[rank] & 1) {
+            fixtures[0].plans[rank] = fixtures[1].plans[rank];
+            fixtures[1].plans[rank] = first;
+        }
+    }
+    for (int i = 0; i < 2; i++) {
+        muster_error error;
+        cr_assert_eq(checker_prove(&fixtures[i].collective, &error), MUSTER_OK, "%s, %#x: %s", job,
+                     islands, error.text);
+        plan_fixture_free(&fixtures[i]);
+    }
+}
+
+Test(islands, each_island_may_stage_a_zero_copy_plan_without_telling_the_others)
+{
+    static const struct algorithm *const pairs[][2] = {
+        {&all_reduce_hierarchical_zero_copy, &all_reduce_hierarchical},
+        {&all_reduce_hierarchical_zero_copy_long, &all_reduce_hierarchical_long},
+        {&all_gather_hierarchical_zero_copy, &all_gather_hierarchical},
+        {&reduce_scatter_hierarchical_zero_copy, &reduce_scatter_hierarchical},
+        {&all_reduce_nvls_tree_zero_copy, &all_reduce_nvls_tree},
+        {&all_reduce_nvls_tree_zero_copy_long, &all_reduce_nvls_tree_long}};
+    static const char *const jobs[] = {"2x8", "1x2,1x5", "~3x3", "3x4,1x3", "2x2,3x3"};
+    for (size_t k = 0; k < COUNT_OF(jobs); k++)
+        for (size_t i = 0; i < COUNT_OF(pairs); i++)
+            for (unsigned islands = 1; islands < 1U << (islands_of(jobs[k]).islands - 1); islands++)
+                prove_mixed(pairs[i], jobs[k], islands);
+}
+
+/* Such islands have fewer sets of scratch, and steps that only signal. */
+Test(slow_islands, nvls_tree_is_proved_for_racks_and_for_1024_ranks)
+{
+    prove_family("3x72", 1, ALGORITHM_NVLS_TREE);
+    prove_family("1x128,1x64,1x63", 1, ALGORITHM_NVLS_TREE);
+    prove_family("128x8", 1, ALGORITHM_NVLS_TREE);
 }
 
 Test(islands, sequences_are_proved_for_small_jobs)
@@ -183,11 +230,14 @@ struct measured_cost {
 };
 
 static void count_links(struct measured_cost *usage, const struct layout *layout,
-                        const uint64_t *link_bytes, double whole)
+                        const struct checker_collective *collective, const uint64_t *link_bytes,
+                        double whole)
 {
     double hosts[PLAN_MAX_RANKS][2] = {0};
     for (int rank = 0; rank < layout->ranks; rank++) {
-        double inside[2] = {0};
+        uint64_t switched[2] = {0};
+        checker_count_multicast(collective, rank, 1, &switched[0], &switched[1]);
+        double inside[2] = {(double)switched[0] / whole, (double)switched[1] / whole};
         double across[2] = {0};
         for (int peer = 0; peer < layout->ranks; peer++) {
             double *sums = layout_same_island(layout, rank, peer) ? inside : across;
@@ -226,7 +276,7 @@ static void measure(struct measured_cost *usage, int index, const char *job, int
     cost->hops = (int)size_max(cost->hops, traffic.hops);
     cost->net_hops = (int)size_max(cost->net_hops, crossings);
     cost->passes = fmax(cost->passes, plan_fixture_passes(&fixture));
-    count_links(usage, &layout, link_bytes, cost->chunks);
+    count_links(usage, &layout, &fixture.collective, link_bytes, cost->chunks);
     expect_true_marks(index, job, &fixture.plans[root], layout.ranks);
     free(link_bytes);
     plan_fixture_free(&fixture);
@@ -244,6 +294,9 @@ static bool hops_agree(const struct algorithm *algorithm, const struct algo_cost
                        const struct algo_cost *stated, double factor)
 {
     const bool is_long = algorithm == &all_reduce_hierarchical_long ||
+                         algorithm == &all_reduce_hierarchical_zero_copy_long ||
+                         algorithm == &all_reduce_nvls_tree_long ||
+                         algorithm == &all_reduce_nvls_tree_zero_copy_long ||
                          algorithm == &broadcast_hierarchical_long ||
                          algorithm == &reduce_hierarchical_long;
     const int shortfall = stated->hops - measured->hops;
@@ -253,6 +306,8 @@ static bool hops_agree(const struct algorithm *algorithm, const struct algo_cost
     if (algorithm->family == ALGORITHM_TREE)
         return shortfall >= 0 && shortfall <= (factor > 1 ? 2 : 1) && net_shortfall >= 0 &&
                net_shortfall <= 1;
+    if (algorithm->zero_copy && factor > 1) /* a lone rank has no barriers */
+        return within(measured->net_hops, stated->net_hops, factor) && shortfall >= 0;
     return within(measured->net_hops, stated->net_hops, factor) &&
            (is_long || within(measured->hops, stated->hops, factor));
 }
@@ -326,6 +381,7 @@ Test(islands, hierarchical_plans_keep_to_their_rails_and_load_them_evenly)
         for (int i = 0; i < ALGORITHM_COUNT; i++)
             if ((algorithms[i]->family == ALGORITHM_HIERARCHICAL &&
                  algorithms[i] != &alltoall_two_phase) ||
+                algorithms[i]->family == ALGORITHM_NVLS_TREE ||
                 algorithms[i] == &all_reduce_rail_trees || algorithms[i] == &broadcast_rail_trees ||
                 algorithms[i] == &reduce_rail_trees)
                 expect_even_rails(i, jobs[k]);
@@ -397,7 +453,7 @@ Test(islands, the_plans_of_a_rank_grow_no_faster_than_the_job)
                 per_rank[large] =
                     fmax(per_rank[large], (double)build_store(&layout, rank, peers) / layout.ranks);
         }
-        cr_expect(per_rank[1] <= 1.1 * per_rank[0] && per_rank[1] < 2 * KIB,
+        cr_expect(per_rank[1] <= 1.1 * per_rank[0] && per_rank[1] < 3 * KIB,
                   "%s: %g bytes for each rank, after %g", pairs[i][1], per_rank[1], per_rank[0]);
     }
 }

@@ -12,7 +12,7 @@ TestSuite(method_cache, .timeout = 60);
 struct cache_key {
     struct collective_call call;
     uint64_t bytes;
-    bool windows, multicast;
+    bool windows, unbound;
 };
 
 static void change_one(struct cache_key *key, int ranks, struct rng *rng)
@@ -38,7 +38,7 @@ static void change_one(struct cache_key *key, int ranks, struct rng *rng)
         key->windows = !key->windows;
         break;
     case 6:
-        key->multicast = !key->multicast;
+        key->unbound = !key->unbound;
         break;
     default:
         break;
@@ -72,6 +72,7 @@ static void check_changes(int ranks)
     const struct link_model model =
         link_model_for(&link_map, (struct gpu_sharing){1, 128}, &settings);
     methods_init(&methods, &model, &link_map.layout, &settings);
+    methods.multicast = true;
     struct plan_store store = {0};
     cr_assert_eq(plan_store_build(&store, &link_map.layout, 0, methods.plans, NULL), MUSTER_OK);
 
@@ -81,10 +82,10 @@ static void check_changes(int ranks)
     int through_switch = 0;
     for (int call = 0; call < 20000; call++) {
         change_one(&key, ranks, &rng);
-        methods.multicast = key.multicast;
+        methods.windows_unbound = key.unbound;
         method_cache_update(&cache, &methods, key.windows, &key.call, key.bytes);
         if (!equals_fresh_choice(&cache, &methods, &key))
-            cr_assert_fail("call %d kept %s", call, cache.names.multicast);
+            cr_assert_fail("call %d kept %s", call, cache.names.zero_copy);
         through_switch += cache.work.sliced.plan.multicast;
     }
     cr_expect(ranks == 1 || through_switch > 0);

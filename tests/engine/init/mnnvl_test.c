@@ -190,7 +190,7 @@ static int expected_islands;
 
 static void use_the_network(struct test_rank *self, muster_comm *comm)
 {
-    CHECK(strstr(fake_cluster_all_reduce(self, comm), "Simple"));
+    CHECK(strstr(fake_cluster_all_reduce(self, comm), "hierarchical/zero-copy"));
     CHECK(comm->link_map.layout.islands == expected_islands);
     CHECK(comm_query_degraded(comm) == !link_map_spans_hosts(&comm->link_map, 0));
     fake_cluster_read_notes(self, comm);

@@ -12,6 +12,11 @@ static bool is_nvls(const char *method)
     return strcmp(method, "NVLS/zero-copy") == 0;
 }
 
+static bool is_on_scratch(const char *method)
+{
+    return strcmp(method, "NVLS/Simple") == 0;
+}
+
 static bool is_zero_copy(const char *method)
 {
     return strcmp(method, "two-shot/zero-copy") == 0;
@@ -183,14 +188,13 @@ static void use_odd_buffers(struct test_rank *self, muster_comm *comm)
     struct test_arena arena = arena_open(self, comm, false, 0);
     char *low = arena.memory;
     char *high = arena.memory + ARENA_BYTES / 2;
-    CHECK(is_zero_copy(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, low + 4, high)));
-    CHECK(!strcmp(fake_cluster_collective(comm, OPERATION_ALL_GATHER, low, high + 8),
-                  "one-shot/zero-copy"));
+    CHECK(is_on_scratch(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, low + 4, high)));
+    CHECK(is_on_scratch(fake_cluster_collective(comm, OPERATION_ALL_GATHER, low, high + 8)));
     CHECK(cluster->uses[self->rank].count == 1);
     arena_close(&arena);
 }
 
-Test(nvls, misaligned_buffers_are_not_said_to_use_it)
+Test(nvls, misaligned_buffers_pass_through_scratch)
 {
     setenv("NCCL_ALGO", "NVLS", 1);
     fake_cluster_run_threads(3, use_odd_buffers);
@@ -265,8 +269,8 @@ Test(nvls, ranks_agree_whichever_call_of_the_start_up_fails)
         for (int call = 1; fail_call(call); call++)
             fallbacks += expected_degraded;
 
-        /* Six calls to allocate, ten to map the peers, nine to bind, and one more to create. */
-        cr_assert_eq(fallbacks, 25 + (victim == 0));
+        /* Five calls to allocate, ten to map the peers, nine to bind, and one more to create. */
+        cr_assert_eq(fallbacks, 24 + (victim == 0));
     }
 }
 
@@ -274,23 +278,23 @@ static void register_what_cannot_be_bound(struct test_rank *self, muster_comm *c
 {
     struct test_arena odd = arena_open(self, comm, self->rank == 1, 0);
     fake_cluster_read_notes(self, comm);
-    CHECK_TEXT(self, "A window runs without NVLS: rank 1: memory from cudaMalloc");
-    CHECK(!comm->methods.multicast);
+    CHECK_TEXT(self, "A window is not bound to NVLS: rank 1: memory from cudaMalloc");
+    CHECK(comm->methods.windows_unbound);
     CHECK(
         is_zero_copy(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, odd.memory, odd.memory)));
 
     struct test_arena good = arena_open(self, comm, false, 0);
     CHECK(is_nvls(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, good.memory, good.memory)));
-    CHECK(
-        is_zero_copy(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, good.memory, odd.memory)));
+    CHECK(is_on_scratch(
+        fake_cluster_collective(comm, OPERATION_ALL_REDUCE, good.memory, odd.memory)));
     CHECK(cluster->uses[self->rank].count == 2 && !comm_query_degraded(comm));
     arena_close(&good);
-    CHECK(!comm->methods.multicast);
+    CHECK(comm->methods.windows_unbound);
     CHECK_STATUS(self, barrier(self), MUSTER_OK);
     arena_close(&odd);
 }
 
-Test(nvls, a_window_from_cuda_malloc_stays_zero_copy)
+Test(nvls, a_window_from_cuda_malloc_gets_the_best_of_the_other_methods)
 {
     fake_cluster_run_threads(6, register_what_cannot_be_bound);
 }
@@ -299,7 +303,7 @@ static void register_a_second_window(struct test_rank *self, muster_comm *comm)
 {
     struct test_arena first = arena_open(self, comm, false, 0);
     cluster->gpus->gpus[self->rank].fabric_manager = !expected_degraded || self->rank != 2;
-    CHECK(is_zero_copy(fake_cluster_all_reduce(self, comm)));
+    CHECK(is_on_scratch(fake_cluster_all_reduce(self, comm)));
     CHECK(is_nvls(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, first.memory, first.memory)));
     fake_cluster_read_notes(self, comm);
     CHECK_TEXT(self, "%s", expected_note);
@@ -310,11 +314,11 @@ static void register_a_second_window(struct test_rank *self, muster_comm *comm)
 Test(nvls, a_full_switch_is_no_fault_but_a_failing_one_is)
 {
     setenv("NCCL_ALGO", "NVLS", 1);
-    cluster->gpus->max_objects = 1;
+    cluster->gpus->max_objects = 2;
     expected_note = "the switches may have no multicast object left";
     fake_cluster_run_threads(3, register_a_second_window);
-    cluster->gpus->max_objects = 2;
-    expected_note = "A window runs without NVLS: rank 2: cannot bind memory";
+    cluster->gpus->max_objects = 3;
+    expected_note = "A window is not bound to NVLS: rank 2: cannot bind memory";
     expected_degraded = true;
     fake_cluster_run_threads(3, register_a_second_window);
 }
@@ -336,6 +340,76 @@ Test(nvls, windows_may_start_anywhere_in_their_allocations)
     fake_cluster_run_threads(3, register_from_inside);
 }
 
+static const char *all_reduce_plain(muster_comm *comm)
+{
+    char *memory = malloc(ARENA_BYTES);
+    const char *method = fake_cluster_collective(comm, OPERATION_ALL_REDUCE, memory, memory);
+    free(memory);
+    return method;
+}
+
+static void reduce_plain_buffers(struct test_rank *self, muster_comm *comm)
+{
+    const struct scratch *scratch = &comm->device.executor->endpoint.scratch;
+    CHECK(scratch->own == comm->nvls.scratch->memory && scratch->slots == 16);
+    CHECK(is_on_scratch(all_reduce_plain(comm)));
+    CHECK(cluster->uses[self->rank].count == 2 && keys_agree(self));
+}
+
+Test(nvls, serves_plain_buffers_through_the_scratch_that_it_has_tested)
+{
+    fake_cluster_run_threads(8, reduce_plain_buffers);
+    cr_assert_eq(cluster->gpus->objects_made, 1);
+}
+
+static void reduce_across_hosts(struct test_rank *self, muster_comm *comm)
+{
+    fake_cluster_read_notes(self, comm);
+    CHECK_TEXT(self, "NVLS passed its pattern test");
+    CHECK(!strcmp(all_reduce_plain(comm), "NVLSTree/Simple"));
+    CHECK(!strcmp(fake_cluster_all_reduce(self, comm), "NVLSTree/zero-copy"));
+    CHECK(cluster->uses[self->rank].count == 3 && !comm_query_degraded(comm));
+
+    /* One host's buffers lie at different places, so it alone falls back to scratch. */
+    struct test_arena arena = arena_open(self, comm, false, 0);
+    char *buffer = arena.memory + (self->rank == self->ranks - 1 ? 16 : 0);
+    fake_cluster_collective(comm, OPERATION_ALL_REDUCE, buffer, buffer);
+    arena_close(&arena);
+}
+
+Test(nvls, each_host_of_a_job_has_its_own_objects_whatever_its_size)
+{
+    setenv("NCCL_ALGO", "NVLSTree", 1);
+    fake_gpus_spread(cluster->gpus, "abaaba");
+    fake_cluster_run_processes(6, reduce_across_hosts);
+    cr_assert_eq(cluster->gpus->objects_made, 2 * 3);
+}
+
+static void cross_hosts_without_nvls(struct test_rank *self, muster_comm *comm)
+{
+    require_no_nvls(self, comm);
+    CHECK(!comm->nvls.scratch && !strcmp(all_reduce_plain(comm), "hierarchical/Simple"));
+    CHECK(!strcmp(fake_cluster_all_reduce(self, comm), "hierarchical/zero-copy"));
+}
+
+static void expect_none_across(const char *hosts, const char *note)
+{
+    expected_note = note;
+    fake_gpus_spread(cluster->gpus, hosts);
+    fake_cluster_run_processes((int)strlen(hosts), cross_hosts_without_nvls);
+}
+
+Test(nvls, all_hosts_run_without_it_if_one_lacks_it_or_fails)
+{
+    setenv("NCCL_ALGO", "NVLSTree,hierarchical", 1);
+    expect_none_across("aaab", "rank 3 reaches all others by the network");
+    expected_degraded = true;
+    cluster->fault = SWITCH_MISROUTES;
+    expect_none_across("aabb", "its pattern test failed on rank 3: it got ");
+    cluster->gpus->gpus[2].fabric_manager = false;
+    expect_none_across("aabb", "its set-up failed on rank 2: cannot bind memory");
+}
+
 /* Ranks 0 to 2 form one group, and the rest another. */
 static muster_comm *split(struct test_rank *self, muster_comm *comm)
 {
@@ -348,7 +422,9 @@ static muster_comm *split(struct test_rank *self, muster_comm *comm)
 static void split_by_host(struct test_rank *self, muster_comm *comm)
 {
     fake_cluster_read_notes(self, comm);
-    CHECK_TEXT(self, "No NVLS: it needs NVLink between all ranks");
+    CHECK_TEXT(self, "NVLS passed");
+    CHECK_STATUS(self, barrier(self), MUSTER_OK);
+    cluster->fault = SWITCH_MISROUTES;
     muster_comm *child = split(self, comm);
     const bool sound = self->rank < 3;
     fake_cluster_read_notes(self, child);
@@ -362,7 +438,6 @@ Test(nvls, the_groups_of_a_split_each_take_their_own_test)
 {
     setenv("NCCL_ALGO", "NVLS", 1);
     fake_gpus_spread(cluster->gpus, "aaabbb");
-    cluster->fault = SWITCH_MISROUTES;
     fake_cluster_run_processes(6, split_by_host);
 }
 

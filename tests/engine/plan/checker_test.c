@@ -2,6 +2,7 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
+#include "common/error.h"
 #include "tests/engine/plan/plan_fixture.h"
 
 TestSuite(checker, .timeout = 60);
@@ -109,9 +110,9 @@ Test(checker, refuses_in_place_what_is_sound_only_out_of_place)
     static const char *const cases[][2] = {
         {"F i00 l10 > o00  R i00 > l10 |" RANK_1,
          "rank 0, step 1 reads input chunk 0 of rank 0, which in place step 0 has overwritten"},
-        {"F i00 i10 > o00 | F i00 i10 > o10",
+        {"E F i00 i10 > o00 | E F i00 i10 > o10",
          "rank 0, step 0 reads chunk 0 of rank 1, which rank 1, step 0 writes, and nothing orders"},
-        {"R i10 > o00  F i00 o00 > o00 | F i00 i10 > o10",
+        {"E R i10 > o00  F i00 o00 > o00 | E F i00 i10 > o10",
          "rank 0, step 0 reads chunk 0 of rank 1"},
         {"C i00 l10 > l10 o00  R l10 > o00 | R i10 > l00  F l00 i10 > o10 l00",
          "rank 0, step 0 writes chunk 0 of rank 0, which rank 0, step 0 reads"},
@@ -124,13 +125,13 @@ Test(checker, refuses_in_place_what_is_sound_only_out_of_place)
 
 Test(checker, refuses_accesses_that_nothing_orders_whichever_comes_first)
 {
-    expect_checked(out_of_place("F i00 i10 > o00 o10 | F i00 i10 > o10"),
+    expect_checked(out_of_place("E F i00 i10 > o00 o10 | E F i00 i10 > o10"),
                    "rank 0, step 0 writes chunk 0 of rank 1, which rank 1, step 0 writes");
-    expect_checked(out_of_place("R o10 > o00 | F i00 i10 > o10"),
+    expect_checked(out_of_place("E R o10 > o00 | E F i00 i10 > o10"),
                    "rank 0, step 0 reads chunk 0 of rank 1, which rank 1, step 0 writes");
-    expect_checked(out_of_place("F i00 i10 > o00 | R o00 > o10"),
+    expect_checked(out_of_place("E F i00 i10 > o00 | E R o00 > o10"),
                    "rank 1, step 0 reads output chunk 0 of rank 0, which it has not written");
-    expect_in_place("F i00 > o00  F i01 i11 > o01 o11 | F i00 i10 > o10",
+    expect_in_place("E F i00 > o00  F i01 i11 > o01 o11 | E F i00 i10 > o10",
                     "rank 0, step 0 writes chunk 0 of rank 0, which rank 1, step 0 reads");
     expect_in_place("F i00 > o00 o00", "rank 0, step 0 writes chunk 0 of rank 0, which rank 0");
 }
@@ -145,7 +146,7 @@ Test(checker, refuses_waits_that_never_end)
                     "finished");
     expect_in_place(BURST_0 BURST_0 DRAIN_0 DRAIN_0 "|" BURST_1 BURST_1 DRAIN_1 DRAIN_1,
                     "(Simple): rank 0, step 4 waits for ever in slice 0 for a free slot at rank 1");
-    expect_in_place("F i00 i10 > o00 o10 | F i10 > o10",
+    expect_in_place("E F i00 i10 > o00 o10 | F i10 > o10",
                     "rank 0, step 0 waits for ever in slice 0 for the entry barrier with rank 1");
 }
 
@@ -203,7 +204,8 @@ Test(checker, refuses_steps_that_no_executor_can_run)
         {"C i00 i01 > o01 o00", "rank 0, step 0 mixes chunks 0 and 1"},
         {"R i00 > l10 l10 |" RANK_1, "rank 0, step 0 uses the link to rank 1 twice"},
         {RANK_0 "| F l00 l00 > o10", "rank 1, step 0 uses the link from rank 0 twice"},
-        {RANK_0 "| F i00 i10 > o10 l00", "rank 1, step 0 uses a link in a zero-copy plan"},
+        {RANK_0 "| E F i00 i10 > o10 l00",
+         "rank 1, step 0 sends data by a link that is for barriers"},
         {"R i00 > l70", "rank 0 has a peer 7 that is"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -217,7 +219,7 @@ Test(checker, refuses_a_damaged_image)
         "rank 2, step 0 names a kind, chunk or peer that does not exist",
         "rank 2, step 1 has a kind or operands that do not exist",
         "rank 2, step 0 is a copy, which cannot complete a value",
-        "rank 2, step 0 names a peer's buffer in a plan that is not marked zero-copy",
+        "rank 2, step 0 names the buffer of a peer with which it has no barriers",
         "rank 2 has 4 chunks, but rank 0 has 3",
         "the goal of rank 0 names ranks that do not exist",
     };
@@ -289,28 +291,28 @@ static struct plan_fixture as_alltoall(const char *plans, bool in_place)
 
 Test(checker, follows_shards_that_change_their_chunk)
 {
-    static const char zero_copy[] = "C i00 i01 > o00 o10 | C i10 i11 > o01 o11";
+    static const char zero_copy[] = "E C i00 i01 > o00 o10 | E C i10 i11 > o01 o11";
     expect_checked(as_alltoall(zero_copy, false), NULL);
     expect_checked(as_alltoall(zero_copy, true), "nothing orders the two");
-    expect_checked(as_alltoall("C i00 i01 > o10 o00 | C i10 i11 > o01 o11", false),
+    expect_checked(as_alltoall("E C i00 i01 > o10 o00 | E C i10 i11 > o01 o11", false),
                    "rank 0, step 0 writes the wrong shard");
-    expect_checked(as_alltoall("R i00 i01 > o00 o10 | C i10 i11 > o01 o11", false),
+    expect_checked(as_alltoall("E R i00 i01 > o00 o10 | E C i10 i11 > o01 o11", false),
                    "rank 0, step 0 reduces");
 }
 
-#define MULTICAST_0 "E F i*0 > o*0"
-#define MULTICAST_1 "E F i*1 > o*1"
+#define MULTICAST_0 "E N i*0 > o*0"
+#define MULTICAST_1 "E N i*1 > o*1"
 
 Test(checker, refuses_multicast_that_races_misses_a_chunk_or_could_round_differently)
 {
     expect_in_place(MULTICAST_0 "|" MULTICAST_1, NULL);
     expect_checked(out_of_place(MULTICAST_0 "|" MULTICAST_0), "writes, and nothing orders the two");
-    expect_in_place(MULTICAST_0 "| E F i*1 > o11",
+    expect_in_place(MULTICAST_0 "| E N i*1 > o11",
                     "leaves the output unwritten (chunk 1 of rank 0");
-    expect_in_place(MULTICAST_0 "| E F i11 > o*1", "without the contribution of rank 0");
-    expect_in_place(MULTICAST_0 "| E R i*1 > o*1", "writes a result that no step has completed");
+    expect_in_place(MULTICAST_0 "| E N i11 > o*1", "without the contribution of rank 0");
+    expect_in_place(MULTICAST_0 "| E M i*1 > o*1", "writes a result that no step has completed");
 
-    static const char one_shot[] = "E F i*0 > o00 | E F i*0 > o10";
+    static const char one_shot[] = "E N i*0 > o00 | E N i*0 > o10";
     expect_in_place(one_shot, "reads chunk 0 of rank 1, which rank 1, step 0 writes");
     expect_checked(out_of_place(one_shot), "is reduced in another order than that of rank 0");
 }
@@ -318,14 +320,14 @@ Test(checker, refuses_multicast_that_races_misses_a_chunk_or_could_round_differe
 Test(checker, refuses_multicast_that_no_executor_can_run)
 {
     static const char *const cases[][2] = {
-        {"F i*0 > o*0 |" MULTICAST_1, "rank 0, step 0 multicasts without barriers with every rank"},
-        {MULTICAST_0 "| E F i*1 > o11  R o11 > o*1", "rank 1, step 0 multicasts, but not in one"},
-        {MULTICAST_0 "| E F i*1 i11 > o*1", "rank 1, step 0 multicasts, but not in one"},
-        {MULTICAST_0 "| E C i*1 > o*1", "rank 1, step 0 multicasts, but not in one"},
-        {MULTICAST_0 "| E F o*1 > o11", "rank 1, step 0 reads all outputs"},
-        {MULTICAST_0 "| E F i11 > i*1", "rank 1, step 0 writes an input"},
-        {MULTICAST_0 "| E F i*1 > o01", "rank 1, step 0 names one peer in a multicast plan"},
-        {MULTICAST_0 "| E F i*1 > o*0", "rank 1, step 0 mixes chunks 1 and 0"},
+        {"I N i*0 > o*0 |" MULTICAST_1, "rank 0, step 0 multicasts on buffers without barriers"},
+        {MULTICAST_0 "| E N i*1 > o11  R o11 > o*1", "rank 1, step 1 must be an NVLS step"},
+        {MULTICAST_0 "| E N i*1 i11 > o*1", "rank 1, step 0 must be an NVLS step"},
+        {MULTICAST_0 "| E N i11 > o11", "rank 1, step 0 must be an NVLS step"},
+        {MULTICAST_0 "| E N i*1 > o*1 S", "rank 1, step 0 signals in a plan that is zero-copy"},
+        {MULTICAST_0 "| E F i01 i11 > o01 o11", "only one of ranks 0 and 1 is marked as multicast"},
+        {"I M i00 > m00 | I M i11 > m11", "rank 0, step 0 moves whole vectors in a buffer"},
+        {MULTICAST_0 "| E N i*1 > o*0", "rank 1, step 0 mixes chunks 1 and 0"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         expect_in_place(cases[i][0], cases[i][1]);
@@ -333,6 +335,71 @@ Test(checker, refuses_multicast_that_no_executor_can_run)
     struct plan_fixture unmarked = plan_fixture_parse(MULTICAST_0 "|" MULTICAST_1);
     unmarked.plans[1].multicast = false;
     expect_checked(unmarked, "rank 1, step 0 multicasts in a plan that is not marked so");
+}
+
+/* A correct all_reduce through scratch, in which rank r reduces chunk r. */
+#define COPY_IN(r) "I C i" r "0 i" r "1 > s00 s11 "
+#define SWITCH(r) " N m" r r " > m" r r " "
+#define COPY_OUT(r) " C s00 s11 > o" r "0 o" r "1 "
+#define THROUGH_SCRATCH(r) COPY_IN(r) "S W" SWITCH(r) "S W" COPY_OUT(r)
+
+Test(checker, refuses_scratch_that_races_within_a_slice_or_holds_something_else)
+{
+    static const char *const cases[][2] = {
+        {THROUGH_SCRATCH("1"), NULL},
+        {"I S" COPY_IN("1") "W" SWITCH("1") "S W" COPY_OUT("1"),
+         "rank 0, step 1 reads scratch slot 0 of rank 1, which rank 1, step 1 writes, and nothing"},
+        {COPY_IN("1") "S W S" SWITCH("1") "W" COPY_OUT("1"),
+         "rank 0, step 2 reads scratch slot 1 of rank 0, which rank 1, step 2 writes, and nothing"},
+        {COPY_IN("1") "S W" SWITCH("1") "S" COPY_OUT("1") "W",
+         "rank 0, step 1 writes scratch slot 0 of rank 1, which rank 1, step 2 reads, and nothing"},
+        {COPY_IN("1") "S W" SWITCH("1") "S W C s10 s01 > o10 o11",
+         "rank 1, step 2 reads scratch slot 1 of rank 1, which does not hold chunk 0"},
+        {"I C i11 > s11 S W" SWITCH("1") "S W" COPY_OUT("1"),
+         "rank 0, step 1 reads scratch slot 0 of rank 1, which does not hold chunk 0"},
+        {"I C i10 i11 > s00 s01 S W" SWITCH("1") "S W" COPY_OUT("1"),
+         "rank 1, step 0 writes scratch slot 0 of rank 1, which rank 1, step 0 writes"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        expect_in_place(phrase(THROUGH_SCRATCH("0") "|%s", cases[i][0]).text, cases[i][1]);
+    expect_in_place(COPY_IN("0") "W S |" COPY_IN("1") "W S", "waits for ever");
+}
+
+/* Each of the broken plans would be right if it ran only once, on one slice. */
+Test(checker, refuses_scratch_that_races_with_another_slice_or_operation)
+{
+    static const struct contributors all_gather[] = {{0, 1}, {1, 1}, {0, 1}, {1, 1}};
+    static const struct contributors reduce_scatter[] = {{0, 2}, {0, 0}, {0, 0}, {0, 2}};
+#define GATHER(r, first) "I C i" r r " > s" r r first " M s" r r " > m" r r " S W" COPY_OUT(r)
+#define SCATTER(r, last) COPY_IN(r) "S W N m" r r " > s" r r " C s" r r " > o" r r last
+    expect_checked(with_goal(GATHER("0", " S W") "|" GATHER("1", " S W"), false, all_gather), NULL);
+    expect_checked(
+        with_goal(GATHER("0", "") "|" GATHER("1", ""), false, all_gather),
+        "rank 0, step 1 writes scratch slot 0 of rank 1, which may still be in an earlier");
+    expect_checked(with_goal(SCATTER("0", " S W") "|" SCATTER("1", " S W"), true, reduce_scatter),
+                   NULL);
+    expect_checked(with_goal(SCATTER("0", "") "|" SCATTER("1", ""), true, reduce_scatter),
+                   "rank 1, step 1 touches the scratch of rank 0, which may by then be in a later");
+}
+
+/* Leaves out one round of signals at a time, on all ranks, so that no rank waits for ever. */
+Test(checker, needs_every_signal_of_the_plans_through_scratch)
+{
+    const struct algorithm *const staged[] = {&all_reduce_nvls_staged, &all_gather_nvls_staged,
+                                              &reduce_scatter_nvls_staged};
+    for (size_t i = 0; i < 2 * COUNT_OF(staged); i++) {
+        struct plan_fixture fixture = plan_fixture_algorithm(staged[i / 2], 5, 0);
+        for (const struct plan *plan = fixture.plans; plan < fixture.plans + 5; plan++) {
+            size_t signals = 0;
+            size_t waits = 0;
+            for (int k = 0; k < plan->step_count; k++) {
+                struct step *step = (struct step *)&plan_steps(plan)[k];
+                step->signals_island = step->signals_island && signals++ != i % 2;
+                step->awaits_island = step->awaits_island && waits++ != i % 2;
+            }
+        }
+        expect_checked(fixture, "scratch");
+    }
 }
 
 Test(checker, lets_peers_read_an_input_that_is_copied_onto_itself_but_not_one_that_is_rewritten)

@@ -108,8 +108,10 @@ static struct operand_ref parse_operand(const char *text)
 {
     const int rank = text[1] - '0';
     const int chunk = text[2] - '0';
+    if (text[0] == 's' || text[0] == 'm')
+        return (text[0] == 's' ? plan_scratch : plan_all_scratch)(rank, chunk);
     if (text[1] == '*')
-        return text[0] == 'i' ? plan_all_inputs(chunk) : plan_all_outputs(chunk);
+        return plan_all_buffers(chunk);
     if (text[0] == 'l')
         return plan_link(rank, chunk);
     return text[0] == 'i' ? plan_input(rank, chunk) : plan_output(rank, chunk);
@@ -118,20 +120,27 @@ static struct operand_ref parse_operand(const char *text)
 /* Returns where the next rank's plan starts. */
 static const char *parse_plan(const char *text, int rank, int ranks, struct plan *plan)
 {
-    struct plan_builder builder = {.rank = rank, .ranks = ranks};
+    const struct layout layout = one_island(ranks);
+    struct plan_builder builder = {.rank = rank, .ranks = ranks, .layout = &layout};
     bool sources = true;
     for (; *text && *text != '|'; text++) {
         if (*text == 'E')
             plan_add_barriers(&builder);
+        else if (*text == 'I')
+            plan_add_island(&builder);
+        else if (*text == 'W' || *text == 'S')
+            (*text == 'W' ? plan_await_island : plan_signal_island)(&builder);
+        else if (*text == 'N' || *text == 'M')
+            plan_nvls(&builder, *text == 'N');
         else if (*text == 'C')
             plan_copy(&builder);
         else if (*text == 'R' || *text == 'F')
             plan_reduce(&builder, *text == 'F');
-        else if (strchr("iol", *text) && text[3] == 'x')
+        else if (strchr("iolsm", *text) && text[3] == 'x')
             plan_from_partial(&builder, parse_operand(text), text[4] - '0');
-        else if (strchr("iol", *text))
+        else if (strchr("iolsm", *text))
             (sources ? plan_from : plan_to)(&builder, parse_operand(text));
-        if (strchr("CRF>", *text))
+        if (strchr("CRFNM>", *text))
             sources = *text != '>';
     }
     muster_error error;
@@ -170,7 +179,7 @@ double plan_fixture_passes(const struct plan_fixture *fixture)
         size_t chunks = 0;
         for (int i = 0; i < fixture->plans[rank].operand_count; i++) {
             const uint8_t kind = plan_operands(&fixture->plans[rank])[i].kind;
-            chunks += kind <= OPERAND_OUTPUT || kind >= OPERAND_ALL_INPUTS;
+            chunks += kind <= OPERAND_OUTPUT || kind == OPERAND_ALL_BUFFERS;
         }
         most = size_max(most, chunks);
     }

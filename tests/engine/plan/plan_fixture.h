@@ -48,6 +48,10 @@ struct plan_fixture plan_fixture_algorithm(const struct algorithm *algorithm, in
  * (input), o (output) or l (link), then a rank, then a chunk: "R i00 > l10 | F l00 i10 > o10". The
  * rank `*` makes an operand multicast, and E gives a plan barriers with every rank. "l10x2" is a
  * partial result of two inputs.
+ *
+ * A step through the switch starts with N (it completes) or M (it does not). The operands s (own
+ * scratch) and m (all ranks' scratch) have a slot in the place of the rank. A plan that starts with
+ * I may await signals with W, and send them with S.
  */
 struct plan_fixture plan_fixture_parse(const char *text);
 

@@ -78,7 +78,7 @@ static const char *choose(const struct net_job *job, enum operation operation, u
 {
     const int unit = collective_buffers(operation).is_sharded ? job->layout.ranks : 1;
     *work = (struct work){.bytes = size_round_up(bytes, unit), .operation = operation};
-    return select_algorithm(&job->methods, true, work).staged;
+    return select_algorithm(&job->methods, false, work).staged;
 }
 
 static const enum operation planned[] = {OPERATION_ALL_REDUCE, OPERATION_ALL_GATHER,

@@ -46,13 +46,18 @@ static void job(const char *server, int hosts, int gpus, const char *setting)
     cr_assert_eq(try_job(server, hosts, gpus, setting), MUSTER_OK, "%s: %s", server, error.text);
 }
 
-static struct forecast predict(enum operation operation, uint64_t bytes)
+static struct forecast predict_in(bool registered, enum operation operation, uint64_t bytes)
 {
     struct forecast forecast;
-    cr_assert_eq(
-        forecast_make(&forecast, scenario, (struct forecast_query){operation, bytes, true}, &error),
-        MUSTER_OK, "%s", error.text);
+    cr_assert_eq(forecast_make(&forecast, scenario,
+                               (struct forecast_query){operation, bytes, registered}, &error),
+                 MUSTER_OK, "%s", error.text);
     return forecast;
+}
+
+static struct forecast predict(enum operation operation, uint64_t bytes)
+{
+    return predict_in(true, operation, bytes);
 }
 
 static void expect_refusal(enum operation operation, bool registered, const char *words)
@@ -102,8 +107,9 @@ Test(forecast, each_kind_of_server_gets_its_method_channels_and_bottleneck)
         {"pcie_switches", 1, "ring/Simple", 4, RESOURCE_HOST_MEMORY},
         {"rtx_2", 1, "two-shot/Simple", 8, RESOURCE_PCIE},
         {"rtx_4", 1, "ring/Simple", 4, RESOURCE_HOST_MEMORY},
-        {"h100", 16, "hierarchical/Simple", 32, RESOURCE_NVLINK},
-        {"h100_one_nic", 2, "hierarchical/Simple", 32, RESOURCE_HOST_NICS},
+        {"h100", 16, "NVLSTree/zero-copy", 32, RESOURCE_NIC},
+        {"a100", 2, "hierarchical/zero-copy", 20, RESOURCE_NVLINK},
+        {"h100_one_nic", 2, "hierarchical/zero-copy", 32, RESOURCE_HOST_NICS},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         job(cases[i].server, cases[i].hosts, 0, NULL);
@@ -131,8 +137,10 @@ static struct work launched_nvls(void)
                         .op = MUSTER_SUM};
     cr_assert_eq(plan_store_build(&store, &scenario->link_map.layout, 0, methods->plans, NULL),
                  MUSTER_OK);
-    cr_assert_str_eq(select_algorithm(methods, true, &work).multicast, "NVLS/zero-copy");
+    cr_assert_str_eq(select_algorithm(methods, true, &work).zero_copy, "NVLS/zero-copy");
     plan_store_free(&store, &device_host);
+    cr_assert_eq(work.staged.idle_channels, 0);
+    work.channels -= work.sliced.idle_channels;
     cr_assert_eq(work.channels, predict(OPERATION_ALL_REDUCE, 8 * GIB).channels);
     return work;
 }
@@ -266,7 +274,8 @@ Test(forecast, all_plans_are_proved_on_reordered_rings)
 
 /*
  * Published figures in GB/s; the constants were fitted to the first nine. Each bound is the error
- * that the manual gives, on either side, so lower it when the model improves.
+ * that the manual gives, on either side, so lower it when the model improves. Two hosts have plain
+ * buffers.
  */
 Test(forecast, the_errors_against_published_figures_stay_within_their_bounds)
 {
@@ -304,7 +313,8 @@ Test(forecast, the_errors_against_published_figures_stay_within_their_bounds)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         job(cases[i].server, cases[i].hosts, cases[i].gpus, cases[i].setting);
-        const double predicted = predict(cases[i].operation, 8 * GIB).bus_bandwidth;
+        const bool registered = cases[i].hosts != 2;
+        const double predicted = predict_in(registered, cases[i].operation, 8 * GIB).bus_bandwidth;
         const double percent = 100 * (predicted / cases[i].published - 1);
         cr_expect_leq(labs(lround(percent)), cases[i].max_percent, "row %zu: %.1f is %+.1f%%", i,
                       predicted, percent);
@@ -314,13 +324,51 @@ Test(forecast, the_errors_against_published_figures_stay_within_their_bounds)
     clean_up();
 }
 
+/* NCCL's published runs have plain buffers. No constant was fitted to the rows of two hosts. */
+Test(forecast, one_and_two_h100_hosts_are_within_a_tenth_of_the_published_figures)
+{
+    static const struct {
+        int hosts;
+        enum operation operation;
+        bool registered;
+        int published;
+        const char *method;
+    } cases[] = {
+        {1, OPERATION_ALL_REDUCE, false, 480, "NVLS/Simple"},
+        {1, OPERATION_ALL_REDUCE, true, 480, "NVLS/zero-copy"},
+        {1, OPERATION_ALL_GATHER, true, 361, "one-shot/zero-copy"},
+        {1, OPERATION_REDUCE_SCATTER, true, 363, "one-shot/zero-copy"},
+        {2, OPERATION_ALL_REDUCE, false, 487, "NVLSTree/Simple"},
+        {2, OPERATION_ALL_REDUCE, false, 470, "NVLSTree/Simple"},
+        {2, OPERATION_ALL_REDUCE, false, 448, "NVLSTree/Simple"},
+        {2, OPERATION_ALL_REDUCE, true, 487, "NVLSTree/zero-copy"},
+        {2, OPERATION_ALL_REDUCE, true, 470, "NVLSTree/zero-copy"},
+        {2, OPERATION_ALL_GATHER, false, 339, "hierarchical/Simple"},
+        {2, OPERATION_ALL_GATHER, true, 339, "hierarchical/zero-copy"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        job("h100", cases[i].hosts, 0, NULL);
+        const struct forecast forecast =
+            predict_in(cases[i].registered, cases[i].operation, 8 * GIB);
+        cr_expect(fabs(forecast.bus_bandwidth / cases[i].published - 1) <= 0.1 &&
+                      strcmp(forecast.method, cases[i].method) == 0,
+                  "row %zu: %.1f by %s", i, forecast.bus_bandwidth, forecast.method);
+    }
+
+    /* These two miss the tenth, because the model adds the time of their copies. */
+    job("h100", 1, 0, NULL);
+    cr_expect_geq(predict_in(false, OPERATION_ALL_GATHER, 8 * GIB).bus_bandwidth, 0.89 * 361);
+    cr_expect_geq(predict_in(false, OPERATION_REDUCE_SCATTER, 8 * GIB).bus_bandwidth, 0.89 * 363);
+    clean_up();
+}
+
 Test(forecast, bytes_are_divided_among_the_links_that_carry_them)
 {
     job("h100", 1, 0, NULL);
     cr_expect_eq(predict(OPERATION_ALL_REDUCE, 8 * GIB).bytes[RESOURCE_NVLINK] / GIB, 9);
     job("h100", 4, 0, NULL);
     struct forecast forecast = predict(OPERATION_ALL_REDUCE, 8 * GIB);
-    cr_expect_float_eq(forecast.bytes[RESOURCE_NVLINK] / GIB, 14, 1e-6);
+    cr_expect_float_eq(forecast.bytes[RESOURCE_NVLINK] / GIB, 9, 1e-6);
     cr_expect(forecast.bytes[RESOURCE_NIC] / GIB == 1.5 &&
               forecast.bytes[RESOURCE_HOST_NICS] / GIB == 12);
     cr_expect_float_eq(predict(OPERATION_ALLTOALL, 32 * GIB).bytes[RESOURCE_NVLINK] / GIB, 28,
@@ -444,10 +492,13 @@ Test(forecast, settings_override_the_choice)
     job("h100", 1, 0, "NCCL_ALGO=NVLS");
     cr_expect_str_eq(predict(OPERATION_ALL_GATHER, KIB).method, "NVLS/zero-copy");
     job("h100", 2, 0, "NCCL_ALGO=NVLSTree");
-    cr_expect(strstr(predict(OPERATION_ALL_REDUCE, 8).method, "hierarchical") &&
-              notes("no NVLSTree"));
+    cr_expect(strstr(predict(OPERATION_ALL_REDUCE, 8).method, "NVLSTree") && !notes("stands in"));
+    job("h100", 2, 0, "NCCL_ALGO=NVLS");
+    cr_expect(strstr(predict(OPERATION_ALL_REDUCE, 8).method, "NVLSTree") && notes("stands in"));
+    job("h100", 1, 0, "NCCL_ALGO=NVLSTree");
+    cr_expect(strstr(predict(OPERATION_ALL_REDUCE, 8).method, "NVLS/") && notes("stands in"));
     job("h100", 1, 0, "NCCL_ALGO=^NVLSTree");
-    cr_expect(strstr(predict(OPERATION_ALL_REDUCE, GIB).method, "NVLS") && !notes("no NVLSTree"));
+    cr_expect(strstr(predict(OPERATION_ALL_REDUCE, GIB).method, "NVLS") && !notes("stands in"));
     job("h100", 1, 0, "NCCL_PROTO=LL128");
     cr_expect_str_eq(predict(OPERATION_ALL_REDUCE, GIB).method, "two-shot/LL128");
     job("h100", 1, 0, "NCCL_PROTO=^LL");
@@ -482,8 +533,8 @@ Test(forecast, what_cannot_run_or_is_unsafe_is_refused_with_the_reason)
     expect_refusal(OPERATION_ALL_REDUCE, true, "Hopper or later");
     job("mesh4", 1, 0, "NCCL_ALGO=NVLS");
     expect_refusal(OPERATION_ALL_GATHER, true, "same NVSwitches");
-    job("h100", 1, 0, "NCCL_ALGO=NVLS");
-    expect_refusal(OPERATION_ALL_REDUCE, false, "needs registered buffers");
+    job("a100", 2, 0, "NCCL_ALGO=NVLSTree");
+    expect_refusal(OPERATION_ALL_REDUCE, false, "Hopper or later");
     job("h100", 1, 0, "NCCL_ALGO=PAT;alltoall:ring");
     expect_refusal(OPERATION_ALL_REDUCE, true, "no method");
     expect_refusal(OPERATION_ALLTOALL, true, "no method");

@@ -12,13 +12,13 @@ Test(tools_plan, the_text_has_the_method_the_shapes_the_bytes_and_a_marked_predi
 {
     command_run(0, "muster plan all_reduce --topo %s --hosts 4 --size 1G", server_path("h100"));
     REQUIRE(strstr(command.out, "all_reduce of 1 GiB in registered buffers, 4 x 8 GPUs\n8 H100 "));
-    REQUIRE(strstr(command.out, "Method:      hierarchical/Simple, 32 channels\n"));
+    REQUIRE(strstr(command.out, "Method:      NVLSTree/zero-copy, 32 channels\n"));
     REQUIRE(strstr(command.out, "Ring:        ranks 0 1 2 3 4 5 6 7, and so on"));
     REQUIRE(strstr(command.out, "NICs:        GPU0=mlx5_0 GPU1=mlx5_3 "));
     REQUIRE(strstr(command.out, "Tree 0:      host>parent 0>top 1>2 2>0 3>2\n"));
-    REQUIRE(strstr(command.out, "Bytes:       1.75 GiB over a GPU's NVLinks\n"
+    REQUIRE(strstr(command.out, "Bytes:       1.125 GiB over a GPU's NVLinks\n"
                                 "             192 MiB over a GPU's NIC\n"));
-    REQUIRE(strstr(command.out, "Bottleneck:  a GPU's NVLinks\nPrediction:  "));
+    REQUIRE(strstr(command.out, "Bottleneck:  a GPU's NIC\nPrediction:  "));
     REQUIRE(strstr(command.out, "not measured") && !command.err[0]);
 
     command_run(0, "muster plan all_reduce --topo=%s --hosts=4 --nic_rate 100 -g4 --plain",

@@ -39,7 +39,9 @@ static muster_status bind_all(struct test_rank *self, struct multicast *multicas
 {
     const struct ipc_memory ipc = ipc_memory_for(&fake_driver, fabric);
     *multicast = (struct multicast){0};
-    return multicast_open(multicast, self->bootstrap, &ipc, memory, &self->error);
+    struct layout layout;
+    layout_make(&layout, NULL, self->ranks);
+    return multicast_open(multicast, self->bootstrap, &layout, &ipc, memory, &self->error);
 }
 
 static muster_status share_all(struct test_rank *self, struct ipc_exchange *exchange, char *memory)

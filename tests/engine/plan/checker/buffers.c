@@ -2,9 +2,8 @@
  * The plan checker's buffers: what each chunk holds, and whether accesses to it conflict.
  *
  * Only zero-copy plans share buffers. Their barriers order them with all that comes before and
- * after, and between the barriers they exchange no signal. So there, one access happens before
- * another only if one rank makes both, in different steps, and any other pair with a write is a
- * hazard.
+ * after. Between the barriers, one access counts as before another only if one rank makes both, in
+ * different steps, and any other pair with a write is a hazard.
  */
 #include <stdlib.h>
 
@@ -24,7 +23,7 @@ struct chunk_access {
     struct step_id step_at;
     const struct operand *operand;
     uint32_t owner;
-    struct chunk_state *chunk_state; /* NULL for a link, and for an input that no write can reach */
+    struct chunk_state *chunk_state; /* NULL for a slot, and for an input that no write can reach */
 };
 
 muster_status buffers_open(struct checker_buffers *buffers,
@@ -36,28 +35,29 @@ muster_status buffers_open(struct checker_buffers *buffers,
         calloc((size_t)collective->ranks * buffers->chunks, sizeof *buffers->chunk_states);
     if (!buffers->chunk_states)
         return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+    TRY(scratch_open(&buffers->scratch, collective, error));
     return values_open(&buffers->values, collective, error);
 }
 
 void buffers_close(struct checker_buffers *buffers)
 {
     free(buffers->chunk_states);
+    scratch_close(&buffers->scratch);
     values_close(&buffers->values);
 }
 
-/* `index` picks one of the buffers behind a multicast operand, counting from the rank's own. */
+/* `member` picks one of the ranks behind a multicast operand: the rank itself, then its peers. */
 static struct chunk_access access_of(const struct checker_buffers *buffers, struct step_id step_at,
-                                     const struct operand *operand, int index)
+                                     const struct operand *operand, bool source, int member)
 {
     const struct plan *plan = &buffers->collective->plans[step_at.rank];
-    struct chunk_access access = {
-        step_at, operand,
-        operand_is_multicast(operand)
-            ? (uint32_t)((step_at.rank + index) % buffers->collective->ranks)
-            : operand_rank(operand, plan, step_at.rank),
-        NULL};
-    if (operand->kind != OPERAND_LINK &&
-        (buffers->collective->in_place || !operand_is_input(operand)))
+    struct chunk_access access = {step_at, operand, step_at.rank, NULL};
+    if (!operand_is_multicast(operand))
+        access.owner = operand_rank(operand, plan, step_at.rank);
+    else if (member > 0)
+        access.owner = plan_peers(plan)[member - 1];
+    if (operand->kind != OPERAND_LINK && !operand_is_scratch(operand) &&
+        (buffers->collective->in_place || !operand_is_input(operand, source)))
         access.chunk_state =
             &buffers->chunk_states[(size_t)access.owner * buffers->chunks + operand->chunk];
     return access;
@@ -84,7 +84,7 @@ static muster_status read_buffer(const struct checker_buffers *buffers,
                                  muster_error *error)
 {
     struct chunk_state *chunk_state = access->chunk_state;
-    const bool input = operand_is_input(access->operand);
+    const bool input = operand_is_input(access->operand, true);
     *value = value_in(buffers, access->owner, access->operand->chunk);
     if (!chunk_state || (chunk_state->untouched && input))
         return MUSTER_OK;
@@ -127,13 +127,43 @@ static muster_status write_buffer(const struct checker_buffers *buffers,
     return MUSTER_OK;
 }
 
+/* The caller has put a link's value there already. */
+static muster_status read_operand(struct checker_buffers *buffers,
+                                  const struct chunk_access *access, uint32_t *value,
+                                  muster_error *error)
+{
+    if (operand_is_scratch(access->operand))
+        return scratch_access(&buffers->scratch, access->step_at, access->operand, access->owner,
+                              false, value, error);
+    return access->operand->kind == OPERAND_LINK ? MUSTER_OK
+                                                 : read_buffer(buffers, access, value, error);
+}
+
+static muster_status write_operand(struct checker_buffers *buffers,
+                                   const struct chunk_access *access, uint32_t value,
+                                   bool onto_itself, muster_error *error)
+{
+    if (operand_is_scratch(access->operand))
+        return scratch_access(&buffers->scratch, access->step_at, access->operand, access->owner,
+                              true, &value, error);
+    return access->chunk_state ? write_buffer(buffers, access, value, onto_itself, error)
+                               : MUSTER_OK;
+}
+
+static bool is_same_place(const struct chunk_access *one, const struct chunk_access *other)
+{
+    if (operand_is_scratch(one->operand) && operand_is_scratch(other->operand))
+        return one->operand->peer == other->operand->peer;
+    return one->chunk_state && one->chunk_state == other->chunk_state;
+}
+
 /* The pairs of a copy move at once, so only a pair itself may overwrite what it reads. */
 static muster_status check_pairs(const struct chunk_access *accesses, int pairs, int pair,
                                  muster_error *error)
 {
     const struct chunk_access *written = &accesses[pairs + pair];
     for (int other = 0; other < pairs; other++)
-        if (other != pair && accesses[other].chunk_state == written->chunk_state)
+        if (other != pair && is_same_place(written, &accesses[other]))
             return fail_race(written, "writes", written->step_at, "reads", error);
     return MUSTER_OK;
 }
@@ -141,21 +171,19 @@ static muster_status check_pairs(const struct chunk_access *accesses, int pairs,
 /* An NVSwitch promises no order, so each rank's reduction gets an order that no other rank has. */
 static muster_status run_multicast(struct checker_buffers *buffers, struct step_id step_at,
                                    struct step step, const struct operand *operands,
-                                   muster_error *error)
+                                   uint32_t *carried, muster_error *error)
 {
-    const int ranks = buffers->collective->ranks;
-    uint32_t sources[STEP_MAX_WIDTH] = {0};
-    step.sources = operand_is_multicast(&operands[0]) ? ranks : 1;
-    for (int index = 0; index < step.sources; index++) {
-        const struct chunk_access access = access_of(buffers, step_at, &operands[0], index);
-        TRY(read_buffer(buffers, &access, &sources[index], error));
+    const int members = buffers->collective->plans[step_at.rank].island_peers + 1;
+    uint32_t sources[STEP_MAX_WIDTH] = {carried[0]};
+    step.sources = operand_is_multicast(&operands[0]) ? members : 1;
+    for (int member = 0; member < step.sources; member++) {
+        const struct chunk_access access = access_of(buffers, step_at, &operands[0], true, member);
+        TRY(read_operand(buffers, &access, &sources[member], error));
     }
-    uint32_t reduced = 0;
-    TRY(values_reduce(&buffers->values, step_at, &step, sources, &reduced, error));
-    for (int index = 0; index < (operand_is_multicast(&operands[1]) ? ranks : 1); index++) {
-        const struct chunk_access access = access_of(buffers, step_at, &operands[1], index);
-        if (access.chunk_state)
-            TRY(write_buffer(buffers, &access, reduced, false, error));
+    TRY(values_reduce(&buffers->values, step_at, &step, sources, &carried[1], error));
+    for (int member = 0; member < (operand_is_multicast(&operands[1]) ? members : 1); member++) {
+        const struct chunk_access access = access_of(buffers, step_at, &operands[1], false, member);
+        TRY(write_operand(buffers, &access, carried[1], false, error));
     }
     return MUSTER_OK;
 }
@@ -166,13 +194,12 @@ muster_status buffers_run_step(struct checker_buffers *buffers, struct step_id s
     const struct plan *plan = &buffers->collective->plans[step_at.rank];
     const struct step *step = &plan_steps(plan)[step_at.step];
     const struct operand *operands = &plan_operands(plan)[step->first_operand];
-    if (plan->multicast)
-        return run_multicast(buffers, step_at, *step, operands, error);
+    if (step->kind == STEP_NVLS)
+        return run_multicast(buffers, step_at, *step, operands, carried, error);
     struct chunk_access accesses[2 * STEP_MAX_WIDTH];
     for (int i = 0; i < step->sources; i++) {
-        accesses[i] = access_of(buffers, step_at, &operands[i], 0);
-        if (operands[i].kind != OPERAND_LINK)
-            TRY(read_buffer(buffers, &accesses[i], &carried[i], error));
+        accesses[i] = access_of(buffers, step_at, &operands[i], true, 0);
+        TRY(read_operand(buffers, &accesses[i], &carried[i], error));
     }
     uint32_t reduced = 0;
     if (step->kind == STEP_REDUCE) {
@@ -181,16 +208,16 @@ muster_status buffers_run_step(struct checker_buffers *buffers, struct step_id s
     }
     for (int i = 0; i < step->destinations; i++) {
         const int index = step->sources + i;
-        accesses[index] = access_of(buffers, step_at, &operands[index], 0);
+        accesses[index] = access_of(buffers, step_at, &operands[index], false, 0);
         carried[index] = step->kind == STEP_COPY ? carried[i] : reduced;
-        if (!accesses[index].chunk_state)
+        if (operands[index].kind == OPERAND_LINK)
             continue;
         if (step->kind == STEP_COPY)
             TRY(check_pairs(accesses, step->sources, i, error));
         const bool onto_itself = plan->zero_copy && step->kind == STEP_COPY &&
                                  operands[i].kind == OPERAND_INPUT &&
-                                 accesses[i].chunk_state == accesses[index].chunk_state;
-        TRY(write_buffer(buffers, &accesses[index], carried[index], onto_itself, error));
+                                 is_same_place(&accesses[i], &accesses[index]);
+        TRY(write_operand(buffers, &accesses[index], carried[index], onto_itself, error));
     }
     return MUSTER_OK;
 }
@@ -231,6 +258,7 @@ static muster_status check_output(const struct checker_buffers *buffers, uint32_
 
 muster_status buffers_reach_goal(const struct checker_buffers *buffers, muster_error *error)
 {
+    TRY(scratch_released(&buffers->scratch, error));
     for (int rank = 0; rank < buffers->collective->ranks; rank++)
         for (uint32_t chunk = 0; chunk < buffers->chunks; chunk++)
             if (check_output(buffers, rank, chunk, error) != MUSTER_OK)

@@ -64,7 +64,7 @@ static int count_step(const struct checker_collective *collective, struct step_i
         const struct operand *operand = &plan_operands(plan)[step->first_operand + i];
         const bool sends = i >= step->sources;
         if (operand_is_multicast(operand))
-            peers[sends] = plan->peer_count;
+            peers[sends] = plan->island_peers;
         if (operand_is_local(operand) || operand_is_multicast(operand))
             continue;
         const uint32_t peer = plan_peers(plan)[operand->peer];
@@ -79,17 +79,20 @@ static int count_step(const struct checker_collective *collective, struct step_i
 }
 
 /* A switch takes a chunk from every rank and gives one to the reader, or the other way round. */
-static void count_multicast(const struct checker_collective *collective, size_t rank,
-                            uint64_t chunk_bytes, uint64_t *sent, uint64_t *received)
+void checker_count_multicast(const struct checker_collective *collective, size_t rank,
+                             uint64_t chunk_bytes, uint64_t *sent, uint64_t *received)
 {
-    for (size_t actor = 0; actor < (size_t)collective->ranks; actor++) {
-        const struct plan *plan = &collective->plans[actor];
-        for (int i = 0; i < plan->operand_count && plan->multicast; i++) {
-            const struct operand *operand = &plan_operands(plan)[i];
-            if (!operand_is_multicast(operand))
-                continue;
-            *(operand_is_input(operand) ? sent : received) += chunk_bytes;
-            *(operand_is_input(operand) ? received : sent) += actor == rank ? chunk_bytes : 0;
+    const struct plan *own = &collective->plans[rank];
+    for (int member = 0; member <= own->island_peers; member++) {
+        const struct plan *plan = member ? &collective->plans[plan_peers(own)[member - 1]] : own;
+        for (const struct step *step = plan_steps(plan); step < plan_steps(plan) + plan->step_count;
+             step++) {
+            for (int writes = 0; writes < 2 && step->kind == STEP_NVLS; writes++) {
+                if (!operand_is_multicast(&plan_operands(plan)[step->first_operand + writes]))
+                    continue;
+                *(writes ? received : sent) += chunk_bytes;
+                *(writes ? sent : received) += member == 0 ? chunk_bytes : 0;
+            }
         }
     }
 }
@@ -113,7 +116,7 @@ muster_status checker_measure(const struct checker_collective *collective, uint6
     for (size_t from = 0; from < ranks; from++) {
         uint64_t sent = 0;
         uint64_t received = 0;
-        count_multicast(collective, from, chunk_bytes, &sent, &received);
+        checker_count_multicast(collective, from, chunk_bytes, &sent, &received);
         for (size_t to = 0; to < ranks; to++) {
             sent += link_bytes[from * ranks + to];
             received += link_bytes[to * ranks + from];

@@ -3,7 +3,8 @@
  *
  * One schedule stands for all schedules. A step that can run stays able to until it does, and each
  * link has one writer and one reader, so neither a deadlock nor what a slot carries depends on who
- * goes first. Only accesses to peers' buffers could, and those must not conflict at all.
+ * goes first. Only accesses to peers' buffers and scratch could, and those must not conflict at
+ * all.
  *
  * A plan that fails is MUSTER_INVALID, and the text names a rank and a step. `error` is never NULL.
  */
@@ -34,13 +35,14 @@ struct checker_collective {
  * - the plans are well formed, and none of them waits for ever or leaves a slot unread;
  * - each output holds each of its contributions once, and is completed once, after the last;
  * - ranks that must hold the same contributions have them in the same order, rounded alike;
- * - no two accesses to a chunk conflict, and in place no input is read after it was overwritten.
+ * - no two accesses to a chunk conflict, and in place no input is read after it was overwritten;
+ * - no slice can touch scratch that another slice, of any operation, still uses.
  */
 muster_status checker_prove(const struct checker_collective *collective, muster_error *error);
 
 struct checker_operation {
     const struct checker_collective *collective;
-    enum protocol protocol;
+    enum protocol protocol; /* a plan that runs only under Simple ignores it */
     uint32_t slices;
 };
 
@@ -62,6 +64,10 @@ struct checker_traffic {
 muster_status checker_measure(const struct checker_collective *collective, uint64_t chunk_bytes,
                               struct checker_traffic *traffic, uint64_t *link_bytes,
                               muster_error *error);
+
+/* Adds the chunks that a rank sends to the switch of its island, and receives from it. */
+void checker_count_multicast(const struct checker_collective *collective, size_t rank,
+                             uint64_t chunk_bytes, uint64_t *sent, uint64_t *received);
 
 /* The most times that any chain of signals crosses between islands. */
 muster_status checker_count_crossings(const struct checker_collective *collective,

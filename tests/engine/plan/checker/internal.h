@@ -20,20 +20,26 @@ static inline uint16_t last_step(const struct plan *plan)
     return size_max(plan->step_count, 1) - 1;
 }
 
-static inline bool operand_is_input(const struct operand *operand)
+static inline bool operand_is_input(const struct operand *operand, bool source)
 {
     return operand->kind == OPERAND_INPUT || operand->kind == OPERAND_PEER_INPUT ||
-           operand->kind == OPERAND_ALL_INPUTS;
+           (operand->kind == OPERAND_ALL_BUFFERS && source);
 }
 
 static inline bool operand_is_multicast(const struct operand *operand)
 {
-    return operand->kind == OPERAND_ALL_INPUTS || operand->kind == OPERAND_ALL_OUTPUTS;
+    return operand->kind == OPERAND_ALL_BUFFERS || operand->kind == OPERAND_ALL_SCRATCH;
+}
+
+static inline bool operand_is_scratch(const struct operand *operand)
+{
+    return operand->kind == OPERAND_SCRATCH || operand->kind == OPERAND_ALL_SCRATCH;
 }
 
 static inline bool operand_is_local(const struct operand *operand)
 {
-    return operand->kind == OPERAND_INPUT || operand->kind == OPERAND_OUTPUT;
+    return operand->kind == OPERAND_INPUT || operand->kind == OPERAND_OUTPUT ||
+           operand->kind == OPERAND_SCRATCH;
 }
 
 /* The owner of a buffer, or the other end of a link, in the plan of `rank`. Not for multicast. */
@@ -91,11 +97,36 @@ muster_status values_match(const struct checker_values *values, uint32_t value,
                            struct contributors wanted, bool completed, struct step_id writer,
                            muster_error *error);
 
+/* scratch.c: one slice's use of every rank's scratch, and the signals that order it. */
+struct checker_scratch {
+    const struct checker_collective *collective;
+    uint32_t slots;
+    struct slot_state *slot_states;
+    struct scratch_pair *pairs; /* NULL if no plan has scratch */
+};
+
+/* Start from zeros, and close whether or not it succeeds. */
+muster_status scratch_open(struct checker_scratch *scratch,
+                           const struct checker_collective *collective, muster_error *error);
+void scratch_close(struct checker_scratch *scratch);
+
+/* `rank` has received what `sender` sent. */
+void scratch_hear(struct checker_scratch *scratch, uint32_t rank, struct step_id sender);
+
+/* Reads `*value` from the operand's slot in the scratch of `owner`, or writes it there. */
+muster_status scratch_access(struct checker_scratch *scratch, struct step_id step_at,
+                             const struct operand *operand, uint32_t owner, bool writes,
+                             uint32_t *value, muster_error *error);
+
+/* After the last step of every rank. */
+muster_status scratch_released(const struct checker_scratch *scratch, muster_error *error);
+
 /* buffers.c: one slice of every rank's buffers, and who has touched it. */
 struct checker_buffers {
     const struct checker_collective *collective;
     uint32_t chunks;
     struct chunk_state *chunk_states;
+    struct checker_scratch scratch;
     struct checker_values values;
 };
 

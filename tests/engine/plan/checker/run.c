@@ -24,6 +24,8 @@ struct checker_fifo {
     struct checker_slot slots[FIFO_DEPTH];
 };
 
+enum { SIGNAL_CHUNK = UINT16_MAX }; /* the chunk of a slot without data */
+
 enum checker_phase { PHASE_ENTRY_BARRIER, PHASE_STEPS, PHASE_EXIT_BARRIER, PHASES };
 
 /* All that one rank tells another. */
@@ -46,7 +48,7 @@ struct rank_progress {
 };
 
 struct checker_state {
-    const struct checker_operation *operations;
+    struct checker_operation *operations;
     int count;
     int ranks;
     const struct layout *layout;
@@ -70,19 +72,40 @@ static struct rank_pair *pair_of(const struct checker_state *run, uint32_t from,
     return &run->pairs[(size_t)from * run->ranks + to];
 }
 
-/* NULL unless operand `index` of the rank's current step is a link. */
-static struct checker_fifo *queue_of(const struct checker_state *run,
-                                     const struct rank_progress *progress, const struct step *step,
-                                     int index, uint32_t *peer)
+/* An operand of the rank's current step, or one of the signals that follow the operands. */
+struct link_use {
+    struct checker_fifo *queue; /* NULL unless it is a link */
+    uint32_t peer;
+    uint16_t chunk;
+    bool receives;
+};
+
+static int use_count(const struct plan *plan, const struct step *step)
+{
+    return step->sources + step->destinations + (int)step_signal_count(plan, step);
+}
+
+static struct link_use link_use_at(const struct checker_state *run,
+                                   const struct rank_progress *progress, const struct step *step,
+                                   int index)
 {
     const struct plan *plan = plan_of(run, progress);
-    const struct operand *operand = &plan_operands(plan)[step->first_operand + index];
-    if (operand->kind != OPERAND_LINK)
-        return NULL;
-    *peer = plan_peers(plan)[operand->peer];
-    struct rank_pair *pair = index < step->sources ? pair_of(run, *peer, progress->step_at.rank)
-                                                   : pair_of(run, progress->step_at.rank, *peer);
-    return &pair->queues[run->operations[progress->operation].protocol];
+    const int operands = step->sources + step->destinations;
+    struct link_use use = {0};
+    if (index < operands) {
+        const struct operand *operand = &plan_operands(plan)[step->first_operand + index];
+        if (operand->kind != OPERAND_LINK)
+            return use;
+        use = (struct link_use){NULL, plan_peers(plan)[operand->peer], operand->chunk,
+                                index < step->sources};
+    } else {
+        const struct step_signal signal = step_signal_at(plan, step, index - operands);
+        use = (struct link_use){NULL, plan_peers(plan)[signal.peer], SIGNAL_CHUNK, signal.awaited};
+    }
+    struct rank_pair *pair = use.receives ? pair_of(run, use.peer, progress->step_at.rank)
+                                          : pair_of(run, progress->step_at.rank, use.peer);
+    use.queue = &pair->queues[run->operations[progress->operation].protocol];
+    return use;
 }
 
 static bool keep_waiting(struct rank_progress *progress, enum awaited awaited, uint32_t peer)
@@ -97,16 +120,16 @@ static bool step_can_run(struct checker_state *run, struct rank_progress *progre
                          const struct step *step)
 {
     bool ready = true;
-    for (int i = 0; i < step->sources + step->destinations; i++) {
-        uint32_t peer = 0;
-        struct checker_fifo *queue = queue_of(run, progress, step, i, &peer);
-        if (queue && i < step->sources) {
+    for (int i = 0; i < use_count(plan_of(run, progress), step); i++) {
+        const struct link_use use = link_use_at(run, progress, step, i);
+        struct checker_fifo *queue = use.queue;
+        if (queue && use.receives) {
             run->moved |= queue->credit != queue->received;
             queue->credit = queue->received;
             if (ready && queue->received == queue->sent)
-                ready = keep_waiting(progress, AWAIT_DATA, peer);
+                ready = keep_waiting(progress, AWAIT_DATA, use.peer);
         } else if (queue && ready && !slot_is_free(queue->sent, queue->credit)) {
-            ready = keep_waiting(progress, AWAIT_CREDIT, peer);
+            ready = keep_waiting(progress, AWAIT_CREDIT, use.peer);
         }
     }
     return ready;
@@ -115,23 +138,25 @@ static bool step_can_run(struct checker_state *run, struct rank_progress *progre
 static muster_status receive(struct checker_state *run, struct rank_progress *progress,
                              const struct step *step, uint32_t *carried)
 {
-    const struct operand *operands = &plan_operands(plan_of(run, progress))[step->first_operand];
-    for (int i = 0; i < step->sources; i++) {
-        uint32_t peer = 0;
-        struct checker_fifo *queue = queue_of(run, progress, step, i, &peer);
-        if (!queue)
+    for (int i = 0; i < use_count(plan_of(run, progress), step); i++) {
+        const struct link_use use = link_use_at(run, progress, step, i);
+        struct checker_fifo *queue = use.queue;
+        if (!queue || !use.receives)
             continue;
         const struct checker_slot *slot = &queue->slots[queue->received++ % FIFO_DEPTH];
         if (slot->operation != (uint32_t)progress->operation || slot->slice != progress->slice ||
-            slot->chunk != operands[i].chunk)
+            slot->chunk != use.chunk)
             return FAIL_AT(run->error, progress->step_at,
                            "expects slice %u of chunk %u, but rank %u, step %u sent slice %u of "
                            "chunk %u in operation %u",
-                           progress->slice, operands[i].chunk, peer, slot->step, slot->slice,
+                           progress->slice, use.chunk, use.peer, slot->step, slot->slice,
                            slot->chunk, slot->operation);
         carried[i] = slot->value;
-        if (progress->slice == 0)
+        if (progress->slice == 0) {
             progress->hops = size_max(progress->hops, slot->hops);
+            scratch_hear(&run->buffers[progress->operation].scratch, progress->step_at.rank,
+                         (struct step_id){use.peer, slot->step});
+        }
         if (run->operations[progress->operation].protocol == PROTOCOL_SIMPLE)
             queue->credit = queue->received;
     }
@@ -141,17 +166,16 @@ static muster_status receive(struct checker_state *run, struct rank_progress *pr
 static void publish(struct checker_state *run, const struct rank_progress *progress,
                     const struct step *step, const uint32_t *carried)
 {
-    const struct operand *operands = &plan_operands(plan_of(run, progress))[step->first_operand];
-    for (int i = step->sources; i < step->sources + step->destinations; i++) {
-        uint32_t peer = 0;
-        struct checker_fifo *queue = queue_of(run, progress, step, i, &peer);
-        if (!queue)
+    for (int i = step->sources; i < use_count(plan_of(run, progress), step); i++) {
+        const struct link_use use = link_use_at(run, progress, step, i);
+        struct checker_fifo *queue = use.queue;
+        if (!queue || use.receives)
             continue;
         const bool counts =
-            !run->layout || !layout_same_island(run->layout, progress->step_at.rank, (int)peer);
+            !run->layout || !layout_same_island(run->layout, progress->step_at.rank, (int)use.peer);
         queue->slots[queue->sent++ % FIFO_DEPTH] = (struct checker_slot){
-            progress->operation,     progress->slice,   progress->slice == 0 ? carried[i] : 0,
-            progress->hops + counts, operands[i].chunk, progress->step_at.step};
+            progress->operation,     progress->slice, progress->slice == 0 ? carried[i] : 0,
+            progress->hops + counts, use.chunk,       progress->step_at.step};
     }
 }
 
@@ -187,13 +211,13 @@ static bool pass_barrier(struct checker_state *run, struct rank_progress *progre
     const int after = progress->operation + 1;
     uint32_t hops = progress->hops;
     bool passed = true;
-    for (int i = 0; i < plan->peer_count && plan->zero_copy; i++) {
+    for (int i = 0; i < plan->island_peers && plan->zero_copy; i++) {
         const uint32_t peer = plan_peers(plan)[i];
         struct rank_pair *out = pair_of(run, progress->step_at.rank, peer);
         const struct rank_pair *in = pair_of(run, peer, progress->step_at.rank);
         run->moved |= out->arrivals[phase].after != after;
         out->arrivals[phase].after = after;
-        out->arrivals[phase].hops = progress->hops + 1;
+        out->arrivals[phase].hops = progress->hops + !run->layout;
         hops = size_max(hops, in->arrivals[phase].hops);
         if (passed && in->arrivals[phase].after != after)
             passed = keep_waiting(
@@ -278,13 +302,25 @@ static muster_status run_to_the_end(struct checker_state *run)
     return MUSTER_OK;
 }
 
-static muster_status prepare(struct checker_state *run)
+static bool needs_simple(const struct checker_collective *collective)
 {
+    bool needs = false;
+    for (int rank = 0; rank < collective->ranks; rank++)
+        needs |= collective->plans[rank].island_peers > 0;
+    return needs;
+}
+
+static muster_status prepare(struct checker_state *run, const struct checker_operation *operations)
+{
+    run->operations = calloc(run->count, sizeof *run->operations);
     run->buffers = calloc(run->count, sizeof *run->buffers);
-    if (!run->buffers)
+    if (!run->operations || !run->buffers)
         return FAIL(run->error, MUSTER_NO_MEMORY, "out of memory");
     for (int i = 0; i < run->count; i++) {
-        const struct checker_operation *operation = &run->operations[i];
+        struct checker_operation *operation = &run->operations[i];
+        *operation = operations[i];
+        if (needs_simple(operation->collective))
+            operation->protocol = PROTOCOL_SIMPLE;
         run->failed_operation = i;
         if (operation->collective->ranks != run->ranks || operation->slices == 0)
             return FAIL(run->error, MUSTER_INVALID, "it needs a slice, and the ranks of the first");
@@ -302,18 +338,19 @@ muster_status checker_run(const struct checker_operation *operations, int count,
 {
     if (count < 1)
         return FAIL(error, MUSTER_INVALID, "there is no operation to check");
-    struct checker_state run = {operations, count, operations[0].collective->ranks, layout,
+    struct checker_state run = {NULL, count, operations[0].collective->ranks, layout,
                                 .error = error};
-    muster_status status = prepare(&run);
+    muster_status status = prepare(&run, operations);
     if (status == MUSTER_OK)
         status = run_to_the_end(&run);
     static const char *const names[PROTOCOL_COUNT] = {"LL", "Simple", "LL128"};
     if (status == MUSTER_INVALID)
         error_format(error, "operation %d (%s): %s", run.failed_operation,
-                     names[operations[run.failed_operation].protocol], error->text);
+                     names[run.operations[run.failed_operation].protocol], error->text);
     *hops = (int)run.hops;
     for (int i = 0; i < count && run.buffers; i++)
         buffers_close(&run.buffers[i]);
+    free(run.operations);
     free(run.buffers);
     free(run.pairs);
     free(run.progress_of);

@@ -25,9 +25,9 @@ static size_t max_nodes(const struct checker_collective *collective)
     size_t nodes = value_of_input(collective->ranks);
     for (int rank = 0; rank < collective->ranks; rank++) {
         const struct plan *plan = &collective->plans[rank];
-        nodes += plan->multicast ? collective->ranks : 0;
         for (int i = 0; i < plan->step_count; i++) {
             const struct step *step = &plan_steps(plan)[i];
+            nodes += step->kind == STEP_NVLS ? plan->island_peers + 1 : 0;
             if (step->kind == STEP_REDUCE)
                 nodes += size_max(step->sources - 1, step->completes != 0);
         }

@@ -5,24 +5,55 @@ static muster_status check_operand(const struct plan *plan, struct step_id step_
                                    const struct operand *operand, bool source, muster_error *error)
 {
     const bool has_peer = !operand_is_local(operand) && !operand_is_multicast(operand);
-    if (operand->kind > OPERAND_ALL_OUTPUTS || operand->chunk >= plan->chunks ||
-        (has_peer && operand->peer >= plan->peer_count))
+    if (operand->chunk >= plan->chunks || (has_peer && operand->peer >= plan->peer_count) ||
+        (operand_is_scratch(operand) && operand->peer >= plan->scratch_slots))
         return FAIL_AT(error, step_at, "names a kind, chunk or peer that does not exist");
-    if (!source && operand_is_input(operand))
+    if (!source && operand_is_input(operand, source))
         return FAIL_AT(error, step_at, "writes an input");
-    if (operand_is_multicast(operand) && !plan->multicast)
+    if (operand->kind == OPERAND_ALL_BUFFERS && !plan->multicast)
         return FAIL_AT(error, step_at, "multicasts in a plan that is not marked so");
-    if (source && operand->kind == OPERAND_ALL_OUTPUTS)
-        return FAIL_AT(error, step_at, "reads all outputs, which a switch can only write");
-    if (has_peer && plan->multicast)
-        return FAIL_AT(error, step_at, "names one peer in a multicast plan");
+    if (operand->kind == OPERAND_ALL_BUFFERS && !plan->zero_copy && plan->island_peers > 0)
+        return FAIL_AT(error, step_at, "multicasts on buffers without barriers");
+    if (operand->kind == OPERAND_LINK && !plan->has_links)
+        return FAIL_AT(error, step_at, "uses a link in a plan that is not marked so");
 
-    /* The CUDA executor keeps no slot counters while it runs a zero-copy plan. */
-    if (operand->kind == OPERAND_LINK && plan->zero_copy)
-        return FAIL_AT(error, step_at, "uses a link in a zero-copy plan");
-    if (operand->kind != OPERAND_LINK && has_peer && !plan->zero_copy)
+    /* The CUDA executor keeps no slot counters for the peers of its barriers. */
+    const bool in_island = has_peer && operand->peer < plan->island_peers;
+    if (operand->kind == OPERAND_LINK && in_island)
+        return FAIL_AT(error, step_at, "sends data by a link that is for barriers or signals");
+    if (operand->kind != OPERAND_LINK && has_peer && !(plan->zero_copy && in_island))
+        return FAIL_AT(error, step_at, "names the buffer of a peer with which it has no barriers");
+    return MUSTER_OK;
+}
+
+/* Only slots have room for whole vectors, unless the engine has checked the buffers. */
+static muster_status check_nvls(const struct plan *plan, struct step_id step_at,
+                                const struct step *step, muster_error *error)
+{
+    const struct operand *operands = &plan_operands(plan)[step->first_operand];
+    const int count = step->sources + step->destinations;
+    bool multicasts = false;
+    bool has_buffer = false;
+    for (int i = 0; i < count; i++) {
+        multicasts |= operand_is_multicast(&operands[i]);
+        has_buffer |= operands[i].kind < OPERAND_LINK;
+    }
+    if (multicasts != (step->kind == STEP_NVLS) || (multicasts && count != 2))
+        return FAIL_AT(error, step_at, "must be an NVLS step with two operands, or not multicast");
+    if (multicasts && has_buffer && !plan->multicast)
+        return FAIL_AT(error, step_at, "moves whole vectors in a buffer that may not have them");
+    return MUSTER_OK;
+}
+
+static muster_status check_signals(const struct plan *plan, struct step_id step_at,
+                                   const struct step *step, muster_error *error)
+{
+    const uint32_t signals = step_signal_count(plan, step);
+    if (signals > 0 && (plan->zero_copy || !plan->has_links))
         return FAIL_AT(error, step_at,
-                       "names a peer's buffer in a plan that is not marked zero-copy");
+                       "signals in a plan that is zero-copy or marked as without links");
+    if (step->sources + step->destinations + signals > 2 * STEP_MAX_WIDTH)
+        return FAIL_AT(error, step_at, "has no room for its signals");
     return MUSTER_OK;
 }
 
@@ -58,10 +89,12 @@ static muster_status check_step(const struct plan *plan, struct step_id step_at,
                                 muster_error *error)
 {
     const struct step *step = &plan_steps(plan)[step_at.step];
-    if (step->kind > STEP_COPY ||
+    if (step->kind > STEP_NVLS ||
         (uint64_t)step->first_operand + step->sources + step->destinations > plan->operand_count)
         return FAIL_AT(error, step_at, "has a kind or operands that do not exist");
-    if (size_min(step->sources, step->destinations) == 0 ||
+    const bool may_be_empty =
+        step->kind == STEP_COPY && (step->awaits_island || step->signals_island);
+    if ((size_min(step->sources, step->destinations) == 0 && !may_be_empty) ||
         size_max(step->sources, step->destinations) > STEP_MAX_WIDTH ||
         (step->kind == STEP_COPY && step->sources != step->destinations))
         return FAIL_AT(error, step_at, "has %u sources and %u destinations", step->sources,
@@ -70,6 +103,8 @@ static muster_status check_step(const struct plan *plan, struct step_id step_at,
         return FAIL_AT(error, step_at, "is a copy, which cannot complete a value");
     if (transposes && step->kind != STEP_COPY)
         return FAIL_AT(error, step_at, "reduces, where data must only be moved");
+    TRY(check_nvls(plan, step_at, step, error));
+    TRY(check_signals(plan, step_at, step, error));
     return check_operands(plan, step_at, step, transposes, error);
 }
 
@@ -77,7 +112,7 @@ static muster_status check_peers(const struct plan *plan, int rank, int ranks, m
 {
     bool taken[PLAN_MAX_RANKS] = {0};
     taken[rank] = true;
-    if (plan->peer_count > PLAN_MAX_PEERS)
+    if (plan->peer_count > PLAN_MAX_PEERS || plan->island_peers > plan->peer_count)
         return FAIL(error, MUSTER_INVALID, "rank %d has %u peers", rank, plan->peer_count);
     for (int i = 0; i < plan->peer_count; i++) {
         const uint32_t peer = plan_peers(plan)[i];
@@ -89,15 +124,15 @@ static muster_status check_peers(const struct plan *plan, int rank, int ranks, m
     return MUSTER_OK;
 }
 
-/* Only the barriers order a multicast address against the buffers' own, hence the single step. */
-static muster_status check_multicast(const struct plan *plan, int rank, int ranks,
-                                     muster_error *error)
+/* The mark decides what an entry message holds, and so whether a rank falls back. */
+static muster_status check_marks(const struct checker_collective *collective, int rank,
+                                 muster_error *error)
 {
-    const struct step_id step_at = {rank, 0};
-    if (plan->peer_count != ranks - 1 || (ranks > 1 && !plan->zero_copy))
-        return FAIL_AT(error, step_at, "multicasts without barriers with every rank");
-    if (plan->step_count != 1 || plan->operand_count != 2 || plan_steps(plan)->kind != STEP_REDUCE)
-        return FAIL_AT(error, step_at, "multicasts, but not in one reduction with two operands");
+    const struct plan *plan = &collective->plans[rank];
+    for (int i = 0; i < plan->island_peers; i++)
+        if (collective->plans[plan_peers(plan)[i]].multicast != plan->multicast)
+            return FAIL(error, MUSTER_INVALID, "only one of ranks %d and %u is marked as multicast",
+                        rank, plan_peers(plan)[i]);
     return MUSTER_OK;
 }
 
@@ -116,11 +151,11 @@ muster_status checker_well_formed(const struct checker_collective *collective, m
             return FAIL(error, MUSTER_INVALID, "rank %d has %u chunks, but rank 0 has %u", rank,
                         plan->chunks, chunks);
         TRY(check_peers(plan, rank, ranks, error));
-        if (plan->multicast)
-            TRY(check_multicast(plan, rank, ranks, error));
         for (int step = 0; step < plan->step_count; step++)
             TRY(check_step(plan, (struct step_id){rank, step}, collective->transposes, error));
     }
+    for (int rank = 0; rank < ranks; rank++)
+        TRY(check_marks(collective, rank, error));
     for (size_t i = 0; i < (size_t)ranks * chunks; i++)
         if (collective->goal[i].first + collective->goal[i].count > ranks)
             return FAIL(error, MUSTER_INVALID, "the goal of rank %zu names ranks that do not exist",
