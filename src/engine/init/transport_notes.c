@@ -112,6 +112,13 @@ void transport_notes_settings(struct transport_notes *notes, const struct method
         transport_notes_add(notes,
                             "Ring runs only %u of its %d rings, because each needs a channel",
                             sizes->channels, methods->rails);
+    if (methods->model.net.slot_bytes && settings->algorithms.own_list[OPERATION_ALLTOALL] &&
+        selection_names(&settings->algorithms, OPERATION_ALLTOALL, ALGORITHM_HIERARCHICAL) &&
+        !methods_use(methods, &alltoall_two_phase))
+        transport_notes_add(notes, "alltoall sends directly, because %s",
+                            settings->pxn_disable
+                                ? "NCCL_PXN_DISABLE forbids its two phases"
+                                : "the hosts are unequal, too small or too many for two phases");
     if (settings->nvls_channels && methods_want_multicast(methods) &&
         (uint32_t)settings->nvls_channels != methods->model.multicast_channels)
         transport_notes_add(notes, "NCCL_NVLS_NCHANNELS asks for %d, and the nearest here is %u",

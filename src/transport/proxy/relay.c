@@ -244,7 +244,7 @@ static bool wants_relay(const struct fifo_link *link)
 }
 
 static void add_relay(struct relay_set *set, const struct fifo_link *link, int peer,
-                      enum traffic_class traffic_class)
+                      enum traffic_class traffic_class, bool is_urgent)
 {
     uint64_t *part = set->blocks[peer].part_bytes;
     struct relay *relay = set->by_link[traffic_class * set->ranks + peer] =
@@ -253,12 +253,39 @@ static void add_relay(struct relay_set *set, const struct fifo_link *link, int p
                             .offsets = {part[REGION_CONTROL], part[REGION_DATA]},
                             .fifos = &set->fifos[set->channel_count * BASIC_PROTOCOLS],
                             .peer = peer,
-                            .traffic_class = traffic_class};
+                            .traffic_class = traffic_class,
+                            .is_urgent = is_urgent};
     part[REGION_CONTROL] += fifo_ctrl_size(&link->sizes, link->sizes.channels);
     part[REGION_DATA] += fifo_simple_size(&link->sizes, link->sizes.channels);
     for (uint32_t channel = 0; channel < link->sizes.channels; channel++)
         set->channels[set->channel_count++] = (struct relay_channel){relay, .channel = channel};
-    set->cursors[traffic_class != TRAFFIC_COLLECTIVE].count += link->sizes.channels;
+    set->cursors[!is_urgent].count += link->sizes.channels;
+}
+
+static size_t data_bytes_of(const struct fifo_link *link)
+{
+    return wants_relay(link) ? fifo_simple_size(&link->sizes, link->sizes.channels) : 0;
+}
+
+/*
+ * Only the largest links of the collective traffic class are urgent. The smaller links are those of
+ * the two-phase alltoall, and a large job has more than a hundred of them.
+ */
+static void add_relays(struct relay_set *set, const struct fifo_link *table)
+{
+    const int ranks = set->ranks;
+    size_t largest = 0;
+    for (int peer = 0; peer < ranks; peer++)
+        largest = size_max(largest, data_bytes_of(&table[TRAFFIC_COLLECTIVE * ranks + peer]));
+    for (int pass = 0; pass < 2; pass++) {
+        for (int i = 0; i < TRAFFIC_CLASS_COUNT * ranks; i++) {
+            const bool is_urgent =
+                i / ranks == TRAFFIC_COLLECTIVE && data_bytes_of(&table[i]) == largest;
+            if (wants_relay(&table[i]) && is_urgent == (pass == 0))
+                add_relay(set, &table[i], i % ranks, i / ranks, is_urgent);
+        }
+    }
+    set->cursors[1].first = set->cursors[0].count;
 }
 
 muster_status relay_set_open(struct relay_set *set, const struct fifo_link *table, int ranks,
@@ -284,10 +311,7 @@ muster_status relay_set_open(struct relay_set *set, const struct fifo_link *tabl
         !set->ranges || !set->blocks)
         return FAIL_MEMORY(error, "out of memory");
 
-    for (size_t i = 0; i < links; i++)
-        if (wants_relay(&table[i]))
-            add_relay(set, &table[i], (int)(i % ranks), i / ranks);
-    set->cursors[1].first = set->cursors[0].count;
+    add_relays(set, table);
 
     bytes[REGION_CONTROL] = bytes[REGION_DATA] = 0;
     for (int peer = 0; peer < ranks; peer++) {
@@ -364,7 +388,7 @@ static bool scan_channel(struct relay_set *set, struct relay_channel *entry, rel
 static bool has_gone_idle(const struct relay_set *set, const struct relay_channel *entry)
 {
     return set->scans - entry->last_active_scan > SCANS_UNTIL_IDLE &&
-           (entry->relay->traffic_class != TRAFFIC_COLLECTIVE || entry->channel > 0);
+           (!entry->relay->is_urgent || entry->channel > 0);
 }
 
 bool relay_set_scan(struct relay_set *set, bool scan_all, relay_send_fn *sink, void *context)

@@ -35,6 +35,7 @@ struct relay {
     struct relay_fifo *fifos; /* zeros at first; by channel, then by protocol */
     int peer;
     enum traffic_class traffic_class;
+    bool is_urgent; /* small collectives use it, so it is polled more often while it is idle */
 };
 
 typedef void relay_send_fn(void *context, int peer, const struct net_message *message);
@@ -66,10 +67,10 @@ struct relay_set {
     int count;
     struct relay *relays;
     size_t channel_count;
-    struct relay_channel *channels; /* in the relays' order: the collective class first */
+    struct relay_channel *channels; /* in the relays' order: the urgent relays first */
     struct relay_channel **active;  /* the channels that every scan visits */
     size_t active_count;
-    struct relay_poll_cursor cursors[2]; /* of the collective traffic class, and of the others */
+    struct relay_poll_cursor cursors[2]; /* of the urgent relays, and of the others */
     uint64_t scans;
     struct relay **by_link; /* as in the table of links */
     struct relay_fifo *fifos;

@@ -249,3 +249,29 @@ Test(mnnvl, a_gpu_with_links_down_degrades_the_job)
                     "Faulty NVLink: rank 2 (0000:03:00) has 0 of 18 links up";
     fake_cluster_run_threads(3, name_the_gpu);
 }
+
+static void run_rings_and_two_phases(struct test_rank *self, muster_comm *comm)
+{
+    CHECK_COMM(comm, muster_comm_status(comm));
+    struct test_arena arena = arena_open(self, comm, false, 0);
+    for (enum operation kind = OPERATION_ALL_REDUCE; kind <= OPERATION_REDUCE_SCATTER; kind++)
+        CHECK(strcmp(
+                  fake_cluster_collective(comm, kind, arena.memory, arena.memory + ARENA_BYTES / 2),
+                  "rail-rings/Simple") == 0);
+    int *shards = (int *)arena.memory;
+    for (int peer = 0; peer < comm->ranks; peer++)
+        shards[peer] = 100 * comm->rank + peer;
+    CHECK_COMM(comm, muster_alltoall(comm, shards, shards, sizeof *shards, NULL));
+    CHECK(strcmp(comm_query_last_method(comm), "hierarchical/Simple") == 0);
+    for (int peer = 0; peer < comm->ranks; peer++)
+        CHECK(shards[peer] == 100 * peer + comm->rank);
+    arena_close(&arena);
+}
+
+Test(mnnvl, hosts_that_stay_apart_run_rings_and_two_phases_over_the_network)
+{
+    setenv("NCCL_MNNVL_ENABLE", "0", 1);
+    setenv("NCCL_ALGO", "Ring;alltoall:hierarchical", 1);
+    fake_cluster_set_hosts("aabbcc");
+    fake_cluster_run_processes(6, run_rings_and_two_phases);
+}

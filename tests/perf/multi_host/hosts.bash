@@ -149,6 +149,7 @@ a_two_phase_alltoall_keeps_to_the_rails() {
     rm "$job/results.json"
     NCCL_PXN_DISABLE=1 NCCL_ALGO=alltoall:hierarchical start_job 2,2,2 "${sweep[@]}"
     ends_with 0
+    shows out.0 '^# alltoall sends directly, because NCCL_PXN_DISABLE'
     each_nic_carried 6 $((2 << 20)) 2
 }
 

@@ -157,3 +157,21 @@ Test(fifo_relay, a_tag_that_no_relay_could_send_is_refused)
     cr_expect(relay_deliver(&to.relay, good));
     cr_expect(!relay_deliver(&to.relay, good), "a slot came twice");
 }
+
+Test(fifo_relay, the_many_small_links_of_an_alltoall_are_not_polled_with_the_urgent_links)
+{
+    enum { RANKS = 4 };
+    struct fifo_link table[TRAFFIC_CLASS_COUNT * RANKS] = {0};
+    table[1].sizes = fifo_sizes_of(2, 64, 1024);
+    table[2].sizes = table[RANKS + 1].sizes = fifo_sizes_of(8, 64, 1024);
+    struct relay_set set = {0};
+    uint64_t bytes[REGION_COUNT];
+    cr_assert_eq(relay_set_open(&set, table, RANKS, (bool[RANKS]){0}, bytes, NULL), MUSTER_OK);
+    cr_expect(set.cursors[0].count == 8 && set.channels[0].relay->peer == 2 &&
+              set.cursors[1].count == 10 && !set.by_link[1]->is_urgent);
+
+    /* Both ends lay out a peer's links in the order of their traffic classes. */
+    cr_expect(set.by_link[1]->offsets[REGION_DATA] == 0 &&
+              set.by_link[RANKS + 1]->offsets[REGION_DATA] == (uint64_t)2 * FIFO_DEPTH * 1024);
+    relay_set_close(&set);
+}
