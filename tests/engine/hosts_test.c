@@ -69,7 +69,7 @@ TEST_ON_BOTH(engine_hosts, every_collective_is_exact_between_processes)
 /* All ranks use one interface here, and each rank's own counters stand for its rail's NIC. */
 static void expect_rail_bytes(struct test_job *job, struct test_call call, uint64_t expected)
 {
-    struct nic_bytes before[TEST_JOB_MAX_RANKS], nics[RECORD_NICS];
+    struct nic_bytes before[TEST_JOB_MAX_RANKS] = {0}, nics[RECORD_NICS];
     for (int i = 0; i < job->count; i++) {
         REQUIRE(job, comm_query_nic_bytes(job->locals[i].comm, nics) == 1, "it has other NICs");
         before[i] = nics[0];

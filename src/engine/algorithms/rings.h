@@ -46,7 +46,7 @@ struct algo_cost rings_cost_on_rails(const struct layout *layout, struct algo_co
         return rings_cost_on_rails(layout, single_cost(layout));                             \
     }                                                                                        \
     DEFINE_ALGORITHM(name##_ring, operation, ALGORITHM_RING, false, on_any_layout, describe, \
-                     .cost = single_cost);                                                   \
+                     .cost = (single_cost));                                                 \
     DEFINE_ALGORITHM(name##_rail_rings, operation, ALGORITHM_RAIL_RINGS, false,              \
                      rings_apply_to_rails, describe, .cost = rail_rings_cost)
 

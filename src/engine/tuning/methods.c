@@ -224,8 +224,12 @@ void methods_init(struct methods *methods, const struct link_model *model,
         methods->as_p2p[operation] = true;
         list_methods(methods, layout, operation);
     }
-    for (int protocol = 0; protocol < BASIC_PROTOCOLS && layout->islands > 1; protocol++)
-        methods->direct_alltoall[protocol] = net_cost_direct_alltoall(model, layout, protocol);
+    if (layout->islands > 1) {
+        methods->shard_sizes = link_model_network_fifos(model, layout, TRAFFIC_SHARDS, 1);
+        for (int protocol = 0; protocol < BASIC_PROTOCOLS; protocol++)
+            methods->direct_alltoall[protocol] =
+                net_cost_direct_alltoall(methods, layout, protocol);
+    }
     methods->p2p_sizes =
         link_model_island_fifos(model, layout, TRAFFIC_P2P, 1, layout->max_island_size);
     estimate_p2p(methods);

@@ -52,6 +52,7 @@ struct methods {
     int starts[COLLECTIVE_COUNT + 1];
     bool as_p2p[COLLECTIVE_COUNT];                  /* it has no plan across islands */
     struct method direct_alltoall[BASIC_PROTOCOLS]; /* its costs as sends across islands */
+    struct fifo_sizes shard_sizes;                  /* of the links that those sends take */
     struct method p2p[DATA_PATH_COUNT];             /* the costs of a send inside an island */
     struct fifo_sizes p2p_sizes; /* of the link to a neighbour, which those costs are for */
     uint64_t max_ll_bytes;       /* the longest such send that LL may carry */

@@ -67,10 +67,10 @@ struct algo_cost net_cost_on_channels(struct algo_cost cost, uint32_t channels)
     return cost;
 }
 
-struct method net_cost_direct_alltoall(const struct link_model *model, const struct layout *layout,
+struct method net_cost_direct_alltoall(const struct methods *methods, const struct layout *layout,
                                        enum protocol protocol)
 {
-    const struct fifo_sizes link = link_model_network_fifos(model, layout, TRAFFIC_SHARDS, 1);
+    const struct link_model *model = &methods->model;
     struct algo_cost cost = algo_cost_staged_shards(layout);
     cost.overlapped = true;
     const double launches = (double)size_divide_up(2 * (uint64_t)layout->ranks, P2P_OPS_PER_LAUNCH);
@@ -82,8 +82,8 @@ struct method net_cost_direct_alltoall(const struct link_model *model, const str
     const double off_rail = 1 - 1.0 / layout->max_island_size;
     struct link_model crossing = *model;
     crossing.net.gbps[protocol] /= 1 + off_rail * model->net.cross_rail_penalty;
-    method.us_per_byte =
-        net_cost_streaming(&crossing, protocol, &cost, link.slot_bytes[protocol], &method.limit);
+    method.us_per_byte = net_cost_streaming(
+        &crossing, protocol, &cost, methods->shard_sizes.slot_bytes[protocol], &method.limit);
     return method;
 }
 

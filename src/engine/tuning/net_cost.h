@@ -9,7 +9,7 @@ void net_cost_estimate(struct method *method, const struct methods *methods,
                        const struct layout *layout);
 
 /* An alltoall in which every rank sends straight to every other rank. */
-struct method net_cost_direct_alltoall(const struct link_model *model, const struct layout *layout,
+struct method net_cost_direct_alltoall(const struct methods *methods, const struct layout *layout,
                                        enum protocol protocol);
 
 /* An algorithm's cost on a method's channels, which may be too few for all its variants. */

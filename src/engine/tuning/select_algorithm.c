@@ -2,6 +2,7 @@
 #include "engine/tuning/select_algorithm.h"
 
 #include "common/error.h"
+#include "engine/tuning/select_p2p.h"
 
 static const char *const names[ALGORITHM_FAMILIES][DATA_PATH_COUNT] = {
     [ALGORITHM_ONE_SHOT] = {"one-shot/LL", "one-shot/Simple", "one-shot/LL128",
@@ -105,12 +106,11 @@ bool select_algorithm_uses_sends(const struct methods *methods, const struct wor
     const struct method *planned = select_algorithm_fastest(methods, false, work);
     if (!planned || selection_names(&methods->algorithms, operation, ALGORITHM_HIERARCHICAL))
         return !planned;
-    for (int protocol = 0; protocol < BASIC_PROTOCOLS; protocol++)
-        if (selection_allows(&methods->protocols, operation, protocol) &&
-            methods_time_us(&methods->direct_alltoall[protocol], work->bytes) <=
-                methods_time_us(planned, work->bytes))
-            return true;
-    return false;
+    struct p2p_op shard = {.bytes = size_divide_up(work->bytes, methods->ranks),
+                           .operation = operation};
+    select_p2p(methods, false, &methods->shard_sizes, true, &shard);
+    return methods_time_us(&methods->direct_alltoall[shard.protocol], work->bytes) <=
+           methods_time_us(planned, work->bytes);
 }
 
 muster_status select_algorithm_explain_none(const struct methods *methods, const struct work *work,

@@ -309,7 +309,9 @@ Test(forecast, the_errors_against_published_figures_stay_within_their_bounds)
         {"rtx_4", NULL, 1, 0, OPERATION_ALLTOALL, 13, 15},
         {"b200", NULL, 2, 0, OPERATION_ALL_GATHER, 383, 64},
         {"b200", NULL, 2, 0, OPERATION_REDUCE_SCATTER, 382, 65},
-        {"b200", NULL, 2, 0, OPERATION_ALLTOALL, 49, 91},
+        {"b200", NULL, 2, 0, OPERATION_ALLTOALL, 49, 81},
+        {"b200", "NCCL_ALGO=Ring", 2, 0, OPERATION_ALL_GATHER, 383, 4},
+        {"b200", "NCCL_ALGO=Ring", 2, 0, OPERATION_REDUCE_SCATTER, 382, 4},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         job(cases[i].server, cases[i].hosts, cases[i].gpus, cases[i].setting);
