@@ -132,6 +132,7 @@ TEST_ON_BOTH(engine_hosts, rings_are_exact_on_unequal_hosts_and_with_one_channel
 TEST_ON_BOTH(engine_hosts, rings_load_every_rail_equally)
 {
     static const char *const layouts[] = {"aabb", "aabbcc", "abcabcabc"};
+    setenv("NCCL_IB_DISABLE", "1", 1);
     setenv("NCCL_BUFFSIZE", "65536", 1);
     for (size_t i = 0; i < COUNT_OF(layouts); i++) {
         struct test_job_config config = config_for_hosts(gpu, layouts[i], 8 * MIB);
@@ -161,7 +162,7 @@ static void run_two_phases(struct test_job *job, const void *context)
                                                 .count = count,
                                                 .operation = OPERATION_ALLTOALL,
                                                 .placement = PLACE_SCATTERED,
-                                                .in_place = count % 3 == 1});
+                                                .in_place = list.count % 2});
     call_list_run(&list);
 }
 
@@ -170,6 +171,7 @@ static void run_two_phases(struct test_job *job, const void *context)
 TEST_ON_BOTH(engine_hosts, the_two_phase_alltoall_is_exact_and_sends_each_shard_once)
 {
     const char *const layouts[] = {"abcabcabc", gpu ? "aabbccddeeff" : "aabbccddeeffgghhiijj"};
+    setenv("NCCL_IB_DISABLE", "1", 1);
     for (size_t i = 0; i < 2 * COUNT_OF(layouts); i++) {
         const size_t shard = (i % 2 ? 8 * KIB : 288 * KIB) * (gpu ? 16 : 1);
         struct test_job_config config =

@@ -143,6 +143,16 @@ static bool is_allowed(const struct methods *methods, const struct layout *layou
                &methods->protocols, operation, methods_protocol(path));
 }
 
+/* Its links take memory, so it is left out unless it is asked for or can beat direct sends. */
+static bool is_useless_two_phase(const struct methods *methods, const struct layout *layout,
+                                 int index)
+{
+    return algorithms[index] == &alltoall_two_phase &&
+           !selection_names(&methods->algorithms, OPERATION_ALLTOALL, ALGORITHM_HIERARCHICAL) &&
+           estimate(methods, layout, index, PROTOCOL_SIMPLE).us_per_byte >=
+               methods->direct_alltoall[PROTOCOL_SIMPLE].us_per_byte;
+}
+
 static void list_methods(struct methods *methods, const struct layout *layout,
                          enum operation operation)
 {
@@ -152,7 +162,7 @@ static void list_methods(struct methods *methods, const struct layout *layout,
     for (int i = 0; i < ALGORITHM_COUNT; i++) {
         const struct algorithm *algorithm = algorithms[i];
         if (algorithm->operation != operation || !algorithm->applies(layout) ||
-            is_pipelined_variant(algorithm))
+            is_pipelined_variant(algorithm) || is_useless_two_phase(methods, layout, i))
             continue;
         methods->as_p2p[operation] = false;
         for (int path = 0; path < DATA_PATH_COUNT; path++) {
@@ -162,7 +172,8 @@ static void list_methods(struct methods *methods, const struct layout *layout,
             if (is_allowed(methods, layout, algorithm, path)) {
                 methods->allowed[count++] = method;
                 paths |= 1U << path;
-            } else if (path == PROTOCOL_SIMPLE && method.us_per_byte < fallback.us_per_byte) {
+            } else if (path == PROTOCOL_SIMPLE && algorithm->family != ALGORITHM_RAIL_RINGS &&
+                       method.us_per_byte < fallback.us_per_byte) {
                 fallback = method;
             }
         }
@@ -218,17 +229,17 @@ void methods_init(struct methods *methods, const struct link_model *model,
                                 rail_count(layout),
                                 .scratch_slots = scratch.sets * scratch.width};
     methods->scratch_slot_bytes = link_model_scratch_slot(model, layout, methods->scratch_slots);
-    for (int operation = 0; operation < COLLECTIVE_COUNT; operation++) {
-        if (!filter_applies(&settings->algorithms, operation, layout))
-            methods->algorithms.banned[operation] = methods->algorithms.named[operation] = 0;
-        methods->as_p2p[operation] = true;
-        list_methods(methods, layout, operation);
-    }
     if (layout->islands > 1) {
         methods->shard_sizes = link_model_network_fifos(model, layout, TRAFFIC_SHARDS, 1);
         for (int protocol = 0; protocol < BASIC_PROTOCOLS; protocol++)
             methods->direct_alltoall[protocol] =
                 net_cost_direct_alltoall(methods, layout, protocol);
+    }
+    for (int operation = 0; operation < COLLECTIVE_COUNT; operation++) {
+        if (!filter_applies(&settings->algorithms, operation, layout))
+            methods->algorithms.banned[operation] = methods->algorithms.named[operation] = 0;
+        methods->as_p2p[operation] = true;
+        list_methods(methods, layout, operation);
     }
     methods->p2p_sizes =
         link_model_island_fifos(model, layout, TRAFFIC_P2P, 1, layout->max_island_size);

@@ -475,6 +475,7 @@ Test(forecast, a_large_alltoall_keeps_to_the_rails_within_a_fixed_budget)
     }
     job("pcie_switches", 4, 0, NULL);
     cr_expect_str_eq(predict(OPERATION_ALLTOALL, 8 * GIB).method, "send/Simple");
+    cr_expect_not(methods_use(&scenario->methods, &alltoall_two_phase), "so it takes no memory");
     job("h100", 4, 0, "NCCL_ALGO=alltoall:hierarchical");
     cr_expect_str_eq(predict(OPERATION_ALLTOALL, 8 * KIB).method, "hierarchical/LL");
     clean_up();
