@@ -128,8 +128,8 @@ MUSTER_API muster_status muster_comm_status(muster_comm *comm);
 MUSTER_API const char *muster_comm_error(muster_comm *comm);
 
 /*
- * Memory that can be registered as a window. On a GPU, memory from cudaMalloc can be too, but gets
- * neither NVLS nor NVLink between hosts.
+ * Memory that can be registered as a window. On a GPU, memory from cudaMalloc can be too, but is
+ * not zero-copy under NVLS, or over NVLink between hosts.
  */
 MUSTER_API muster_status muster_alloc(void **memory, size_t bytes, int device, muster_error *error);
 MUSTER_API void muster_free(void *memory, int device);

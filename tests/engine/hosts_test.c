@@ -39,6 +39,29 @@ TEST_ON_BOTH(engine_hosts, random_calls_are_exact_under_every_algorithm_and_prot
     }
 }
 
+/* Rank 1 is on host b, which then stages its data while the other hosts do not. */
+TEST_ON_BOTH(engine_hosts, each_host_chooses_zero_copy_for_itself)
+{
+    const size_t bytes = gpu ? 24 * MIB : 3 * MIB;
+    struct test_call calls[10] = {0};
+    for (int i = 0; i < 9; i++)
+        calls[i] = (struct test_call){
+            .type = MUSTER_FLOAT,
+            .op = i % 2 ? MUSTER_AVG : MUSTER_MULSUM,
+            .count = (i % 3 == 2 ? 100 : bytes / sizeof(float)) / (i < 3 ? 1 : 6) + 1,
+            .operation = i / 3,
+            .placement = i % PLACEMENT_COUNT,
+            .in_place = i % 2,
+            .plain_outputs = i % 3 == 1 ? 2 : 0,
+            .method = i % 3 == 0 ? "hierarchical/zero-copy" : NULL};
+    struct test_job_config config = config_for_hosts(gpu, "abaabc", 20 * bytes);
+    config.window = WINDOW_MUSTER_ALLOC;
+    config.algorithm = "hierarchical";
+    config.protocol = "Simple";
+    for (config.ranks = 5; config.ranks <= 6; config.ranks++)
+        test_job_run(&config, call_list_run_array, calls);
+}
+
 /* The largest takes every slot more than once. */
 static void run_every_collective(struct test_job *job, const void *context)
 {

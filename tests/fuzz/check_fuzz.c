@@ -15,7 +15,7 @@ static bool is_usable(const struct user_references *references, const struct ref
     json_decref(entry);
     for (uint64_t bytes = 1; bytes < GIB * GIB; bytes *= 16) {
         const struct expected_busbw expected =
-            expected_busbw_at(references, &system, row->collective, bytes, NVLS_IN_DOMAIN);
+            expected_busbw_at(references, &system, row->collective, bytes, true);
         usable &= isfinite(expected.busbw) && expected.fails_below >= 0 &&
                   expected.fails_below <= expected.needed;
     }

@@ -81,7 +81,7 @@ outcome() {
     expect 1 "FAILED doctor: it exited with status 1: nvlink: 17 of 18" \
         "skipped compare/nccl-plain: NCCL is not installed" "there is no muster_tests" \
         "passed forced/registered-NVLS-Simple" "passed forced/plain-tree-LL128" \
-        "passed varied/plain-2-ranks" "all_reduce 4 KiB"
+        "passed forced/plain-NVLS-Simple" "passed varied/plain-2-ranks" "all_reduce 4 KiB"
     unpack
     [[ $(outcome doctor) == failed && -s doctor/doctor.json && -s plan/plain-tree-LL-all_reduce-4096.json ]]
     jq -e '.measures_gpu_links and .ranks == 8' index.json

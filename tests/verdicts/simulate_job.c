@@ -43,11 +43,11 @@ int job_domain_hosts(const struct cluster *cluster)
                : 1;
 }
 
-/* Whether the whole job is built to gain from NVLS. */
+/* Whether the job is built to gain from NVLS. On more than two servers, the NICs set the limit. */
 bool job_has_nvls(const struct cluster *cluster)
 {
-    return cluster->server->is_tray ? cluster->hosts > 1 && cluster->hosts <= RACK_HOSTS
-                                    : cluster->hosts == 1 && cluster->server->kind->ring > 0;
+    return cluster->server->is_tray ? cluster->hosts > 1
+                                    : cluster->hosts <= 2 && cluster->server->kind->ring > 0;
 }
 
 /* All InfiniBand ports have one prefix. A rail of RoCE is a subnet, or else each port is routed. */
@@ -156,7 +156,7 @@ static void add_nvls_facts(struct cluster *cluster)
     struct simulated_job *job = &cluster->job;
     if (!cluster->server->is_switched || cluster->server->probe.topology->gpus->capability < 90)
         return;
-    if (job_domain_hosts(cluster) < cluster->hosts || (fault && fault->variant)) {
+    if (fault && fault->variant) {
         add_fallback(job, FALLBACK_NO_NVLS, SOURCE_UNSUPPORTED, -1);
         return;
     }

@@ -307,9 +307,7 @@ static void apply_faults(struct sweep_run *run)
     run->active = run->active < 0 ? 0 : active;
     run->inside = run->library = 1;
     run->rail = INFINITY;
-    run->has_nvls = job_has_nvls(cluster) ||
-                    (run->sweep->by_nccl &&
-                     (server->is_tray || (cluster->hosts == 2 && server->kind->ring > 0)));
+    run->has_nvls = job_has_nvls(cluster) || (run->sweep->by_nccl && server->is_tray);
     memset(run->corrupted_rank, -1, sizeof run->corrupted_rank);
     EACH_FAULT (fault, cluster) {
         if (fault_is_active(cluster, fault))

@@ -18,7 +18,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Callable, Iterator, Optional, Sequence
@@ -27,7 +27,7 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "scripts"))
 from dev.bench.jobs import end_session  # noqa: E402
 
-KINDS = ["planted", "mpirun", "links", "accept", "fault", "nccl", "torch", "threads"]
+KINDS = ["planted", "mpirun", "forced", "links", "accept", "fault", "nccl", "torch", "threads"]
 PLANNED = ["all_reduce", "all_gather", "reduce_scatter", "alltoall", "broadcast", "reduce",
            "gather", "scatter", "sendrecv"]
 BENCHMARKS = PLANNED + ["alltoallv", "hypercube"]
@@ -54,6 +54,7 @@ class Server:
     settings: tuple[str, ...] = ()
     one_gpu_each: bool = False
     degraded: bool = False  # a device cgroup forbids peer memory, which `muster plan` cannot know
+    tcp: bool = False  # joins the hosts, at a rate that `muster plan` cannot know
 
     def launcher(self, threads: bool) -> list[str]:
         """A process for each host, or else for each GPU."""
@@ -65,6 +66,7 @@ class Server:
 SERVERS = {server.name: server for server in [
     Server("hgx-h100", 8),
     Server("nvl72", 8, hosts=2),
+    Server("hgx-pair", 8, hosts=2, tcp=True),
     Server("pcie", 4),
     Server("pcie-p2p", 4, profile="pcie", settings=("NCCL_P2P_LEVEL=SYS",)),
     Server("geforce", 2),
@@ -74,6 +76,31 @@ SERVERS = {server.name: server for server in [
     Server("hgx-b200", 8),
     Server("hgx-guest", 4),
 ]}
+
+
+@dataclass(frozen=True)
+class Forced:
+    server: str
+    algorithms: str  # NCCL_ALGO
+    mode: str  # -R
+    methods: dict[str, str]  # by benchmark, at the largest size
+    fault: str = ""  # one that makes NVLS fail
+
+
+SWITCHED = ["all_reduce", "all_gather", "reduce_scatter"]
+FORCED = [
+    Forced("hgx-h100", "NVLS", "0", dict.fromkeys(SWITCHED, "NVLS/Simple")),
+    Forced("hgx-h100", "NVLS", "1", dict.fromkeys(SWITCHED, "NVLS/zero-copy")),
+    Forced("hgx-pair", "hierarchical;allreduce:NVLSTree", "0",
+           {"all_reduce": "NVLSTree/Simple", "alltoall": "hierarchical/Simple"}),
+    Forced("hgx-pair", "hierarchical;allreduce:NVLSTree", "1",
+           {**dict.fromkeys(SWITCHED, "hierarchical/zero-copy"),
+            "all_reduce": "NVLSTree/zero-copy"}),
+    Forced("hgx-pair", "NVLSTree,hierarchical", "1", {"all_reduce": "hierarchical/zero-copy"},
+           fault="multicast-refused:1"),
+    Forced("hgx-pair", "Ring", "0",
+           dict.fromkeys([*SWITCHED, "broadcast", "reduce"], "rail-rings/Simple")),
+]
 
 
 @dataclass(frozen=True)
@@ -187,43 +214,67 @@ def check_data(server: Server, name: str, result: Any) -> None:
                 f"{name} of {row['size']} bytes has wrong or unchecked data")
 
 
+def check_degrading(result: Any, expected: set[str]) -> None:
+    degrading = {each["kind"] for each in result["muster"]["fallbacks"] if each["degrades"]}
+    require(degrading == expected, f"the fallbacks that degrade the run are {degrading}")
+
+
 def check_transports(server: Server, result: Any, all_pairs: Any) -> None:
     expected = {kind for kind in ("nvlink", "pcie", "host_memory") if all_pairs["bytes"][kind]}
-    expected |= {"mnnvl"} if server.hosts > 1 else set()
+    expected |= {"tcp" if server.tcp else "mnnvl"} if server.hosts > 1 else set()
     used = {each["kind"] for each in result["muster"]["transports"]} - {"nvls"}
     require(used == expected, f"the transports are {used}, and the plan has {expected}")
-    degrading = {each["kind"] for each in result["muster"]["fallbacks"] if each["degrades"]}
-    require(degrading == ({"hidden_gpu"} if server.degraded else set()),
-            f"the fallbacks that degrade the run are {degrading}")
+    check_degrading(result, {"hidden_gpu"} if server.degraded else set())
 
 
-def run_sweeps(server: Server, sweeps: list[tuple[str, str]], mode: str, threads: bool,
-               runner: Runner) -> str:
+def sweep(runner: Runner, server: Server, sweeps: list[tuple[str, str]], mode: str, threads: bool,
+          fault: str = "") -> list[Any]:
     """Each sweep is a benchmark with its -G. With threads, a job can have only one."""
     common = [*SWEEP, "-T", str(15 * runner.jobs), "-R", mode,
-              *(["--allow_degraded"] if server.degraded else [])]
+              *(["--allow_degraded"] if server.degraded or fault else [])]
     words: list[str] = []
     for i, (name, graph) in enumerate(sweeps):
         words += ["--", name, *common, "-G", graph, "-J", f"{i}.json"]
     command = ([f"{words[1]}_perf", *words[2:], "-g", str(server.gpus // server.hosts)]
                if threads else ["perf_series", *words[1:]])
     launcher = server.launcher(threads)
-    runner.run(server, [*launcher, *command], mps=bool(launcher))
+    runner.run(server, [*launcher, *command], fault=fault, mps=bool(launcher))
+    results = [json.loads((runner.folder / f"{i}.json").read_text()) for i in range(len(sweeps))]
+    for (name, _), result in zip(sweeps, results):
+        check_data(server, name, result)
+    return results
 
+
+def method_of(row: Any) -> str:
+    return str(row["muster"]["out_of_place"]["method"])
+
+
+def run_sweeps(server: Server, sweeps: list[tuple[str, str]], mode: str, threads: bool,
+               runner: Runner) -> str:
+    results = sweep(runner, server, sweeps, mode, threads)
     all_pairs = ("alltoall", 1 << 20, False)
-    results, methods = [], []
-    for i, (name, _) in enumerate(sweeps):
-        results.append(json.loads((runner.folder / f"{i}.json").read_text()))
-        check_data(server, name, results[-1])
-        methods += [((name, row["size"], mode == "1"), row["muster"]["out_of_place"]["method"])
-                    for row in results[-1]["results"] if name in PLANNED]
-    make_plans(runner, server, {all_pairs, *(query for query, _ in methods)})
+    methods = [((name, row["size"], mode == "1"), method_of(row))
+               for (name, _), result in zip(sweeps, results) if name in PLANNED
+               for row in result["results"]]
+    predicted = [] if server.tcp else methods
+    make_plans(runner, server, {all_pairs, *(query for query, _ in predicted)})
     check_transports(server, results[0], plans[server, all_pairs])
     differences = {f"{query[0]} of {query[1]} bytes ran {method}, and the plan has "
                    f"{plans[server, query]['method']}"
-                   for query, method in methods if method != plans[server, query]["method"]}
+                   for query, method in predicted if method != plans[server, query]["method"]}
     require(not differences, "; ".join(sorted(differences)))
     return " ".join(sorted({method for _, method in methods}))
+
+
+def run_forced(forced: Forced, runner: Runner) -> str:
+    server = replace(SERVERS[forced.server], settings=(f"NCCL_ALGO={forced.algorithms}",))
+    sweeps = [(name, graph) for graph in GRAPHS for name in forced.methods]
+    results = sweep(runner, server, sweeps, forced.mode, False, forced.fault)
+    check_degrading(results[0], {"no_nvls"} if forced.fault else set())
+    for (name, _), result in zip(sweeps, results):
+        method = method_of(result["results"][-1])
+        require(method == forced.methods[name], f"{name} ran {method}")
+    return " ".join(sorted({method_of(row) for result in results for row in result["results"]}))
 
 
 # ---- Links, verdicts and the rules of CUDA
@@ -345,11 +396,16 @@ def lines_of(kind: str, server: Server, options: argparse.Namespace) -> list[Lin
         sweeps = [(name, graph) for graph in GRAPHS for name in options.benchmarks]
         return [(f"-R {mode}", partial(run_sweeps, server, sweeps, mode, False))
                 for mode in REGISTERED]
+    if kind == "forced":
+        return [(f"{forced.algorithms} -R {forced.mode} {forced.fault}",
+                 partial(run_forced, forced)) for forced in FORCED if forced.server == server.name]
     if kind == "fault":
         return [(fault.name, partial(run_fault, fault)) for fault in FAULTS
                 if fault.server == server.name and fault.name.split(":")[0] in options.faults]
     if kind == "threads":
         return list(thread_lines(server, options.benchmarks, options.sample))
+    if server.tcp:  # the verdicts expect RDMA of such hosts
+        return []
     return [("", partial(run_links if kind == "links" else run_accept, server))]
 
 

@@ -26,7 +26,7 @@ static const struct profile {
     {"hgx-b200", "b200", 1, 8, UNCONFINED},    {"hgx-guest", "h100_guest4", 1, 4, UNCONFINED},
     {"nvl72", "gb200", 2, 4, UNCONFINED},      {"pcie", "rtx_4", 1, 4, UNCONFINED},
     {"geforce", "rtx_4090", 1, 2, UNCONFINED}, {"slurm", "h100", 1, 8, BY_VARIABLE},
-    {"slurm-cgroup", "h100", 1, 8, BY_CGROUP},
+    {"slurm-cgroup", "h100", 1, 8, BY_CGROUP}, {"hgx-pair", "h100_guest4", 2, 4, UNCONFINED},
 };
 
 enum fault {
@@ -133,7 +133,7 @@ static void require_parts(const struct fake_gpu *gpu)
     require_part(PEER_CORRUPTS, has_peers, "peer access");
     require_part(FABRIC_MANAGER, gpu->link_count, "NVSwitches");
     require_part(MULTICAST_REFUSED, has_peers && can_multicast(gpu), "multicast");
-    require_part(OUTSIDE_CLIQUE, profile->hosts > 1, "a second tray");
+    require_part(OUTSIDE_CLIQUE, profile->hosts > 1 && gpu->c2c_count, "a second tray");
 }
 
 static void plant_faults(struct fake_server *server, int host, int index)
@@ -328,7 +328,8 @@ enum virtual_path virtual_path(int id, int peer_id)
     if (profile->confinement == BY_CGROUP || is_geforce(gpu))
         return VIRTUAL_NO_PATH;
     if (id / profile->gpus != peer_id / profile->gpus)
-        return faults[OUTSIDE_CLIQUE] ? VIRTUAL_NO_PATH : VIRTUAL_NVLINK_OTHER_HOST;
+        return faults[OUTSIDE_CLIQUE] || !gpu->c2c_count ? VIRTUAL_NO_PATH
+                                                         : VIRTUAL_NVLINK_OTHER_HOST;
     return gpu->link_count ? VIRTUAL_NVLINK : VIRTUAL_PCIE;
 }
 

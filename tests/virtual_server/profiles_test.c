@@ -75,6 +75,15 @@ Test(virtual_server, accept_names_a_stopped_fabric_manager)
     REQUIRE(strstr(command.out, "FAIL after") && strstr(command.out, "Start Fabric Manager"));
 }
 
+Test(virtual_server, only_the_network_joins_the_hosts_of_the_pair)
+{
+    require_virtual_server();
+    command_run(0, "NCCL_ALGO=NVLSTree " VIRTUAL "hgx-pair " MUSTER
+                   " plan all_reduce --hosts 2 --plain");
+    REQUIRE(strstr(command.out, "Method:      NVLSTree/Simple") && strstr(command.out, "use TCP"));
+    command_refused(2, "needs a second tray", VIRTUAL "hgx-pair --fault outside-clique true");
+}
+
 Test(virtual_server, the_rank_chooses_the_tray)
 {
     require_virtual_server();

@@ -84,6 +84,7 @@ def list_forced(benchmark: str, ranks: int, nvlink: bool = False) -> Iterator[Fo
         algorithms.append("single-ring")  # between two ranks it is the one-shot
     if nvlink and benchmark in ("all_reduce", "all_gather", "reduce_scatter"):
         yield Forced("registered", "NVLS", "Simple")
+        yield Forced("plain", "NVLS", "Simple")
     yield Forced("registered", "two-shot" if benchmark == "all_reduce" else "one-shot", "Simple")
     for algorithm in algorithms:
         for protocol in ["LL", "Simple"] + ["LL128"] * nvlink:

@@ -131,8 +131,7 @@ static double find_reference(const struct plan_report *report, muster_error *sou
     const bool without_nvls =
         request->settings.nvls == FEATURE_OFF || report->forecast.runs_rail_rings;
     const struct expected_busbw expected =
-        expected_busbw_at(NULL, &system, report->collective, report->query.bytes,
-                          without_nvls ? NVLS_NOWHERE : NVLS_ACROSS_HOSTS);
+        expected_busbw_at(NULL, &system, report->collective, report->query.bytes, !without_nvls);
     *source = expected_busbw_source(&expected, &system, report->collective);
     return expected.busbw;
 }

@@ -235,7 +235,6 @@ static void read_settings(struct saved_run *run, const json_t *document)
 {
     const json_t *muster = json_object_get(document, "muster");
     const json_t *config = json_object_get(muster, "config");
-    const json_t *registers = json_object_get(config, "local_register");
     READER_COPY(run->engine, muster ? json_field_text(config, "engine") : "nccl");
     run->nccl_version = reader_to_count(json_field_number(document, "nccl_version"));
     reader_set_nccl_version(run, run->nccl_version);
@@ -245,7 +244,6 @@ static void read_settings(struct saved_run *run, const json_t *document)
     else if (is_musters_engine)
         READER_COPY(run->engine_version, json_field_text(muster, "version"));
     run->shared_gpu_max_ctas = reader_to_count(json_field_number(config, "shared_gpu_max_ctas"));
-    run->paths.plain_buffers = is_musters_engine && registers && json_number_value(registers) == 0;
     for (size_t i = 0; i < json_field_count(document, "env"); i++) {
         const char *setting = json_string_value(json_field_item(document, "env", i));
         if (setting && strncmp(setting, "NCCL_", 5) == 0)

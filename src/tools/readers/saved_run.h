@@ -38,7 +38,6 @@ struct saved_paths {
     unsigned fallbacks;  /* a bit for each enum fallback_kind */
     bool shows_settings; /* so a ring cannot have been forced unseen */
     bool forces_ring;    /* by NCCL_ALGO */
-    bool plain_buffers;  /* in Muster's engine, which has NVLS only for registered buffers */
 };
 
 /*

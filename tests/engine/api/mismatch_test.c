@@ -27,7 +27,8 @@ struct arguments {
 
 struct program {
     int ranks;
-    size_t room; /* of one buffer */
+    size_t room;        /* of one buffer */
+    bool only_switched; /* all calls are of the kinds that NVLS has */
     struct arguments calls[CALLS];
     int culprit;
     struct arguments bad_call;
@@ -71,6 +72,11 @@ static struct arguments draw_call(struct rng *rng, const struct program *program
     call.type = unsigned_types[rng_below(rng, COUNT_OF(unsigned_types))];
     call.op = rng_one_in(rng, 2) ? MUSTER_SUM : MUSTER_MAX;
     call.root = (int)rng_below(rng, program->ranks);
+    if (program->only_switched) {
+        call.operation =
+            rng_one_in(rng, 2) ? OPERATION_ALL_REDUCE : rng_below(rng, OPERATION_ALLTOALL);
+        call.type = call.type == MUSTER_UINT8 ? MUSTER_UINT32 : call.type;
+    }
     return call;
 }
 
@@ -109,11 +115,13 @@ static void draw_program(struct rng *rng, struct program *program)
             i > 0 && !rng_one_in(rng, 3) ? program->calls[i - 1] : draw_call(rng, program);
     if (program->calls[BAD_CALL].operation == OPERATION_P2P)
         program->calls[CALLS - 2] = program->calls[BAD_CALL];
-    program->calls[CALLS - 1] = (struct arguments){OPERATION_ALL_REDUCE, 1, .type = MUSTER_UINT8};
+    program->calls[CALLS - 1] = (struct arguments){OPERATION_ALL_REDUCE, 1, .type = MUSTER_UINT32};
     program->culprit = (int)rng_below(rng, program->ranks);
     do
         program->bad_call = change_one_argument(rng, program, program->calls[BAD_CALL]);
-    while (agree(&program->bad_call, &program->calls[BAD_CALL]));
+    while (agree(&program->bad_call, &program->calls[BAD_CALL]) ||
+           (program->only_switched &&
+            !multicast_reduces(program->bad_call.type, program->bad_call.op)));
 }
 
 static const struct arguments *call_of(const struct program *program, int rank, int index)
@@ -325,6 +333,26 @@ static void run_programs(bool gpu, int first, int count)
 TEST_ON_BOTH(property_mismatch, no_call_succeeds_with_data_of_another_or_of_ranks_that_differ)
 {
     run_programs(gpu, 0, gpu ? 150 : 40);
+}
+
+Test(property_mismatch, signals_and_the_barriers_of_an_island_find_a_difference_too)
+{
+    static const char *const layouts[] = {"aaa", "aabb", "abaab"};
+    setenv("NCCL_RASP_DISABLE", "1", 1);
+    for (int turn = 0; turn < 12; turn++) {
+        struct rng rng = rng_create(turn);
+        const char *hosts = layouts[turn % COUNT_OF(layouts)];
+        struct test_job_config config = {.ranks = (int)strlen(hosts),
+                                         .style = TEST_JOB_THREADS,
+                                         .window = turn % 2 ? WINDOW_MUSTER_ALLOC : WINDOW_NONE,
+                                         .algorithm =
+                                             turn % 4 == 3 && turn % 3 ? "hierarchical" : "NVLS",
+                                         .hosts = hosts};
+        struct program program = {config.ranks, .room = 256 * KIB, .only_switched = true};
+        draw_program(&rng, &program);
+        config.arena_bytes = input_start(&program, CALLS);
+        test_job_run(&config, run_program, &program);
+    }
 }
 
 Test(slow_mismatch, no_call_succeeds_with_such_data_in_many_more_programs)

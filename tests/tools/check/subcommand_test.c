@@ -149,9 +149,7 @@ Test(check, musters_own_files_are_judged_by_their_facts)
     command_run(3, CHECK "--gpu H100 \"$TMPDIR\"/run.json" LOG);
     REQUIRE(occurrences(command.out, "in host memory") == 2);
 
-    /*
-     * The text of a fact means nothing. Muster's engine is not expected to reach NVLSTree's speed.
-     */
+    /* The text of a fact means nothing. */
     static const char run[] =
         "{\"args\": [\"all_reduce_perf\"], \"config\": {\"devices\": ["
         "{\"hostname\": \"a\", \"device_info\": \"H100\"}, "

@@ -140,6 +140,8 @@ static struct work launched_nvls(void)
     cr_assert_str_eq(select_algorithm(methods, true, &work).zero_copy, "NVLS/zero-copy");
     plan_store_free(&store, &device_host);
     cr_assert_eq(work.staged.idle_channels, 0);
+    cr_assert_eq(work.channels, predict_in(false, OPERATION_ALL_REDUCE, 8 * GIB).channels,
+                 "buffers that do not suit must get all channels of the staged plan");
     work.channels -= work.sliced.idle_channels;
     cr_assert_eq(work.channels, predict(OPERATION_ALL_REDUCE, 8 * GIB).channels);
     return work;
@@ -172,6 +174,48 @@ Test(forecast, nvls_has_its_own_channels_and_less_in_flight_for_more_ranks)
     job("h100", 1, 0, "NCCL_NVLS_NCHANNELS=1");
     const struct forecast starved = predict(OPERATION_ALL_REDUCE, 8 * GIB);
     cr_expect(strcmp(starved.method, "two-shot/zero-copy") == 0 && starved.channels == 32);
+    clean_up();
+}
+
+static void expect_equal_slices(enum operation operation, muster_op op, int *zero_copy)
+{
+    for (uint64_t bytes = 16; bytes < 64 * GIB; bytes = bytes * 3 + 16) {
+        struct work work = {.bytes = bytes * scenario->job_counts.ranks,
+                            .operation = operation,
+                            .type = MUSTER_FLOAT,
+                            .op = op};
+        const struct method_names names = select_algorithm(&scenario->methods, true, &work);
+        const struct sliced_plan *first = &work.sliced, *second = &work.staged;
+        *zero_copy += first->plan.zero_copy;
+        if (first->plan.zero_copy &&
+            (first->plan.chunks != second->plan.chunks ||
+             first->chunk_bytes != second->chunk_bytes ||
+             first->slice_bytes != second->slice_bytes || first->idle_channels ||
+             second->idle_channels ||
+             strncmp(names.staged, names.zero_copy, strcspn(names.staged, "/") + 1) != 0 ||
+             first->slice_bytes > scenario->methods.sizes.slot_bytes[PROTOCOL_SIMPLE]))
+            cr_assert_fail("%s and %s differ at %lu bytes", names.zero_copy, names.staged,
+                           work.bytes);
+    }
+}
+
+Test(forecast, across_hosts_a_zero_copy_plan_and_its_fallback_send_the_same_slices)
+{
+    static const char *const settings[] = {NULL, "NCCL_NVLS_NCHANNELS=5", "NCCL_BUFFSIZE=65536",
+                                           "NCCL_MAX_CTAS=3", "NCCL_IB_DISABLE=1"};
+    for (size_t i = 0; i < 2 * COUNT_OF(settings); i++) {
+        struct plan_store store = {0};
+        int zero_copy = 0;
+        job(i % 2 ? "h100" : "a100", 2 + (int)i / 4, 0, settings[i / 2]);
+        cr_assert_eq(
+            plan_store_build(&store, &scenario->job_counts, 0, scenario->methods.plans, NULL),
+            MUSTER_OK);
+        for (int operation = 0; operation <= OPERATION_REDUCE_SCATTER; operation++)
+            expect_equal_slices(operation, MUSTER_SUM, &zero_copy);
+        expect_equal_slices(OPERATION_ALL_REDUCE, MUSTER_AVG, &zero_copy);
+        cr_expect_gt(zero_copy, 20, "case %zu", i);
+        plan_store_free(&store, &device_host);
+    }
     clean_up();
 }
 

@@ -79,13 +79,9 @@ static bool crosses_network(const struct system_spec *system)
 }
 
 /* NCCL's maintainers advise a ring to test a network. Inside a server, a ring only hides NVLS. */
-static enum nvls_scope find_scope(const struct run_check *check, bool ring)
+static bool may_use_nvls(const struct run_check *check, bool ring)
 {
-    const struct saved_run *run = check->run;
-    if (ring || run->paths.plain_buffers ||
-        (run->paths.forces_ring && crosses_network(&check->system)))
-        return NVLS_NOWHERE;
-    return strcmp(run->engine, "muster") == 0 ? NVLS_IN_DOMAIN : NVLS_ACROSS_HOSTS;
+    return !ring && !(check->run->paths.forces_ring && crosses_network(&check->system));
 }
 
 /* The references are for sums of floats. Other reductions may be limited by arithmetic. */
@@ -102,8 +98,8 @@ static enum run_check_reason find_reason(const struct run_check *check, const st
     const struct busbw_result *speed = &check->speed;
     const struct expected_busbw *expected = &speed->expected;
     const struct saved_run *run = check->run;
-    const struct expected_busbw plateau = expected_busbw_at(
-        references, &check->system, run->collective, UINT64_MAX, NVLS_ACROSS_HOSTS);
+    const struct expected_busbw plateau =
+        expected_busbw_at(references, &check->system, run->collective, UINT64_MAX, true);
     if (!curve_uses_links(curve))
         return CHECK_ONE_RANK;
     if (plateau.origin == EXPECTED_NOTHING)
@@ -123,7 +119,7 @@ static enum run_check_reason find_reason(const struct run_check *check, const st
                                    !run->paths.shows_settings &&
                                    !(run->paths.fallbacks & 1U << FALLBACK_NO_NVLS);
         return may_be_forced && expected_busbw_judge(references, &check->system, run->collective,
-                                                     curve, NVLS_NOWHERE)
+                                                     curve, false)
                                         .verdict != VERDICT_FAIL
                    ? CHECK_RING_SPEED
                    : CHECK_SLOW;
@@ -164,7 +160,7 @@ static enum verdict judge_curves(struct run_check *check, const struct curves *c
         one.shape = curve_shape_of(curve);
         one.speed =
             expected_busbw_judge(options->references, &check->system, check->run->collective, curve,
-                                 find_scope(check, options->ring));
+                                 may_use_nvls(check, options->ring));
         one.reason = find_reason(&one, curve, options->references);
         one.verdict = verdict_of(one.reason);
         if (has_usual && !has_usual_type(curve) && one.verdict != VERDICT_FAIL)

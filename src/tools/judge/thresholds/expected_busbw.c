@@ -316,18 +316,18 @@ static struct expected_busbw alltoall_over_network(const struct busbw_query *que
 
 /* A ring enters each domain once, through all its NICs. */
 static struct expected_busbw ring_over_network(const struct busbw_query *query, double inside,
-                                               enum nvls_scope nvls)
+                                               bool with_nvls)
 {
     const double link_rate = host_nic_rate(query) * smallest_domain_hosts(query);
     const double ring = fmin(inside, RING_FRACTION * link_rate);
     double best = ring;
-    if (is_collective(query, "all_reduce") && nvls == NVLS_ACROSS_HOSTS &&
-        query->system->hosts == 2 && query->system->gpus_per_host == BOARD_GPUS) {
+    if (is_collective(query, "all_reduce") && with_nvls && query->system->hosts == 2 &&
+        query->system->gpus_per_host == BOARD_GPUS) {
         /* A tree on two hosts sends the buffer once each way, and a ring almost twice. */
         const double tree =
             TREE_FRACTION * RING_FRACTION * link_rate * 2 * (1 - 1.0 / query->ranks);
-        const double with_nvls = domain_plateau(query, true).busbw;
-        best = fmax(ring, fmin(tree, with_nvls > inside ? with_nvls : TREE_HOST_FRACTION * inside));
+        const double switched = domain_plateau(query, true).busbw;
+        best = fmax(ring, fmin(tree, switched > inside ? switched : TREE_HOST_FRACTION * inside));
     }
     struct expected_busbw expected = scale_to_size(query, best, INFINITY, DERIVED_TOLERANCE);
     expected.without_nvls = expected.busbw * ring / best;
@@ -335,7 +335,7 @@ static struct expected_busbw ring_over_network(const struct busbw_query *query, 
     return expected;
 }
 
-static struct expected_busbw over_network(const struct busbw_query *query, enum nvls_scope nvls)
+static struct expected_busbw over_network(const struct busbw_query *query, bool with_nvls)
 {
     const struct system_spec *system = query->system;
     if (!query->family || system->has_only_tcp || query->bytes < MIN_BYTES - MIB)
@@ -345,14 +345,14 @@ static struct expected_busbw over_network(const struct busbw_query *query, enum 
         return inside;
     struct expected_busbw expected = is_collective(query, "alltoall")
                                          ? alltoall_over_network(query, inside.busbw)
-                                         : ring_over_network(query, inside.busbw, nvls);
+                                         : ring_over_network(query, inside.busbw, with_nvls);
     expected.origin = EXPECTED_FROM_NICS;
     expected.reference = inside.reference;
     if (system_nvlink_hosts(system) > 1) {
         /* Only NCCL's all_reduce has published figures on racks. They bound the rest. */
         const struct expected_busbw racks = on_racks(query);
         if (smallest_domain_hosts(query) >= MIN_RACK_HOSTS && is_collective(query, "all_reduce") &&
-            nvls == NVLS_ACROSS_HOSTS && racks.busbw > 0)
+            with_nvls && racks.busbw > 0)
             return racks;
         if (racks.busbw > 0 && racks.busbw < expected.busbw) {
             expected.without_nvls = expected.busbw = racks.busbw;
@@ -402,7 +402,7 @@ static const struct reference *find_user_reference(const struct user_references 
 
 struct expected_busbw expected_busbw_at(const struct user_references *references,
                                         const struct system_spec *system, const char *collective,
-                                        uint64_t bytes, enum nvls_scope nvls)
+                                        uint64_t bytes, bool with_nvls)
 {
     struct expected_busbw expected = {.bytes = bytes};
     if (!system->gpu || system->gpus_per_host < 1 || system->hosts < 1 ||
@@ -415,12 +415,11 @@ struct expected_busbw expected_busbw_at(const struct user_references *references
     query.domains = (system->hosts - 1) / system_nvlink_hosts(system) + 1;
 
     query.half_bytes = half_bytes_of(&query);
-    const bool with_nvls = nvls >= (query.domains > 1 ? NVLS_ACROSS_HOSTS : NVLS_IN_DOMAIN);
     const struct reference *users = find_user_reference(references, &query);
     if (users)
         expected = from_reference(&query, users, EXPECTED_BY_USER, with_nvls);
     else if (query.domains > 1)
-        expected = over_network(&query, nvls);
+        expected = over_network(&query, with_nvls);
     else if (query.model)
         expected = in_domain(&query, collective, query.ranks, with_nvls);
     if (expected.origin == EXPECTED_NOTHING)
@@ -439,17 +438,17 @@ static bool nvls_reduces(const struct curve *curve)
 
 struct busbw_result expected_busbw_judge(const struct user_references *references,
                                          const struct system_spec *system, const char *collective,
-                                         const struct curve *curve, enum nvls_scope nvls)
+                                         const struct curve *curve, bool with_nvls)
 {
     struct busbw_result result = {.verdict = VERDICT_INCONCLUSIVE};
     if (!nvls_reduces(curve))
-        nvls = NVLS_NOWHERE;
+        with_nvls = false;
     uint64_t slow_from = 0;
     bool follows_miss = false;
     for (size_t i = 0; i < curve->count; i++) {
         const struct curve_point *point = &curve->points[i];
         const struct expected_busbw expected =
-            expected_busbw_at(references, system, collective, point->bytes, nvls);
+            expected_busbw_at(references, system, collective, point->bytes, with_nvls);
         if (expected.origin != EXPECTED_NOTHING) {
             result.first_bytes = result.sizes++ ? result.first_bytes : point->bytes;
             result.last_bytes = point->bytes;
@@ -487,7 +486,7 @@ struct busbw_result expected_busbw_judge(const struct user_references *reference
 static muster_error no_reference_text(const struct expected_busbw *expected,
                                       const struct system_spec *system, const char *collective)
 {
-    if (expected_busbw_at(NULL, system, collective, UINT64_MAX, NVLS_ACROSS_HOSTS).busbw > 0)
+    if (expected_busbw_at(NULL, system, collective, UINT64_MAX, true).busbw > 0)
         return phrase("no reference reaches down to %s, where latency sets the speed",
                       format_size(expected->bytes).text);
     if (system->has_only_tcp && system->hosts > 1)

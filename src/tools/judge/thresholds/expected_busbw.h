@@ -17,13 +17,6 @@ struct system_spec {
     bool has_nvswitch; /* false if unknown, since up to four GPUs of some models form a mesh */
 };
 
-/* How far the run could use NVLS, the reduction inside NVSwitches. */
-enum nvls_scope {
-    NVLS_NOWHERE,     /* a ring was forced */
-    NVLS_IN_DOMAIN,   /* only in a job without a network, as in Muster's engine */
-    NVLS_ACROSS_HOSTS /* NCCL's defaults, with NVLSTree and Tree */
-};
-
 enum expected_origin {
     EXPECTED_NOTHING,
     EXPECTED_BY_USER,
@@ -52,10 +45,10 @@ struct expected_busbw {
     const struct reference *reference; /* that gives the figure, or bounds the NICs' */
 };
 
-/* `references` may be NULL. */
+/* `references` may be NULL. Without NVLS, the figure is that of a ring, and not of a tree. */
 struct expected_busbw expected_busbw_at(const struct user_references *references,
                                         const struct system_spec *system, const char *collective,
-                                        uint64_t bytes, enum nvls_scope nvls);
+                                        uint64_t bytes, bool with_nvls);
 
 /* Where the figure comes from, as a phrase; or why there is none, as a clause. */
 muster_error expected_busbw_source(const struct expected_busbw *expected,
@@ -85,6 +78,6 @@ struct busbw_result {
  */
 struct busbw_result expected_busbw_judge(const struct user_references *references,
                                          const struct system_spec *system, const char *collective,
-                                         const struct curve *curve, enum nvls_scope nvls);
+                                         const struct curve *curve, bool with_nvls);
 
 #endif

@@ -14,8 +14,7 @@ static const struct system_spec h100 = {"NVIDIA H100 80GB HBM3", 8, 1, .nics = 8
 
 /* The sizes double, and end at `largest`. The figures end with 0. */
 static struct busbw_result judge(const struct system_spec *system, const char *collective,
-                                 enum nvls_scope nvls, uint64_t largest, const double *busbw,
-                                 double scale)
+                                 bool nvls, uint64_t largest, const double *busbw, double scale)
 {
     struct curve_point points[MAX_SIZES];
     struct curve curve = {.type = "float", .op = "sum", .points = points};
@@ -39,7 +38,7 @@ Test(expected_busbw, every_row_of_the_table_passes_at_each_of_its_sizes_and_fail
         const struct system_spec system = {row->gpu, row->gpus_per_host, .hosts = row->hosts};
         for (const struct reference_point *point = row->points; point->bytes; point++) {
             const struct expected_busbw expected =
-                expected_busbw_at(NULL, &system, row->collective, point->bytes, NVLS_ACROSS_HOSTS);
+                expected_busbw_at(NULL, &system, row->collective, point->bytes, true);
             cr_assert_eq(expected.reference, row, "row %zu", i);
             cr_expect_float_eq(expected.busbw, point->busbw, 1e-6, "row %zu", i);
             cr_expect_leq(expected.needed, 0.94 * point->busbw, "row %zu", i);
@@ -101,8 +100,8 @@ Test(expected_busbw, other_published_runs_pass_and_fail_when_slow)
                                            runs[i].nics,  .nic_gbps = runs[i].nic_gbps};
         for (int slow = 0; slow < 2; slow++) {
             const struct busbw_result result =
-                judge(&system, runs[i].collective, NVLS_ACROSS_HOSTS, runs[i].gib * GIB,
-                      runs[i].busbw, slow ? 0.8 : 0.98);
+                judge(&system, runs[i].collective, true, runs[i].gib * GIB, runs[i].busbw,
+                      slow ? 0.8 : 0.98);
             /* Healthy alltoalls over a network differ by more than 20%. */
             const bool is_open = runs[i].nics && strcmp(runs[i].collective, "alltoall") == 0;
             cr_expect(slow && is_open ? result.verdict != VERDICT_PASS
@@ -115,62 +114,59 @@ Test(expected_busbw, other_published_runs_pass_and_fail_when_slow)
 
 Test(expected_busbw, a_server_without_nvls_fails_unless_a_ring_was_asked_for)
 {
-    const struct busbw_result ring = ALL_REDUCE(&h100, NVLS_IN_DOMAIN, 8 * GIB, 362, 365, 367);
+    const struct busbw_result ring = ALL_REDUCE(&h100, true, 8 * GIB, 362, 365, 367);
     cr_expect(ring.verdict == VERDICT_FAIL && ring.matches_ring);
-    cr_expect_not(ALL_REDUCE(&h100, NVLS_IN_DOMAIN, 8 * GIB, 250).matches_ring);
-    cr_expect_eq(ALL_REDUCE(&h100, NVLS_NOWHERE, 8 * GIB, 362, 365, 367).verdict, VERDICT_PASS);
+    cr_expect_not(ALL_REDUCE(&h100, true, 8 * GIB, 250).matches_ring);
+    cr_expect_eq(ALL_REDUCE(&h100, false, 8 * GIB, 362, 365, 367).verdict, VERDICT_PASS);
 
     const struct system_spec b200 = {"B200", 8, .hosts = 1};
-    cr_expect_eq(ALL_REDUCE(&b200, NVLS_IN_DOMAIN, 4 * GIB, 723, 735, 741).verdict, VERDICT_PASS);
-    cr_expect_eq(ALL_REDUCE(&b200, NVLS_IN_DOMAIN, 4 * GIB, 655, 668, 676).verdict, VERDICT_FAIL);
+    cr_expect_eq(ALL_REDUCE(&b200, true, 4 * GIB, 723, 735, 741).verdict, VERDICT_PASS);
+    cr_expect_eq(ALL_REDUCE(&b200, true, 4 * GIB, 655, 668, 676).verdict, VERDICT_FAIL);
 }
 
 Test(expected_busbw, two_hosts_are_compared_with_nvlstree_only_if_the_engine_has_it)
 {
     struct system_spec pair = h100;
     pair.hosts = 2;
-    const struct busbw_result nccl = ALL_REDUCE(&pair, NVLS_ACROSS_HOSTS, 8 * GIB, 360);
+    const struct busbw_result nccl = ALL_REDUCE(&pair, true, 8 * GIB, 360);
     cr_expect(nccl.verdict == VERDICT_FAIL && nccl.matches_ring);
-    cr_expect_eq(ALL_REDUCE(&pair, NVLS_IN_DOMAIN, 8 * GIB, 360).verdict, VERDICT_PASS);
+    cr_expect_eq(ALL_REDUCE(&pair, false, 8 * GIB, 360).verdict, VERDICT_PASS);
 }
 
 Test(expected_busbw, a_rack_is_compared_with_nvlink_between_its_trays)
 {
     for (int trays = 2; trays <= 18; trays++) {
         const struct system_spec rack = {"NVIDIA GB200", 4, trays, .nics = 4, .nic_gbps = 400};
-        cr_expect_eq(ALL_REDUCE(&rack, NVLS_IN_DOMAIN, 8 * GIB, 835).verdict, VERDICT_PASS);
-        cr_expect_eq(ALL_REDUCE(&rack, NVLS_IN_DOMAIN, 4 * GIB, 676).verdict, VERDICT_FAIL);
-        cr_expect_eq(ALL_REDUCE(&rack, NVLS_IN_DOMAIN, 8 * GIB, 680).verdict, VERDICT_FAIL);
-        cr_expect_eq(ALL_REDUCE(&rack, NVLS_IN_DOMAIN, 8 * GIB, 191).verdict, VERDICT_FAIL);
+        cr_expect_eq(ALL_REDUCE(&rack, true, 8 * GIB, 835).verdict, VERDICT_PASS);
+        cr_expect_eq(ALL_REDUCE(&rack, true, 4 * GIB, 676).verdict, VERDICT_FAIL);
+        cr_expect_eq(ALL_REDUCE(&rack, true, 8 * GIB, 680).verdict, VERDICT_FAIL);
+        cr_expect_eq(ALL_REDUCE(&rack, true, 8 * GIB, 191).verdict, VERDICT_FAIL);
     }
 }
 
 Test(expected_busbw, slow_sizes_fail_wherever_they_are_but_one_outlier_does_not)
 {
     const struct busbw_result dip =
-        ALL_REDUCE(&h100, NVLS_IN_DOMAIN, 4 * GIB, 362, 200, 211, 218, 466, 473, 477);
+        ALL_REDUCE(&h100, true, 4 * GIB, 362, 200, 211, 218, 466, 473, 477);
     cr_expect(dip.verdict == VERDICT_FAIL && dip.slow_from_bytes == 128 * MIB &&
               dip.expected.bytes == 512 * MIB && dip.sizes == 7);
-    const struct busbw_result outlier = ALL_REDUCE(&h100, NVLS_IN_DOMAIN, 4 * GIB, 466, 200, 477);
+    const struct busbw_result outlier = ALL_REDUCE(&h100, true, 4 * GIB, 466, 200, 477);
     cr_expect(outlier.verdict == VERDICT_PASS && outlier.outlier_bytes == 2 * GIB);
-    cr_expect_eq(ALL_REDUCE(&h100, NVLS_IN_DOMAIN, 4 * GIB, 466, 473, 200).verdict,
-                 VERDICT_INCONCLUSIVE);
+    cr_expect_eq(ALL_REDUCE(&h100, true, 4 * GIB, 466, 473, 200).verdict, VERDICT_INCONCLUSIVE);
 }
 
 Test(expected_busbw, doubt_never_passes)
 {
     struct system_spec cluster = h100;
     cluster.hosts = 2;
-    cr_expect_eq(ALL_REDUCE(&cluster, NVLS_ACROSS_HOSTS, 128 * MIB, 209, 289).verdict,
-                 VERDICT_INCONCLUSIVE);
-    cr_expect_eq(ALL_REDUCE(&cluster, NVLS_ACROSS_HOSTS, 128 * MIB, 70, 96).verdict, VERDICT_FAIL);
-    cr_expect_eq(ALL_REDUCE(&h100, NVLS_IN_DOMAIN, 16 * MIB, 177, 237).sizes, 0);
+    cr_expect_eq(ALL_REDUCE(&cluster, true, 128 * MIB, 209, 289).verdict, VERDICT_INCONCLUSIVE);
+    cr_expect_eq(ALL_REDUCE(&cluster, true, 128 * MIB, 70, 96).verdict, VERDICT_FAIL);
+    cr_expect_eq(ALL_REDUCE(&h100, true, 16 * MIB, 177, 237).sizes, 0);
 
     /* With unknown NICs, only a figure that no NICs could improve on tells. */
     cluster = (struct system_spec){"H100", 8, .hosts = 4};
-    cr_expect_eq(ALL_REDUCE(&cluster, NVLS_ACROSS_HOSTS, 8 * GIB, 360).verdict, VERDICT_PASS);
-    cr_expect_eq(ALL_REDUCE(&cluster, NVLS_ACROSS_HOSTS, 8 * GIB, 190).verdict,
-                 VERDICT_INCONCLUSIVE);
+    cr_expect_eq(ALL_REDUCE(&cluster, true, 8 * GIB, 360).verdict, VERDICT_PASS);
+    cr_expect_eq(ALL_REDUCE(&cluster, true, 8 * GIB, 190).verdict, VERDICT_INCONCLUSIVE);
 
     static const struct system_spec unjudged[] = {{"RTX PRO 6000", 2, .hosts = 1},
                                                   {"H100", 1, .hosts = 1},
@@ -181,14 +177,13 @@ Test(expected_busbw, doubt_never_passes)
                                                   {0}};
     for (size_t i = 0; i < COUNT_OF(unjudged); i++)
         for (int busbw = 1; busbw < 2000; busbw *= 10)
-            cr_expect_eq(ALL_REDUCE(&unjudged[i], NVLS_ACROSS_HOSTS, 8 * GIB, busbw).verdict,
+            cr_expect_eq(ALL_REDUCE(&unjudged[i], true, 8 * GIB, busbw).verdict,
                          VERDICT_INCONCLUSIVE, "system %zu", i);
 }
 
 Test(expected_busbw, the_source_names_a_sibling_and_a_scaled_size)
 {
-    const struct expected_busbw expected =
-        expected_busbw_at(NULL, &h100, "all_gather", GIB, NVLS_IN_DOMAIN);
+    const struct expected_busbw expected = expected_busbw_at(NULL, &h100, "all_gather", GIB, true);
     cr_expect_str_eq(expected_busbw_source(&expected, &h100, "all_gather").text,
                      "the figure for 8 x H200 in stas00/ml-engineering, scaled down from 16 GiB");
 }
