@@ -42,7 +42,7 @@ TEST_ON_BOTH(engine_hosts, random_calls_are_exact_under_every_algorithm_and_prot
 /* Rank 1 is on host b, which then stages its data while the other hosts do not. */
 TEST_ON_BOTH(engine_hosts, each_host_chooses_zero_copy_for_itself)
 {
-    const size_t bytes = gpu ? 24 * MIB : 3 * MIB;
+    const size_t bytes = gpu ? 24 * MIB : 1600 * KIB;
     struct test_call calls[10] = {0};
     for (int i = 0; i < 9; i++)
         calls[i] = (struct test_call){
@@ -54,7 +54,7 @@ TEST_ON_BOTH(engine_hosts, each_host_chooses_zero_copy_for_itself)
             .in_place = i % 2,
             .plain_outputs = i % 3 == 1 ? 2 : 0,
             .method = i % 3 == 0 ? "hierarchical/zero-copy" : NULL};
-    struct test_job_config config = config_for_hosts(gpu, "abaabc", 20 * bytes);
+    struct test_job_config config = config_for_hosts(gpu, "abaabc", 16 * bytes);
     config.window = WINDOW_MUSTER_ALLOC;
     config.algorithm = "hierarchical";
     config.protocol = "Simple";

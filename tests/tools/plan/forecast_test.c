@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/error.h"
 #include "engine/algorithms/plan_store.h"
 #include "engine/graph/connectivity.h"
 #include "engine/tuning/select_algorithm.h"
@@ -207,9 +208,9 @@ Test(forecast, across_hosts_a_zero_copy_plan_and_its_fallback_send_the_same_slic
         struct plan_store store = {0};
         int zero_copy = 0;
         job(i % 2 ? "h100" : "a100", 2 + (int)i / 4, 0, settings[i / 2]);
-        cr_assert_eq(
-            plan_store_build(&store, &scenario->job_counts, 0, scenario->methods.plans, NULL),
-            MUSTER_OK);
+        const struct layout layout = islands_of(phrase("%dx8", scenario->job_counts.islands).text);
+        cr_assert_eq(plan_store_build(&store, &layout, 0, scenario->methods.plans, NULL),
+                     MUSTER_OK);
         for (int operation = 0; operation <= OPERATION_REDUCE_SCATTER; operation++)
             expect_equal_slices(operation, MUSTER_SUM, &zero_copy);
         expect_equal_slices(OPERATION_ALL_REDUCE, MUSTER_AVG, &zero_copy);

@@ -349,7 +349,7 @@ static struct expected_busbw over_network(const struct busbw_query *query, bool 
     expected.origin = EXPECTED_FROM_NICS;
     expected.reference = inside.reference;
     if (system_nvlink_hosts(system) > 1) {
-        /* Only NCCL's all_reduce has published figures on racks. They bound the rest. */
+        /* Only all_reduce has published figures on racks. They bound the rest. */
         const struct expected_busbw racks = on_racks(query);
         if (smallest_domain_hosts(query) >= MIN_RACK_HOSTS && is_collective(query, "all_reduce") &&
             with_nvls && racks.busbw > 0)

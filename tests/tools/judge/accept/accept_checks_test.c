@@ -531,7 +531,7 @@ Test(accept_checks, a_lost_gpu_puts_a_dead_nic_in_doubt_and_does_not_hide_a_slow
 
 Test(accept_checks, ports_for_storage_neither_hide_a_lost_nic_nor_are_asked_of_other_hosts)
 {
-    build("h100", 2, (double[]){365, 365, 365, 80});
+    build("h100", 2, (double[]){475, 365, 365, 80});
     job.hosts[0].nics = 10;
     require_pass();
     job.options.expected_nics = 8;
@@ -541,9 +541,17 @@ Test(accept_checks, ports_for_storage_neither_hide_a_lost_nic_nor_are_asked_of_o
 
 Test(accept_checks, a_slow_sweep_does_not_pass_where_the_references_are_too_wide_to_fail_it)
 {
-    build("h100", 2, (double[]){365, 365, 365, 80});
+    build("h100", 2, (double[]){475, 365, 365, 80});
     measure(SERIES_MUSTER, 3, (struct sweep){.plateau = 41});
     require(VERDICT_INCONCLUSIVE, "Raise -e, or give --min-busbw");
+}
+
+Test(accept_checks, two_hosts_do_not_pass_at_the_speed_of_a_ring)
+{
+    build("h100", 2, (double[]){475, 365, 365, 80});
+    require_pass();
+    measure(SERIES_MUSTER, 0, (struct sweep){.plateau = 365});
+    require(VERDICT_INCONCLUSIVE, "23% below 475");
 }
 
 Test(accept_checks, a_port_that_goes_down_in_a_sweep_fails_though_nccl_passes)
