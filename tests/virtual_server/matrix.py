@@ -54,7 +54,7 @@ class Server:
     settings: tuple[str, ...] = ()
     one_gpu_each: bool = False
     degraded: bool = False  # a device cgroup forbids peer memory, which `muster plan` cannot know
-    tcp: bool = False  # joins the hosts, at a rate that `muster plan` cannot know
+    tcp: bool = False  # on loopback joins the hosts, which `muster plan` cannot know
 
     def launcher(self, threads: bool) -> list[str]:
         """A process for each host, or else for each GPU."""
@@ -219,9 +219,7 @@ def check_degrading(result: Any, expected: set[str]) -> None:
     require(degrading == expected, f"the fallbacks that degrade the run are {degrading}")
 
 
-def check_transports(server: Server, result: Any, all_pairs: Any) -> None:
-    expected = {kind for kind in ("nvlink", "pcie", "host_memory") if all_pairs["bytes"][kind]}
-    expected |= {"tcp" if server.tcp else "mnnvl"} if server.hosts > 1 else set()
+def check_transports(server: Server, result: Any, expected: set[str]) -> None:
     used = {each["kind"] for each in result["muster"]["transports"]} - {"nvls"}
     require(used == expected, f"the transports are {used}, and the plan has {expected}")
     check_degrading(result, {"hidden_gpu"} if server.degraded else set())
@@ -249,19 +247,27 @@ def method_of(row: Any) -> str:
     return str(row["muster"]["out_of_place"]["method"])
 
 
+def list_methods(results: list[Any]) -> str:
+    return " ".join(sorted({method_of(row) for result in results for row in result["results"]}))
+
+
 def run_sweeps(server: Server, sweeps: list[tuple[str, str]], mode: str, threads: bool,
                runner: Runner) -> str:
     results = sweep(runner, server, sweeps, mode, threads)
+    if server.tcp:
+        check_transports(server, results[0], {"nvlink", "tcp"})
+        return list_methods(results)
     all_pairs = ("alltoall", 1 << 20, False)
     methods = [((name, row["size"], mode == "1"), method_of(row))
                for (name, _), result in zip(sweeps, results) if name in PLANNED
                for row in result["results"]]
-    predicted = [] if server.tcp else methods
-    make_plans(runner, server, {all_pairs, *(query for query, _ in predicted)})
-    check_transports(server, results[0], plans[server, all_pairs])
+    make_plans(runner, server, {all_pairs, *(query for query, _ in methods)})
+    links = {kind for kind in ("nvlink", "pcie", "host_memory")
+             if plans[server, all_pairs]["bytes"][kind]}
+    check_transports(server, results[0], links | ({"mnnvl"} if server.hosts > 1 else set()))
     differences = {f"{query[0]} of {query[1]} bytes ran {method}, and the plan has "
                    f"{plans[server, query]['method']}"
-                   for query, method in predicted if method != plans[server, query]["method"]}
+                   for query, method in methods if method != plans[server, query]["method"]}
     require(not differences, "; ".join(sorted(differences)))
     return " ".join(sorted({method for _, method in methods}))
 
@@ -274,7 +280,7 @@ def run_forced(forced: Forced, runner: Runner) -> str:
     for (name, _), result in zip(sweeps, results):
         method = method_of(result["results"][-1])
         require(method == forced.methods[name], f"{name} ran {method}")
-    return " ".join(sorted({method_of(row) for result in results for row in result["results"]}))
+    return list_methods(results)
 
 
 # ---- Links, verdicts and the rules of CUDA

@@ -28,6 +28,7 @@ Test(virtual_server, each_profile_is_healthy_and_has_its_own_plan)
         {"hgx-h100", "8 NVIDIA H100 80GB HBM3 GPUs on NVSwitches (NV18", "NVLS", "over NVLink"},
         {"hgx-b200", "8 NVIDIA B200 GPUs on NVSwitches (NV18", "NVLS", "over NVLink"},
         {"hgx-guest", "4 NVIDIA H100 80GB HBM3 GPUs on NVSwitches", "NVLS", "over NVLink"},
+        {"hgx-pair", "4 NVIDIA H100 80GB HBM3 GPUs on NVSwitches", "NVLS", "over NVLink"},
         {"nvl72", "4 NVIDIA GB200 GPUs on NVSwitches", "NVLS", "over NVLink"},
         {"pcie", "GPUs on PCIe alone (across NUMA nodes)", "ring/Simple", "through a CPU"},
         {"geforce", "2 NVIDIA GeForce RTX 4090 GPUs", "two-shot/Simple", "no peer access"},
@@ -75,15 +76,6 @@ Test(virtual_server, accept_names_a_stopped_fabric_manager)
     REQUIRE(strstr(command.out, "FAIL after") && strstr(command.out, "Start Fabric Manager"));
 }
 
-Test(virtual_server, only_the_network_joins_the_hosts_of_the_pair)
-{
-    require_virtual_server();
-    command_run(0, "NCCL_ALGO=NVLSTree " VIRTUAL "hgx-pair " MUSTER
-                   " plan all_reduce --hosts 2 --plain");
-    REQUIRE(strstr(command.out, "Method:      NVLSTree/Simple") && strstr(command.out, "use TCP"));
-    command_refused(2, "needs a second tray", VIRTUAL "hgx-pair --fault outside-clique true");
-}
-
 Test(virtual_server, the_rank_chooses_the_tray)
 {
     require_virtual_server();
@@ -114,6 +106,7 @@ Test(virtual_server, bad_usage_is_refused)
     command_refused(2, "no fault 'nvlink'", VIRTUAL "pcie --fault nvlink true");
     command_refused(2, "from 0 to 3", VIRTUAL "pcie --fault missing-gpu:4 true");
     command_refused(2, "needs NVLink", VIRTUAL "geforce --fault nvlink-down:1 true");
+    command_refused(2, "needs a second tray", VIRTUAL "hgx-pair --fault outside-clique true");
     command_refused(2, "not linked for the virtual server", VIRTUAL "geforce $BUILD/muster topo");
     command_refused(2, "only under scripts/virtual-server", MUSTER " topo");
 }

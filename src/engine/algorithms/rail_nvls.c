@@ -1,6 +1,43 @@
 /* The stages of an all-reduce across islands that use NVLS inside each island. */
 #include "engine/algorithms/rail_nvls.h"
 
+static void send_signal(struct scratch_ring *ring)
+{
+    plan_signal_island(ring->plan);
+    ring->signals++;
+}
+
+static void await_signals(struct scratch_ring *ring, int count)
+{
+    while (ring->signals < count)
+        send_signal(ring);
+    for (; ring->waits < count; ring->waits++)
+        plan_await_island(ring->plan);
+}
+
+/* Returns the set's first slot, as scratch_ring_drain does. The steps that use it must follow. */
+static int scratch_ring_begin_fill(struct scratch_ring *ring)
+{
+    const int set = ring->fills % ring->shape.sets;
+    await_signals(ring, ring->free_after[set]);
+    return set * ring->shape.width;
+}
+
+static void scratch_ring_end_fill(struct scratch_ring *ring)
+{
+    send_signal(ring);
+    ring->full_after[ring->fills++ % ring->shape.sets] = ring->signals;
+}
+
+static int scratch_ring_drain(struct scratch_ring *ring)
+{
+    const int set = ring->drains++ % ring->shape.sets;
+    await_signals(ring, ring->full_after[set]);
+    ring->free_after[set] = ring->signals + 1;
+    return set * ring->shape.width;
+}
+
+/* All ranks of the island take every turn of the ring, also where they move no data. */
 static bool uses_ring(const struct rail_context *ctx, const struct rail_round *round)
 {
     return !ctx->plan->zero_copy && round->count > 0;

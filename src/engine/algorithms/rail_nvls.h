@@ -9,8 +9,24 @@
 #ifndef MUSTER_ENGINE_ALGORITHMS_RAIL_NVLS_H
 #define MUSTER_ENGINE_ALGORITHMS_RAIL_NVLS_H
 
+#include "engine/algorithms/nvls.h"
 #include "engine/algorithms/rail_steps.h"
-#include "engine/algorithms/scratch_ring.h"
+
+/*
+ * The sets of a channel's scratch, which are filled, and later drained, in turn. Only a fill sends
+ * a signal. With enough sets, the signal of a later fill also says that an earlier set has been
+ * drained. Start from zeros, and set `plan` and `shape`.
+ */
+struct scratch_ring {
+    struct plan_builder *plan;
+    struct scratch_shape shape;
+    int fills, drains;
+    int signals, waits;
+
+    /* By set, how many signals must have been awaited before it may be drained, or filled again. */
+    int full_after[MAX_SCRATCH_SETS];
+    int free_after[MAX_SCRATCH_SETS];
+};
 
 /* All ranks copy their inputs to scratch. */
 void rail_nvls_copy_in(const struct rail_context *ctx, struct scratch_ring *ring,

@@ -38,9 +38,10 @@ DEVICE bool prepare_step(const channel &ctx, const sliced_plan &sliced, uint32_t
     for (uint32_t index = threadIdx.x % WARP; index < operands && ready; index += WARP)
         ready = resolve_operand<PROTOCOL_SIMPLE, Reduction::SCALES>(ctx, sliced, step_index,
                                                                     current, index, offset, out);
+    if constexpr (multimem<Reduction>::EXISTS)
 #pragma unroll 1
-    for (uint32_t number = threadIdx.x % WARP; number < signals && ready; number += WARP)
-        ready = resolve_signal(ctx, step_index, current, operands + number, out);
+        for (uint32_t number = threadIdx.x % WARP; number < signals && ready; number += WARP)
+            ready = resolve_signal(ctx, step_index, current, operands + number, out);
     ready = __all_sync(~0U, ready);
     if (ready && current.receives_from_all)
         allow_next_kernel();
