@@ -47,6 +47,7 @@ struct ready_step {
     step descriptor;
     uint16_t signal_count;
     bool reads_earlier_writes; /* an earlier step of this block may have written a source */
+    bool in_bulk;              /* in a launch with bulk loads: the sources arrive through them */
 };
 
 DEVICE uint32_t extent_count(const ready_step &ready)

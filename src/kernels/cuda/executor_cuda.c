@@ -9,7 +9,7 @@
 
 struct cuda_executor {
     struct executor base;
-    bool overlaps; /* the kernels use programmatic dependent launch */
+    bool from_sm90; /* the kernels have programmatic dependent launch and bulk loads */
     struct timestamp_copy timestamp_copy;
     struct cuda_driver driver;
     const void *last_kernel;
@@ -30,8 +30,19 @@ static muster_status load_kernel(struct cuda_executor *executor, const void *ker
     struct cudaFuncAttributes attributes;
     TRY(cuda_status(cudaFuncGetAttributes(&attributes, kernel),
                     "load Muster's kernels (is this GPU in NVCC_GENCODE?)", error));
-    executor->overlaps = executor->base.can_multicast = attributes.ptxVersion >= 90;
+    executor->from_sm90 = executor->base.can_multicast = attributes.ptxVersion >= 90;
     return MUSTER_OK;
+}
+
+static muster_status load_simple_kernel(struct cuda_executor *executor, const void *kernel,
+                                        muster_error *error)
+{
+    TRY(load_kernel(executor, kernel, error));
+    if (!executor->from_sm90)
+        return MUSTER_OK;
+    return cuda_status(
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, BULK_RING_BYTES),
+        "give a kernel its shared memory", error);
 }
 
 /* Loading a kernel on first use would wait for running kernels, which may be waiting for it. */
@@ -42,7 +53,7 @@ static muster_status load_kernels(struct cuda_executor *executor, muster_error *
             TRY(load_kernel(executor, kernel_for_one_shot(type, op), error));
             TRY(load_kernel(executor, kernel_for_ll(type, op), error));
             TRY(load_kernel(executor, kernel_for_ll128(type, op), error));
-            TRY(load_kernel(executor, kernel_for_simple(type, op), error));
+            TRY(load_simple_kernel(executor, kernel_for_simple(type, op), error));
         }
     }
     TRY(load_kernel(executor, kernel_for_corruption(), error));
@@ -90,12 +101,18 @@ static muster_status open_executor(struct executor **opened, muster_error *error
     return MUSTER_OK;
 }
 
+struct launch_shape {
+    uint32_t blocks;
+    uint32_t threads;
+    uint32_t shared_bytes;
+};
+
 /*
  * `head` is the start of the kernel's parameters. The launch takes most of a small operation's
  * time, and a fifteenth less through the driver than through the runtime.
  */
-static muster_status launch(struct cuda_executor *executor, const void *kernel, uint32_t blocks,
-                            uint32_t threads, struct launch_head *head, void *stream,
+static muster_status launch(struct cuda_executor *executor, const void *kernel,
+                            struct launch_shape shape, struct launch_head *head, void *stream,
                             muster_error *error)
 {
     head->self = executor->base.endpoint;
@@ -108,15 +125,16 @@ static muster_status launch(struct cuda_executor *executor, const void *kernel, 
 
     CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                  .value.programmaticStreamSerializationAllowed = 1};
-    const CUlaunchConfig config = {.gridDimX = blocks,
+    const CUlaunchConfig config = {.gridDimX = shape.blocks,
                                    .gridDimY = 1,
                                    .gridDimZ = 1,
-                                   .blockDimX = threads,
+                                   .blockDimX = shape.threads,
                                    .blockDimY = 1,
                                    .blockDimZ = 1,
+                                   .sharedMemBytes = shape.shared_bytes,
                                    .hStream = stream,
                                    .attrs = &overlap,
-                                   .numAttrs = executor->overlaps};
+                                   .numAttrs = executor->from_sm90};
     void *arguments[] = {head};
     const CUresult result =
         executor->driver.cuLaunchKernelEx(&config, executor->last_function, arguments, NULL);
@@ -156,8 +174,23 @@ static muster_status launch_one_shot(struct cuda_executor *executor, const struc
                                        .op = work->op,
                                        .scalar_is_address = work->scalar_is_address};
     const uint32_t threads = size_round_up(one_shot.slice_bytes / PACK, WARP) + WARP;
-    return launch(executor, kernel_for_one_shot(work->type, work->op), slice_count(&work->sliced),
-                  threads, &one_shot.head, stream, error);
+    return launch(executor, kernel_for_one_shot(work->type, work->op),
+                  (struct launch_shape){slice_count(&work->sliced), threads, 0}, &one_shot.head,
+                  stream, error);
+}
+
+/*
+ * Bulk loads take longer to start, so they are for long works. Their ring takes its room from the
+ * L1 cache, which the loads of NVLS and of swaps need.
+ */
+static uint32_t ring_bytes_for(const struct cuda_executor *executor, const struct work *work)
+{
+    const struct plan *plan = &work->sliced.plan;
+    const bool is_long = work->bytes >= (uint64_t)work->channels * BULK_MIN_BYTES;
+    return executor->from_sm90 && work->protocol == PROTOCOL_SIMPLE && is_long &&
+                   !plan->multicast && !work_swaps(work, plan)
+               ? BULK_RING_BYTES
+               : 0;
 }
 
 static muster_status launch_works(struct cuda_executor *executor,
@@ -170,13 +203,15 @@ static muster_status launch_works(struct cuda_executor *executor,
         }
         const void *kernel = kernel_for_work(&batch->works[next]);
         struct work_launch list = {0};
-        uint32_t blocks = 0;
+        struct launch_shape shape = {0, BLOCK_THREADS,
+                                     ring_bytes_for(executor, &batch->works[next])};
         do {
-            blocks = size_max(blocks, batch->works[next].channels);
+            shape.blocks = size_max(shape.blocks, batch->works[next].channels);
             list.works[list.head.count++] = batch->works[next++];
         } while (next < batch->work_count && list.head.count < WORKS_PER_LAUNCH &&
-                 kernel_for_work(&batch->works[next]) == kernel);
-        TRY(launch(executor, kernel, blocks, BLOCK_THREADS, &list.head, batch->stream, error));
+                 kernel_for_work(&batch->works[next]) == kernel &&
+                 ring_bytes_for(executor, &batch->works[next]) == shape.shared_bytes);
+        TRY(launch(executor, kernel, shape, &list.head, batch->stream, error));
     }
     return MUSTER_OK;
 }
@@ -202,11 +237,12 @@ static muster_status launch_list(struct cuda_executor *executor, struct p2p_op_l
         fits_warp_groups &= fits_warp_group(op, group_warps);
     }
     if (!fits_warp_groups)
-        return launch(executor, kernel_for_p2p_blocks(count), blocks, BLOCK_THREADS, &list->head,
-                      stream, error);
+        return launch(executor, kernel_for_p2p_blocks(count),
+                      (struct launch_shape){blocks, BLOCK_THREADS, 0}, &list->head, stream, error);
     const uint32_t warps = size_min(size_divide_up(longest, (uint64_t)WARP * PACK), group_warps);
-    return launch(executor, kernel_for_p2p_warps(), blocks, count * warps * WARP, &list->head,
-                  stream, error);
+    return launch(executor, kernel_for_p2p_warps(),
+                  (struct launch_shape){blocks, count * warps * WARP, 0}, &list->head, stream,
+                  error);
 }
 
 static muster_status launch_p2p_ops(struct cuda_executor *executor,
@@ -262,8 +298,8 @@ static muster_status delay(struct executor *executor, uint64_t ns, void *stream,
                            muster_error *error)
 {
     struct delay_launch parameters = {.ns = ns};
-    return launch((struct cuda_executor *)executor, kernel_for_delay(), 1, 1, &parameters.head,
-                  stream, error);
+    return launch((struct cuda_executor *)executor, kernel_for_delay(),
+                  (struct launch_shape){1, 1, 0}, &parameters.head, stream, error);
 }
 
 static muster_status enable_timestamps(struct executor *executor, struct timestamp *record,

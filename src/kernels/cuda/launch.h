@@ -11,6 +11,12 @@ extern "C" {
 /* A block fills an SM. Under Simple, two of its warps move no data; see run_simple.cuh. */
 enum { WARP = 32, BLOCK_THREADS = 512, WORKER_THREADS = BLOCK_THREADS - 2 * WARP };
 
+/* The dynamic shared memory of a launch with bulk loads. It leaves 60 KiB of L1 for other loads. */
+enum { BULK_RING_BYTES = 140 * KIB };
+
+/* The least that a channel must have of a work for that. */
+enum { BULK_MIN_BYTES = 256 * KIB };
+
 /* The most that the one-shot kernel takes in a slice: a pack of eight bytes for each thread. */
 enum { PACK = 8, ONE_SHOT_SLICE_BYTES = BLOCK_THREADS * PACK };
 

@@ -118,6 +118,14 @@ DEVICE void fence_aliases()
     asm volatile("fence.proxy.alias;" ::: "memory");
 }
 
+/* Bulk loads after this see what the thread has acquired, and the barriers that it has set up. */
+DEVICE void fence_before_bulk_loads()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("fence.proxy.async;" ::: "memory");
+#endif
+}
+
 /*
  * Programmatic dependent launch: a kernel may start while its predecessor in the stream runs. Until
  * it has waited, it may read only what never changes.

@@ -3,7 +3,8 @@
  * each take as long as moving tens of kilobytes, so a block is a pipeline of three roles, as in
  * NCCL:
  *
- * - The wait warp reads the plan, waits for a step's operands and puts them in shared memory.
+ * - The wait warp reads the plan, waits for a step's operands and puts them in shared memory. In a
+ *   launch with bulk loads it also issues those, while the workers are still at the step before.
  * - The worker warps, which are all but two, move the step's data.
  * - The post warp fences and signals the peers.
  *
@@ -19,6 +20,7 @@
 
 #include "kernels/cuda/alltoall_in_place.cuh"
 #include "kernels/cuda/prepare_step.cuh"
+#include "kernels/cuda/protocols/prims_bulk.cuh"
 
 /* Each role may be at a different step. */
 enum { PIPELINE_STAGES = 3 };
@@ -44,28 +46,74 @@ DEVICE uint32_t next_stage(uint32_t stage)
     return stage == PIPELINE_STAGES - 1 ? 0 : stage + 1;
 }
 
+/*
+ * For the wait warp. Gives a step to the workers. Its bulk loads start before that, but only so
+ * many that the ring has room for them once the workers have taken the earlier steps' pieces.
+ */
 template <typename Reduction>
-DEVICE bool run_wait_warp(const channel &ctx, const sliced_plan &sliced, pipeline &steps)
+DEVICE void hand_over(const channel &ctx, bulk_ring &ring, ready_step &ready)
 {
-    const uint32_t step_count = ctx.state.current.step_count;
+    int ahead = 0;
+    if (HAS_BULK_LOADS && ring.buffers > 0) {
+        __syncwarp(); /* extends each lane's acquires and its extents to the other lanes */
+        const step current = ready.descriptor;
+        const bool in_bulk =
+            current.kind != STEP_NVLS && !ready.reads_earlier_writes &&
+            !work_swaps(&ctx.coll, &ctx.state.current) &&
+            all_whole_vectors(ready.extents, current.sources + current.destinations);
+        if (threadIdx.x % WARP == 0)
+            ready.in_bulk = in_bulk;
+        if (in_bulk) {
+            fence_before_bulk_loads();
+            ahead = (int)ring.buffers - 1;
+            for_each_reduction<Reduction>(operands_of(ready, current), current.kind == STEP_COPY,
+                                          [&](const step_operands &operands) {
+                                              load_bulk(ring, operands, [&] {
+                                                  if (ahead-- == 0)
+                                                      sync_roles<WAIT_TO_WORKERS>(true);
+                                              });
+                                          });
+        }
+    }
+    if (ahead >= 0)
+        sync_roles<WAIT_TO_WORKERS>(true);
+}
+
+template <typename Reduction>
+DEVICE bool run_wait_warp(const channel &ctx, const sliced_plan &sliced, bulk_ring &ring,
+                          pipeline &steps)
+{
+    const uint64_t stride = (uint64_t)ctx.coll.channels * sliced.slice_bytes;
     uint32_t stage = 0;
 #pragma unroll 1
     for (uint64_t offset = (uint64_t)blockIdx.x * sliced.slice_bytes;
-         offset < sliced.chunk_bytes && step_count > 0; offset = next_slice(ctx, sliced, offset)) {
+         offset < sliced.chunk_bytes && sliced.plan.step_count > 0;
+         offset = next_slice(ctx, sliced, offset)) {
+        const uint32_t pair = sliced.interleaved && offset + stride < sliced.chunk_bytes;
 #pragma unroll 1
-        for (uint32_t index = 0; index < step_count; index++, stage = next_stage(stage))
-            if (!sync_roles<WAIT_TO_WORKERS>(
-                    prepare_step<Reduction>(ctx, sliced, index, offset, steps[stage])))
-                return false;
+        for (uint32_t turn = 0; turn < (uint32_t)sliced.plan.step_count << pair;
+             turn++, stage = next_stage(stage)) {
+            if (!prepare_step<Reduction>(ctx, sliced, turn >> pair, offset + (turn & pair) * stride,
+                                         steps[stage]))
+                return sync_roles<WAIT_TO_WORKERS>(false);
+            hand_over<Reduction>(ctx, ring, steps[stage]);
+        }
+        offset += pair * stride;
     }
     sync_roles<WAIT_TO_WORKERS>(false);
     return true;
 }
 
 template <typename Reduction>
-DEVICE void move_step(const channel &ctx, const ready_step &ready)
+DEVICE void move_step(const channel &ctx, bulk_ring &ring, const ready_step &ready)
 {
     const step current = ready.descriptor;
+    if (HAS_BULK_LOADS && ring.buffers > 0 && ready.in_bulk)
+        return for_each_reduction<Reduction>(operands_of(ready, current), current.kind == STEP_COPY,
+                                             [&](const step_operands &operands) {
+                                                 reduce_bulk<Reduction>(
+                                                     ring, operands, reduce_args_of(ctx, current));
+                                             });
     if constexpr (multimem<Reduction>::EXISTS) {
         if (current.kind == STEP_NVLS) {
             move_nvls<Reduction>(ready.extents[0], ready.extents[1], reduce_args_of(ctx, current));
@@ -86,11 +134,11 @@ DEVICE void move_step(const channel &ctx, const ready_step &ready)
 }
 
 template <typename Reduction>
-DEVICE void run_worker_warps(const channel &ctx, const pipeline &steps)
+DEVICE void run_worker_warps(const channel &ctx, bulk_ring &ring, const pipeline &steps)
 {
 #pragma unroll 1
     for (uint32_t stage = 0; sync_roles<WAIT_TO_WORKERS>(true); stage = next_stage(stage)) {
-        move_step<Reduction>(ctx, steps[stage]);
+        move_step<Reduction>(ctx, ring, steps[stage]);
         sync_roles<WORKERS_TO_POST>(true);
     }
     sync_roles<WORKERS_TO_POST>(false);
@@ -113,14 +161,21 @@ template <typename Reduction>
 DEVICE bool run_simple(const channel &ctx, const sliced_plan &sliced)
 {
     __shared__ pipeline steps;
+    bulk_ring ring = bulk_ring_for(sliced.slice_bytes, BULK_ROWS<Reduction>);
+    const bool is_wait_warp = threadIdx.x / WARP == WORKER_THREADS / WARP;
     bool healthy = true;
-    if (threadIdx.x < WORKER_THREADS)
-        run_worker_warps<Reduction>(ctx, steps);
-    else if (threadIdx.x < WORKER_THREADS + WARP)
-        healthy = run_wait_warp<Reduction>(ctx, sliced, steps);
-    else
+    if (threadIdx.x < WORKER_THREADS) {
+        run_worker_warps<Reduction>(ctx, ring, steps);
+    } else if (is_wait_warp) {
+        bulk_ring_open(ring);
+        healthy = run_wait_warp<Reduction>(ctx, sliced, ring, steps);
+    } else {
         run_post_warp(steps);
-    return __syncthreads_and(healthy);
+    }
+    healthy = __syncthreads_and(healthy);
+    if (is_wait_warp)
+        bulk_ring_close(ring);
+    return healthy;
 }
 
 #endif
