@@ -2,8 +2,10 @@
  * Ordering a communicator's groups with CUDA events. Every group waits for an event, and then
  * records it. Recording cannot wait until the stream changes, since the old stream may be gone.
  *
- * A graph does the same with nodes that wait for that event and record it when it is launched.
- * These nodes do not order the branches of one graph, so there a second event makes the edges.
+ * A graph does the same once, with a node before its first group and a node after its last. Such a
+ * node takes longer than a small collective. No one says which group is the last, so the recording
+ * node hangs on the newest group, and nothing depends on it. These nodes do not order the branches
+ * of one graph, so there a second event makes the edges.
  */
 #include <stdlib.h>
 
@@ -15,13 +17,28 @@
 enum { CAPTURES = 8 };
 enum { LAST, SIDE_STREAM, FIRST_CAPTURED, EVENTS = FIRST_CAPTURED + CAPTURES };
 
+/* CUDA 13 gave the plain names to the forms that know of edge data. */
+#if CUDART_VERSION < 13000
+#define cudaStreamGetCaptureInfo cudaStreamGetCaptureInfo_v3
+#define cudaGraphAddDependencies cudaGraphAddDependencies_v2
+#define cudaGraphRemoveDependencies cudaGraphRemoveDependencies_v2
+#endif
+
+struct capture {
+    unsigned long long id;
+    cudaGraphNode_t record; /* records LAST; NULL before the first group */
+    cudaGraphNode_t newest; /* the node that `record` depends on */
+};
+
 struct stream_order {
     int device;
     void *context; /* of that device */
     cudaEvent_t events[EVENTS];
-    unsigned long long captures[CAPTURES];
+    struct capture captures[CAPTURES];
     unsigned captures_seen;
     int done; /* the event of the current group */
+    bool has_stream;
+    unsigned long long stream; /* the id of the stream that recorded LAST most recently */
 };
 
 typedef cudaError_t order_step(struct stream_order *order, struct stream_list streams);
@@ -74,17 +91,33 @@ static muster_status open_order(struct stream_order **opened, int device, muster
     return status;
 }
 
-static cudaError_t find_capture(cudaStream_t stream, bool *capturing, unsigned long long *capture)
+/* Once a graph exists, any of its launches may have recorded the event. */
+static cudaError_t wait_on_stream(struct stream_order *order, cudaStream_t stream)
 {
-    enum cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-#if CUDART_VERSION >= 13000
-    const cudaError_t result =
-        cudaStreamGetCaptureInfo(stream, &status, capture, NULL, NULL, NULL, NULL);
-#else
-    const cudaError_t result = cudaStreamGetCaptureInfo(stream, &status, capture, NULL, NULL, NULL);
-#endif
-    *capturing = status != cudaStreamCaptureStatusNone;
+    unsigned long long id = 0;
+    cudaError_t result = cudaStreamGetId(stream, &id);
+    order->done = LAST;
+    if (result != cudaSuccess ||
+        (order->captures_seen == 0 && order->has_stream && id == order->stream))
+        return result;
+    result = cudaStreamWaitEvent(stream, order->events[LAST], cudaEventWaitDefault);
+    order->has_stream = result == cudaSuccess;
+    order->stream = id;
     return result;
+}
+
+static cudaError_t wait_in_graph(struct stream_order *order, cudaStream_t stream,
+                                 unsigned long long id)
+{
+    for (int i = 0; i < CAPTURES; i++) {
+        order->done = FIRST_CAPTURED + i;
+        if (order->captures[i].id == id && order->captures[i].record)
+            return cudaStreamWaitEvent(stream, order->events[order->done], cudaEventWaitDefault);
+    }
+    const int place = (int)(order->captures_seen++ % CAPTURES);
+    order->captures[place] = (struct capture){.id = id};
+    order->done = FIRST_CAPTURED + place;
+    return cudaStreamWaitEvent(stream, order->events[LAST], cudaEventWaitExternal);
 }
 
 static cudaError_t wait_for_earlier_work(struct stream_order *order, struct stream_list streams)
@@ -96,21 +129,51 @@ static cudaError_t wait_for_earlier_work(struct stream_order *order, struct stre
         if (result == cudaSuccess)
             result = cudaStreamWaitEvent(lead, order->events[SIDE_STREAM], cudaEventWaitDefault);
     }
-    unsigned long long capture = 0;
-    bool capturing = false;
+    enum cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    unsigned long long id = 0;
     if (result == cudaSuccess)
-        result = find_capture(lead, &capturing, &capture);
+        result = cudaStreamGetCaptureInfo(lead, &status, &id, NULL, NULL, NULL, NULL);
     if (result != cudaSuccess)
         return result;
-    order->done = LAST;
-    for (int i = 0; i < CAPTURES && capturing; i++)
-        order->done = order->captures[i] == capture ? FIRST_CAPTURED + i : order->done;
-    if (!capturing || order->done != LAST)
-        return cudaStreamWaitEvent(lead, order->events[order->done], cudaEventWaitDefault);
-    const int place = (int)(order->captures_seen++ % CAPTURES);
-    order->captures[place] = capture;
-    order->done = FIRST_CAPTURED + place;
-    return cudaStreamWaitEvent(lead, order->events[LAST], cudaEventWaitExternal);
+    return status == cudaStreamCaptureStatusNone ? wait_on_stream(order, lead)
+                                                 : wait_in_graph(order, lead, id);
+}
+
+/* A group that launched nothing may follow any number of nodes. An empty node then stands for them.
+ */
+static cudaError_t find_newest_node(cudaStream_t stream, cudaGraph_t *graph,
+                                    cudaGraphNode_t *newest)
+{
+    enum cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    const cudaGraphNode_t *nodes = NULL;
+    const cudaGraphEdgeData *edges = NULL;
+    size_t count = 0;
+    const cudaError_t result =
+        cudaStreamGetCaptureInfo(stream, &status, NULL, graph, &nodes, &edges, &count);
+    if (result != cudaSuccess)
+        return result;
+    if (status != cudaStreamCaptureStatusActive)
+        return cudaErrorStreamCaptureInvalidated;
+    if (count != 1)
+        return cudaGraphAddEmptyNode(newest, *graph, nodes, count);
+    *newest = nodes[0];
+    return cudaSuccess;
+}
+
+static cudaError_t move_record_node(struct capture *capture, cudaEvent_t event, cudaStream_t stream)
+{
+    cudaGraph_t graph = NULL;
+    cudaGraphNode_t older = capture->newest;
+    cudaError_t result = find_newest_node(stream, &graph, &capture->newest);
+    if (result != cudaSuccess || capture->newest == older)
+        return result;
+    if (!capture->record)
+        return cudaGraphAddEventRecordNode(&capture->record, graph, &capture->newest, 1, event);
+
+    /* A graph that allocates memory keeps all its edges. The new edge implies the older edge. */
+    if (cudaGraphRemoveDependencies(graph, &older, &capture->record, NULL, 1) != cudaSuccess)
+        (void)cudaGetLastError();
+    return cudaGraphAddDependencies(graph, &capture->newest, &capture->record, NULL, 1);
 }
 
 static cudaError_t record_completion(struct stream_order *order, struct stream_list streams)
@@ -119,7 +182,8 @@ static cudaError_t record_completion(struct stream_order *order, struct stream_l
     cudaEvent_t done = order->events[order->done];
     cudaError_t result = cudaSuccess;
     if (order->done != LAST)
-        result = cudaEventRecordWithFlags(order->events[LAST], lead, cudaEventRecordExternal);
+        result = move_record_node(&order->captures[order->done - FIRST_CAPTURED],
+                                  order->events[LAST], lead);
     if (result == cudaSuccess)
         result = cudaEventRecord(done, lead);
     for (size_t i = 1; i < streams.count && result == cudaSuccess; i++)
