@@ -95,8 +95,10 @@ struct step {
 };
 
 /*
- * The shape of a plan among a few ranks that only sends parts of its input, and then receives into
- * its output. `sends` and `receives` have bit r for rank r. Both are 0 for any other plan.
+ * The shape of a plan among a few ranks, which a GPU runs without interpreting its steps. A
+ * one-shot only sends parts of its input, and then receives into its output. A two-shot also sends
+ * its result. A zero-copy plan has one step, on the own chunk of one or all inputs and outputs.
+ * `sends` and `receives` have bit r for rank r. Both are 0 for any other plan.
  */
 enum { ONE_SHOT_RANKS = 8 };
 struct one_shot_shape {
@@ -107,6 +109,7 @@ struct one_shot_shape {
     bool gathers_output : 1;   /* what rank r sends becomes chunk r */
     bool copies_own_chunk : 1; /* the rank's own chunk goes from its input to its output */
     bool reduces : 1;          /* no copies: the own chunk is reduced over all ranks, in order */
+    bool result_to_all : 1;    /* the own chunk of the output also goes to every other rank */
 };
 
 /* The image is steps, operands and peers in one block without pointers, which a GPU can copy. */

@@ -13,7 +13,7 @@ struct sliced_plan {
     uint64_t chunk_bytes;
     uint32_t slice_bytes;
     uint16_t idle_channels; /* so many of the work's last channels are only for its other plan */
-    bool interleaved; /* a channel runs each step on two of its slices before the next step */
+    bool interleaved;       /* a channel runs each step on two of its slices before the next step */
 };
 
 /*
@@ -68,6 +68,7 @@ struct work {
     uint8_t empty_calls;    /* empty collectives since the previous work, modulo 256 */
     uint8_t method;         /* an index into the flight record's names */
     bool scalar_is_address; /* a GPU then reads the scalar while the work runs */
+    bool bulk_loads;        /* a GPU that has bulk asynchronous copies should load with them */
 };
 
 enum p2p_op_kind { P2P_OP_SEND, P2P_OP_RECEIVE, P2P_OP_LOCAL };

@@ -59,11 +59,13 @@ DEVICE bulk_ring bulk_ring_for(uint32_t slice_bytes, uint32_t max_rows)
 DEVICE void bulk_ring_open(const bulk_ring &ring)
 {
     const uint32_t lane = threadIdx.x % WARP;
-    if (lane < ring.buffers)
-        BULK_ASM("mbarrier.init.shared.b64 [%0], 1; mbarrier.init.shared.b64 [%1], %2;" ::"r"(
-                     shared_address(&bulk_ring_barriers.full[lane])),
-                 "r"(shared_address(&bulk_ring_barriers.empty[lane])), "n"(WORKER_THREADS / WARP)
-                 : "memory");
+    if (lane >= ring.buffers)
+        return;
+    BULK_ASM("mbarrier.init.shared.b64 [%0], 1; mbarrier.init.shared.b64 [%1], %2;" ::"r"(
+                 shared_address(&bulk_ring_barriers.full[lane])),
+             "r"(shared_address(&bulk_ring_barriers.empty[lane])), "n"(WORKER_THREADS / WARP)
+             : "memory");
+    fence_shared_before_bulk_loads();
 }
 
 /* For the same warp, after a barrier that follows the workers' last use of the ring. */
@@ -128,6 +130,8 @@ DEVICE void bulk_ring_take(bulk_ring &ring, uint32_t bytes, ulonglong2 (&vectors
     for (uint32_t row = 0; row < ROWS; row++)
         if (first + row * ROW_BYTES < bytes)
             vectors[row] = *(const ulonglong2 *)(own + row * ROW_BYTES);
+    fence_shared_before_bulk_loads(); /* or the arrival could overtake reads that queue behind
+                                         stores */
     __syncwarp();
     if (threadIdx.x % WARP == 0)
         BULK_ASM("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(

@@ -5,7 +5,7 @@
 #include "kernels/cuda/protocols/run_ll.cuh"
 #include "kernels/cuda/protocols/run_simple.cuh"
 #include "kernels/cuda/reduction_dispatch.cuh"
-#include "kernels/cuda/zero_copy_barriers.cuh"
+#include "kernels/cuda/small_zero_copy.cuh"
 
 template <protocol PROTOCOL, typename Reduction>
 DEVICE bool run_plan(const channel &ctx, const sliced_plan &sliced)
@@ -17,7 +17,7 @@ DEVICE bool run_plan(const channel &ctx, const sliced_plan &sliced)
 }
 
 template <protocol PROTOCOL, typename Reduction>
-DEVICE bool run_work(const channel &ctx)
+DEVICE bool run_work(const channel &ctx, bool has_started)
 {
     constexpr bool MULTICASTS = multimem<Reduction>::EXISTS;
     const sliced_plan *sliced = &ctx.coll.sliced;
@@ -29,7 +29,8 @@ DEVICE bool run_work(const channel &ctx)
         await_previous_kernel();
         if (Reduction::SCALES)
             own.scalar = scalar_of(ctx.coll);
-        timestamp_start(ctx.self, ctx.coll.number);
+        if (!has_started)
+            timestamp_start(ctx.self, ctx.coll.number);
         __syncthreads(); /* a long wait for an entry message reads the plan's peers */
         const entry_result result = entry_barrier<MULTICASTS>(ctx, in_barriers, own);
         if (result == ENTRY_FAILED)
@@ -70,13 +71,16 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
 {
     __shared__ channel_state state;
     const endpoint &self = launch.head.self;
+    if constexpr (PROTOCOL == PROTOCOL_SIMPLE && !Reduction::SCALES)
+        if (launch.small_zero_copy && run_small_zero_copy<Reduction>(self, launch.works[0]))
+            return;
 #pragma unroll 1
     for (uint32_t i = 0; i < launch.head.count; i++) {
         const channel ctx = {self, launch.works[i], state, &self.slice_counters[i],
                              i > 0 ? launch.works : nullptr};
         if (blockIdx.x >= ctx.coll.channels)
             continue;
-        if (!run_work<PROTOCOL, Reduction>(ctx))
+        if (!run_work<PROTOCOL, Reduction>(ctx, launch.small_zero_copy))
             return;
         /* A launch lasts until its stores have landed. Block 0 starts first, and has most to do. */
         if (blockIdx.x == 0)

@@ -51,6 +51,7 @@ static muster_status load_kernels(struct cuda_executor *executor, muster_error *
     for (int type = 0; type < TYPE_COUNT; type++) {
         for (int op = 0; op < OP_COUNT; op++) {
             TRY(load_kernel(executor, kernel_for_one_shot(type, op), error));
+            TRY(load_kernel(executor, kernel_for_two_shot(type, op), error));
             TRY(load_kernel(executor, kernel_for_ll(type, op), error));
             TRY(load_kernel(executor, kernel_for_ll128(type, op), error));
             TRY(load_simple_kernel(executor, kernel_for_simple(type, op), error));
@@ -147,48 +148,68 @@ static uint64_t slice_count(const struct sliced_plan *sliced)
     return size_divide_up(sliced->chunk_bytes, sliced->slice_bytes);
 }
 
+static bool has_one_slice_each(const struct work *work)
+{
+    return slice_count(&work->sliced) <= work->channels;
+}
+
 /* The one-shot kernel needs chunks of equal size, and exactly one slice for each block. */
-static bool is_small_one_shot(const struct work *work)
+static bool suits_one_shot(const struct work *work)
 {
     const struct sliced_plan *sliced = &work->sliced;
     const uint32_t chunks = sliced->plan.chunks;
-    return plan_is_one_shot(&sliced->plan) && work->protocol == PROTOCOL_LL &&
-           sliced->slice_bytes <= ONE_SHOT_SLICE_BYTES && slice_count(sliced) <= work->channels &&
+    return has_one_slice_each(work) &&
            (chunks == 1 ? (slice_count(sliced) - 1) * sliced->slice_bytes < work->bytes
                         : chunks * sliced->chunk_bytes == work->bytes);
 }
 
-static muster_status launch_one_shot(struct cuda_executor *executor, const struct work *work,
-                                     void *stream, muster_error *error)
-{
-    struct one_shot_launch one_shot = {.input = work->input,
-                                       .output = work->output,
-                                       .scalar = work->scalar,
-                                       .number = work->number,
-                                       .signature = work->signature,
-                                       .chunk_bytes = work->bytes / work->sliced.plan.chunks,
-                                       .slice_bytes = work->sliced.slice_bytes,
-                                       .shape = work->sliced.plan.one_shot,
-                                       .operation = work->operation,
-                                       .type = work->type,
-                                       .op = work->op,
-                                       .scalar_is_address = work->scalar_is_address};
-    const uint32_t threads = size_round_up(one_shot.slice_bytes / PACK, WARP) + WARP;
-    return launch(executor, kernel_for_one_shot(work->type, work->op),
-                  (struct launch_shape){slice_count(&work->sliced), threads, 0}, &one_shot.head,
-                  stream, error);
-}
-
-/*
- * Bulk loads take longer to start, so they are for long works. Their ring takes its room from the
- * L1 cache, which the loads of NVLS and of swaps need.
- */
-static uint32_t ring_bytes_for(const struct cuda_executor *executor, const struct work *work)
+/* NULL if the work needs the general kernel. */
+static const void *fixed_shape_kernel(const struct work *work)
 {
     const struct plan *plan = &work->sliced.plan;
-    const bool is_long = work->bytes >= (uint64_t)work->channels * BULK_MIN_BYTES;
-    return executor->from_sm90 && work->protocol == PROTOCOL_SIMPLE && is_long &&
-                   !plan->multicast && !work_swaps(work, plan)
+    if (work->protocol != PROTOCOL_LL || !plan_is_one_shot(plan) ||
+        work->sliced.slice_bytes > ONE_SHOT_SLICE_BYTES || work->bytes > INT32_MAX)
+        return NULL;
+    if (plan->one_shot.result_to_all)
+        return kernel_for_two_shot(work->type, work->op);
+    return suits_one_shot(work) ? kernel_for_one_shot(work->type, work->op) : NULL;
+}
+
+static muster_status launch_fixed_shape(struct cuda_executor *executor, const void *kernel,
+                                        const struct work *work, void *stream, muster_error *error)
+{
+    const struct sliced_plan *sliced = &work->sliced;
+    struct one_shot_launch parameters = {.input = work->input,
+                                         .output = work->output,
+                                         .scalar = work->scalar,
+                                         .number = work->number,
+                                         .signature = work->signature,
+                                         .bytes = work->bytes,
+                                         .chunk_bytes = size_min(sliced->chunk_bytes, work->bytes),
+                                         .slice_bytes = sliced->slice_bytes,
+                                         .shape = sliced->plan.one_shot,
+                                         .operation = work->operation,
+                                         .type = work->type,
+                                         .op = work->op,
+                                         .scalar_is_address = work->scalar_is_address};
+    const struct launch_shape shape = {size_min(slice_count(sliced), work->channels),
+                                       size_round_up(sliced->slice_bytes / PACK, WARP) + WARP, 0};
+    return launch(executor, kernel, shape, &parameters.head, stream, error);
+}
+
+static bool is_small_zero_copy(const struct work *work)
+{
+    const struct sliced_plan *sliced = &work->sliced;
+    return sliced->plan.zero_copy && plan_is_one_shot(&sliced->plan) && work->op != MUSTER_MULSUM &&
+           work->input_peer_offsets && work->output_peer_offsets && sliced->idle_channels == 0 &&
+           has_one_slice_each(work) && sliced->slice_bytes <= SMALL_ZERO_COPY_SLICE_BYTES &&
+           (sliced->chunk_bytes | work->bytes) % VECTOR == 0;
+}
+
+/* The ring takes its room from the L1 cache, which the loads of swaps need. */
+static uint32_t ring_bytes_for(const struct cuda_executor *executor, const struct work *work)
+{
+    return executor->from_sm90 && work->bulk_loads && !work_swaps(work, &work->sliced.plan)
                ? BULK_RING_BYTES
                : 0;
 }
@@ -196,21 +217,24 @@ static uint32_t ring_bytes_for(const struct cuda_executor *executor, const struc
 static muster_status launch_works(struct cuda_executor *executor,
                                   const struct executor_batch *batch, muster_error *error)
 {
-    for (size_t next = 0; next < batch->work_count;) {
-        if (is_small_one_shot(&batch->works[next])) {
-            TRY(launch_one_shot(executor, &batch->works[next++], batch->stream, error));
+    if (batch->work_count == 0)
+        return MUSTER_OK;
+    const struct work *const end = batch->works + batch->work_count;
+    for (const struct work *next = batch->works; next < end;) {
+        const void *kernel = fixed_shape_kernel(next);
+        if (kernel) {
+            TRY(launch_fixed_shape(executor, kernel, next++, batch->stream, error));
             continue;
         }
-        const void *kernel = kernel_for_work(&batch->works[next]);
-        struct work_launch list = {0};
-        struct launch_shape shape = {0, BLOCK_THREADS,
-                                     ring_bytes_for(executor, &batch->works[next])};
+        kernel = kernel_for_work(next);
+        struct work_launch list = {.small_zero_copy = is_small_zero_copy(next)};
+        struct launch_shape shape = {0, BLOCK_THREADS, ring_bytes_for(executor, next)};
         do {
-            shape.blocks = size_max(shape.blocks, batch->works[next].channels);
-            list.works[list.head.count++] = batch->works[next++];
-        } while (next < batch->work_count && list.head.count < WORKS_PER_LAUNCH &&
-                 kernel_for_work(&batch->works[next]) == kernel &&
-                 ring_bytes_for(executor, &batch->works[next]) == shape.shared_bytes);
+            shape.blocks = size_max(shape.blocks, next->channels);
+            list.works[list.head.count++] = *next++;
+        } while (next < end && list.head.count < WORKS_PER_LAUNCH && !list.small_zero_copy &&
+                 kernel_for_work(next) == kernel &&
+                 ring_bytes_for(executor, next) == shape.shared_bytes);
         TRY(launch(executor, kernel, shape, &list.head, batch->stream, error));
     }
     return MUSTER_OK;

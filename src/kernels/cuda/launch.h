@@ -14,11 +14,13 @@ enum { WARP = 32, BLOCK_THREADS = 512, WORKER_THREADS = BLOCK_THREADS - 2 * WARP
 /* The dynamic shared memory of a launch with bulk loads. It leaves 60 KiB of L1 for other loads. */
 enum { BULK_RING_BYTES = 140 * KIB };
 
-/* The least that a channel must have of a work for that. */
-enum { BULK_MIN_BYTES = 256 * KIB };
+enum { VECTOR = 16 }; /* the most that one load or store moves */
 
-/* The most that the one-shot kernel takes in a slice: a pack of eight bytes for each thread. */
+/* The most that a kernel of fixed shape takes in a slice under LL: eight bytes for each thread. */
 enum { PACK = 8, ONE_SHOT_SLICE_BYTES = BLOCK_THREADS * PACK };
+
+/* The longest slice for which small_zero_copy.cuh is faster than the general code. */
+enum { SMALL_ZERO_COPY_SLICE_BYTES = 32 * KIB };
 
 /* Each warp group needs one of a block's 15 spare barriers. A longer p2p op gets whole blocks. */
 enum { MAX_WARP_GROUPS = 15, GROUP_BYTES_PER_WARP = 64 * KIB };
@@ -33,10 +35,11 @@ struct launch_head {
 
 struct work_launch {
     struct launch_head head;
+    bool small_zero_copy; /* its only work suits small_zero_copy.cuh */
     struct work works[WORKS_PER_LAUNCH];
 };
 
-/* The parts of a work that the one-shot kernel needs. */
+/* The parts of a work that the one-shot and the two-shot kernel need. */
 struct one_shot_launch {
     struct launch_head head;
     const char *input;
@@ -47,7 +50,8 @@ struct one_shot_launch {
     };
     uint64_t number;
     uint64_t signature;
-    uint32_t chunk_bytes; /* of data, and the same for all chunks */
+    uint32_t bytes;
+    uint32_t chunk_bytes; /* in a one-shot, all chunks are full */
     uint32_t slice_bytes;
     struct one_shot_shape shape;
     uint8_t operation;
@@ -78,6 +82,7 @@ struct timestamp_buffer {
 
 /* There is one function for each family of kernels, because each family has its own file. */
 const void *kernel_for_one_shot(muster_type type, muster_op op);
+const void *kernel_for_two_shot(muster_type type, muster_op op);
 const void *kernel_for_ll(muster_type type, muster_op op);
 const void *kernel_for_ll128(muster_type type, muster_op op);
 const void *kernel_for_simple(muster_type type, muster_op op);

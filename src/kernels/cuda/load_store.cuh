@@ -5,8 +5,6 @@
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/memory_order.cuh"
 
-enum { VECTOR = 16 };
-
 /* Sixteen bytes, so that a thread reads one from shared memory in a single instruction. */
 struct __align__(16) extent
 {

@@ -65,6 +65,17 @@ DEVICE ll_line load_line(const void *address)
     return line;
 }
 
+/* The same, and it is an acquire like load_acquire. */
+DEVICE ll_line load_line_acquire(const void *address)
+{
+    ll_line line;
+    asm volatile("ld.acquire.sys.global.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(line.words[0]), "=l"(line.words[1])
+                 : "l"(address)
+                 : "memory");
+    return line;
+}
+
 DEVICE void store_line(void *address, uint64_t data, uint32_t flag)
 {
     asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(address),
@@ -118,11 +129,19 @@ DEVICE void fence_aliases()
     asm volatile("fence.proxy.alias;" ::: "memory");
 }
 
-/* Bulk loads after this see what the thread has acquired, and the barriers that it has set up. */
+/* Bulk loads after this see what the thread has acquired. */
 DEVICE void fence_before_bulk_loads()
 {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("fence.proxy.async;" ::: "memory");
+    asm volatile("fence.proxy.async.global;" ::: "memory");
+#endif
+}
+
+/* The thread's accesses to shared memory come before those of later bulk loads. */
+DEVICE void fence_shared_before_bulk_loads()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
 }
 

@@ -1,82 +1,5 @@
-/*
- * The kernel for small one-shot plans under LL (see struct one_shot_shape), where interpreting the
- * steps would take longer than moving the data. It uses links exactly as the plan would, so it can
- * be mixed with the general kernel.
- *
- * A thread has one pack of each chunk. In every warp, lane r handles the link with rank r and
- * passes its state on by shuffles, so that no barrier lies between the kernel's start and its
- * stores. One more warp, the last, has no data and handles the counters and the headers.
- */
-#include "kernels/cuda/protocols/prims_ll.cuh"
-#include "kernels/cuda/reduction_dispatch.cuh"
-
-/* One direction of a lane's link. Where the plan does not use it, `slot` is null. */
-struct fifo_direction {
-    char *slot;
-    uint64_t sequence;
-};
-
-DEVICE extent slot_with(const fifo_direction &direction, int rank)
-{
-    extent slot = {};
-    slot.address = (char *)__shfl_sync(~0U, (uintptr_t)direction.slot, rank);
-    slot.flag = __shfl_sync(~0U, slot_flag(direction.sequence), rank);
-    return slot;
-}
-
-DEVICE void send_to_all(const fifo_direction &out, bool active, uint32_t offset,
-                        const uint64_t (&packs)[ONE_SHOT_RANKS])
-{
-#pragma unroll
-    for (int rank = 0; rank < ONE_SHOT_RANKS; rank++) {
-        const extent to = slot_with(out, rank);
-        if (active && to.address)
-            store_line(to.address + 2 * offset, packs[rank], to.flag);
-    }
-}
-
-/* Does not change the packs of ranks that send nothing. */
-DEVICE bool receive_from_all(const one_shot_launch &launch, const extent (&slots)[ONE_SHOT_RANKS],
-                             uint32_t offset, uint64_t (&packs)[ONE_SHOT_RANKS])
-{
-    for (spin_state spin = {};;) {
-        ll_line lines[ONE_SHOT_RANKS] = {};
-#pragma unroll
-        for (int rank = 0; rank < ONE_SHOT_RANKS; rank++)
-            if (slots[rank].address)
-                lines[rank] = load_line(slots[rank].address + 2 * offset);
-        uint32_t late = ONE_SHOT_RANKS, expected = 0, seen = 0;
-#pragma unroll
-        for (int rank = 0; rank < ONE_SHOT_RANKS; rank++) {
-            if (!slots[rank].address)
-                continue;
-            packs[rank] = line_data(lines[rank]);
-            if (!line_has(lines[rank], slots[rank].flag)) {
-                late = rank;
-                expected = slots[rank].flag;
-                seen = flag_of(lines[rank].words[0]);
-            }
-        }
-        if (late == ONE_SHOT_RANKS)
-            return true;
-        const wait_id who = {launch.number, launch.shape.sends != 0, late,
-                             (operation)launch.operation};
-        if (!keep_waiting(launch.head.self, spin, AWAIT_DATA, [&] { return who; }))
-            return fail_wait(launch.head.self, who, AWAIT_DATA, expected, seen);
-    }
-}
-
-template <typename Reduction>
-DEVICE uint64_t reduce_in_order(const uint64_t (&packs)[ONE_SHOT_RANKS], uint32_t ranks,
-                                const reduce_args &args)
-{
-    typename Reduction::accumulator total = Reduction::start(packs[0], args);
-#pragma unroll
-    for (uint32_t rank = 1; rank < ONE_SHOT_RANKS; rank++)
-        if (rank < ranks)
-            Reduction::include(total, packs[rank], rank, args);
-    return Reduction::finish(total, args);
-}
+/* The kernel for small one-shot plans under LL; see fixed_shape.cuh. Each block has one slice. */
+#include "kernels/cuda/fixed_shape.cuh"
 
 /* This block's slice of a chunk. */
 DEVICE extent slice_of(const one_shot_launch &launch, const char *buffer, uint32_t chunk)
@@ -128,24 +51,6 @@ DEVICE void write_output(const one_shot_launch &launch, uint32_t offset, uint64_
                     offset, shape.gathers_output ? launch.chunk_bytes : 0, shape.receives, packs);
 }
 
-/* The link that a lane handles, and the counters that it has read. */
-struct peer_link {
-    uint32_t peer;
-    fifo_view local_fifo, remote_fifo;
-    fifo_cursor *counters;
-    fifo_direction out, in;
-};
-
-DEVICE void send_header(const endpoint &self, const peer_link &state, uint32_t length,
-                        uint64_t call_hash)
-{
-    if (slot_needs_scrub(state.out.sequence))
-        scrub_slot(state.out.slot, length, self.sizes.slot_bytes[PROTOCOL_LL],
-                   slot_flag(state.out.sequence));
-    store_relaxed(fifo_ctrl_header(state.remote_fifo.ctrl, PROTOCOL_LL, state.out.sequence),
-                  slot_header(state.out.sequence, length, call_hash));
-}
-
 /* No data is forwarded, so the data need not wait for this. A wrong header still fails the rank. */
 DEVICE void count_and_check(const one_shot_launch &launch, const peer_link &state, uint32_t length,
                             uint64_t call_hash)
@@ -177,14 +82,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS + WARP, 1)
     const uint32_t peer = threadIdx.x % WARP;
     const bool sends = (uint32_t)launch.shape.sends >> peer & 1;
     const bool receives = (uint32_t)launch.shape.receives >> peer & 1;
-    const struct fifo_link ends =
-        sends || receives ? *endpoint_link(&self, peer, TRAFFIC_COLLECTIVE) : fifo_link{};
-    peer_link state = {peer,
-                       fifo_view_at(ends.local_fifo, &self.sizes, blockIdx.x),
-                       fifo_view_at(ends.remote_fifo, &self.sizes, blockIdx.x),
-                       endpoint_cursor(&self, peer, TRAFFIC_COLLECTIVE, blockIdx.x),
-                       {},
-                       {}};
+    peer_link state = open_link(self, sends || receives);
     const uint32_t length = slice_of(launch, launch.input, 0).length;
     const uint32_t offset = threadIdx.x * PACK;
     const bool active = offset < length;
@@ -217,7 +115,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS + WARP, 1)
                                 out.sequence + 1 - FIFO_DEPTH, credit);
     healthy = __all_sync(~0U, healthy);
     if (!is_counter_warp)
-        send_to_all(out, active && healthy, offset, packs);
+        send_to_all(out, active && healthy ? ~0U : 0, offset, packs);
     else if (sends && healthy)
         send_header(self, state, length, call_hash_next(before, launch.signature));
     if (!waits)
@@ -235,7 +133,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS + WARP, 1)
         slots[rank] = slot_with(in, rank);
         packs[rank] = own;
     }
-    if (!active || !receive_from_all(launch, slots, offset, packs))
+    if (!active || !receive_from_all(launch, launch.shape.sends != 0, slots, offset, packs))
         return;
     allow_next_kernel();
     write_output<Reduction>(launch, offset, own, packs);

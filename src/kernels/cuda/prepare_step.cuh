@@ -48,6 +48,12 @@ DEVICE bool prepare_step(const channel &ctx, const sliced_plan &sliced, uint32_t
     return ready;
 }
 
+/* From one of a channel's slices to its next. */
+DEVICE uint64_t slice_stride(const channel &ctx, const sliced_plan &sliced)
+{
+    return (uint64_t)(ctx.coll.channels - sliced.idle_channels) * sliced.slice_bytes;
+}
+
 /*
  * Blocks run at different speeds, so where no link ties a slice to a channel, each block claims its
  * next slice from a counter. There is one claim for every slice, which brings the counter back to
@@ -55,8 +61,7 @@ DEVICE bool prepare_step(const channel &ctx, const sliced_plan &sliced, uint32_t
  */
 DEVICE uint64_t next_slice(const channel &ctx, const sliced_plan &sliced, uint64_t offset)
 {
-    const uint64_t stride =
-        (uint64_t)(ctx.coll.channels - sliced.idle_channels) * sliced.slice_bytes;
+    const uint64_t stride = slice_stride(ctx, sliced);
     if (!sliced.plan.zero_copy || sliced.plan.has_links || stride >= sliced.chunk_bytes)
         return offset + stride;
     uint32_t claimed = 0;

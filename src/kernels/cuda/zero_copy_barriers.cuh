@@ -19,32 +19,45 @@ DEVICE peer_buffers buffers_for_peer(const channel &ctx, const fifo_cursor *curs
             ctx.coll.output + ctx.coll.output_peer_offsets[rank], scalar};
 }
 
+DEVICE void send_entry_message(fifo_ctrl *remote, uint64_t sequence,
+                               const uint64_t (&fields)[ENTRY_FIELDS])
+{
+    for (int i = 0; i < ENTRY_FIELDS; i++)
+        store_line(&remote->entry_messages[sequence % 2][i], fields[i], slot_flag(sequence));
+}
+
+/*
+ * False unless the whole message has arrived. The acquire keeps the reads of the peer's buffers
+ * after the message, and out of this SM's cache. It is the last load, so that all are in flight at
+ * once.
+ */
+DEVICE bool poll_entry_message(const fifo_ctrl *local, uint64_t sequence,
+                               uint64_t (&fields)[ENTRY_FIELDS])
+{
+    const ll_line *lines = local->entry_messages[sequence % 2];
+    ll_line seen[ENTRY_FIELDS];
+    bool complete = true;
+    for (int i = 0; i < ENTRY_FIELDS; i++)
+        seen[i] = i < ENTRY_FIELDS - 1 ? load_line(&lines[i]) : load_line_acquire(&lines[i]);
+    for (int i = 0; i < ENTRY_FIELDS; i++) {
+        complete &= line_has(seen[i], slot_flag(sequence));
+        fields[i] = line_data(seen[i]);
+    }
+    return complete;
+}
+
 DEVICE bool await_entry_message(const channel &ctx, uint64_t sequence, uint64_t call_hash,
                                 uint64_t (&fields)[ENTRY_FIELDS])
 {
-    const ll_line *lines =
-        ctx.state.peers[threadIdx.x].local_fifo.ctrl->entry_messages[sequence % 2];
-    for (spin_state spin = {};;) {
-        ll_line seen[ENTRY_FIELDS];
-        bool complete = true;
-        for (int i = 0; i < ENTRY_FIELDS; i++)
-            seen[i] = load_line(&lines[i]);
-        for (int i = 0; i < ENTRY_FIELDS; i++) {
-            complete &= line_has(seen[i], slot_flag(sequence));
-            fields[i] = line_data(seen[i]);
-        }
-        if (complete)
-            break;
-        if (!keep_waiting(ctx.self, spin, AWAIT_ENTRY_BARRIER,
-                          [&] { return wait_id_for(ctx, 0, threadIdx.x); }))
-            return fail_wait(ctx.self, wait_id_for(ctx, 0, threadIdx.x), AWAIT_ENTRY_BARRIER,
-                             slot_flag(sequence), flag_of(seen[0].words[0]));
-    }
-    /* Keeps the reads of the peer's buffers after its entry message, and out of this SM's cache. */
-    load_acquire(&lines[0].words[0]);
+    const fifo_ctrl *local = ctx.state.peers[threadIdx.x].local_fifo.ctrl;
+    const auto who = [&] { return wait_id_for(ctx, 0, threadIdx.x); };
+    for (spin_state spin = {}; !poll_entry_message(local, sequence, fields);)
+        if (!keep_waiting(ctx.self, spin, AWAIT_ENTRY_BARRIER, who))
+            return fail_wait(ctx.self, who(), AWAIT_ENTRY_BARRIER, slot_flag(sequence),
+                             flag_of(load_line(local->entry_messages[sequence % 2]).words[0]));
     return fields[ENTRY_CALL_HASH] == call_hash ||
-           fail_wait(ctx.self, wait_id_for(ctx, 0, threadIdx.x), AWAIT_ENTRY_BARRIER, call_hash,
-                     fields[ENTRY_CALL_HASH], true);
+           fail_wait(ctx.self, who(), AWAIT_ENTRY_BARRIER, call_hash, fields[ENTRY_CALL_HASH],
+                     true);
 }
 
 enum entry_result { ENTRY_FAILED, ENTRY_ZERO_COPY, ENTRY_STAGED };
@@ -62,10 +75,8 @@ DEVICE entry_result entry_barrier(const channel &ctx, fifo_cursor *cursor, const
         const uint64_t call_hash = enter_work(ctx, before);
         uint64_t fields[ENTRY_FIELDS] = {(uint64_t)own.input, (uint64_t)own.output, own.scalar,
                                          call_hash};
-        for (int i = 0; i < ENTRY_FIELDS && arrived; i++)
-            store_line(
-                &ctx.state.peers[threadIdx.x].remote_fifo.ctrl->entry_messages[sequence % 2][i],
-                fields[i], slot_flag(sequence));
+        if (arrived)
+            send_entry_message(ctx.state.peers[threadIdx.x].remote_fifo.ctrl, sequence, fields);
         cursor->entries_sent = sequence + 1;
         ctx.state.peers[threadIdx.x].sent = sequence + 1; /* it sends this peer no slots */
         arrived = arrived && await_entry_message(ctx, sequence, call_hash, fields);

@@ -64,7 +64,7 @@ bool emulated_switch_get(emulated_switch *state)
 
 bool emulated_switch_launch(const endpoint *self, const work *coll, void *stream)
 {
-    work_launch launch = {{*self, 1}, {*coll}};
+    work_launch launch = {{*self, 1}, false, {*coll}};
     const bool min_max = coll->op == MUSTER_MIN || coll->op == MUSTER_MAX;
     void *arguments[] = {&launch};
     return cudaLaunchKernel(kernels[min_max ? 2 : coll->type == MUSTER_DOUBLE], coll->channels,

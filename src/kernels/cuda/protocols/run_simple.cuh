@@ -47,32 +47,42 @@ DEVICE uint32_t next_stage(uint32_t stage)
 }
 
 /*
+ * For a whole warp. While the stores to many destinations run, the ring must take in a piece of
+ * every source, or the stores would pause more than with loads into registers.
+ */
+DEVICE bool suits_bulk_loads(const bulk_ring &ring, const ready_step &ready)
+{
+    const step current = ready.descriptor;
+    const bool is_wide =
+        current.kind == STEP_REDUCE && current.sources > ring.buffers && current.destinations > 2;
+    return current.kind != STEP_NVLS && !is_wide && !ready.reads_earlier_writes &&
+           all_whole_vectors(ready.extents, current.sources + current.destinations);
+}
+
+/*
  * For the wait warp. Gives a step to the workers. Its bulk loads start before that, but only so
  * many that the ring has room for them once the workers have taken the earlier steps' pieces.
  */
 template <typename Reduction>
-DEVICE void hand_over(const channel &ctx, bulk_ring &ring, ready_step &ready)
+DEVICE void hand_over(bulk_ring &ring, ready_step &ready)
 {
     int ahead = 0;
-    if (HAS_BULK_LOADS && ring.buffers > 0) {
+    const auto count_load = [&] {
+        if (ahead-- == 0)
+            sync_roles<WAIT_TO_WORKERS>(true);
+    };
+    const auto load = [&](const step_operands &operands) { load_bulk(ring, operands, count_load); };
+    if (ring.buffers > 0) {
         __syncwarp(); /* extends each lane's acquires and its extents to the other lanes */
-        const step current = ready.descriptor;
-        const bool in_bulk =
-            current.kind != STEP_NVLS && !ready.reads_earlier_writes &&
-            !work_swaps(&ctx.coll, &ctx.state.current) &&
-            all_whole_vectors(ready.extents, current.sources + current.destinations);
+        const bool in_bulk = suits_bulk_loads(ring, ready);
         if (threadIdx.x % WARP == 0)
             ready.in_bulk = in_bulk;
         if (in_bulk) {
+            const step current = ready.descriptor;
             fence_before_bulk_loads();
             ahead = (int)ring.buffers - 1;
             for_each_reduction<Reduction>(operands_of(ready, current), current.kind == STEP_COPY,
-                                          [&](const step_operands &operands) {
-                                              load_bulk(ring, operands, [&] {
-                                                  if (ahead-- == 0)
-                                                      sync_roles<WAIT_TO_WORKERS>(true);
-                                              });
-                                          });
+                                          load);
         }
     }
     if (ahead >= 0)
@@ -83,7 +93,7 @@ template <typename Reduction>
 DEVICE bool run_wait_warp(const channel &ctx, const sliced_plan &sliced, bulk_ring &ring,
                           pipeline &steps)
 {
-    const uint64_t stride = (uint64_t)ctx.coll.channels * sliced.slice_bytes;
+    const uint64_t stride = slice_stride(ctx, sliced);
     uint32_t stage = 0;
 #pragma unroll 1
     for (uint64_t offset = (uint64_t)blockIdx.x * sliced.slice_bytes;
@@ -96,7 +106,7 @@ DEVICE bool run_wait_warp(const channel &ctx, const sliced_plan &sliced, bulk_ri
             if (!prepare_step<Reduction>(ctx, sliced, turn >> pair, offset + (turn & pair) * stride,
                                          steps[stage]))
                 return sync_roles<WAIT_TO_WORKERS>(false);
-            hand_over<Reduction>(ctx, ring, steps[stage]);
+            hand_over<Reduction>(ring, steps[stage]);
         }
         offset += pair * stride;
     }
@@ -108,12 +118,12 @@ template <typename Reduction>
 DEVICE void move_step(const channel &ctx, bulk_ring &ring, const ready_step &ready)
 {
     const step current = ready.descriptor;
-    if (HAS_BULK_LOADS && ring.buffers > 0 && ready.in_bulk)
+    const auto reduce = [&](const step_operands &operands) {
+        reduce_bulk<Reduction>(ring, operands, reduce_args_of(ctx, current));
+    };
+    if (ring.buffers > 0 && ready.in_bulk)
         return for_each_reduction<Reduction>(operands_of(ready, current), current.kind == STEP_COPY,
-                                             [&](const step_operands &operands) {
-                                                 reduce_bulk<Reduction>(
-                                                     ring, operands, reduce_args_of(ctx, current));
-                                             });
+                                             reduce);
     if constexpr (multimem<Reduction>::EXISTS) {
         if (current.kind == STEP_NVLS) {
             move_nvls<Reduction>(ready.extents[0], ready.extents[1], reduce_args_of(ctx, current));
