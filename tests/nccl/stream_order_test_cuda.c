@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/clock.h"
+#include "common/sizes.h"
 #include "tests/nccl/nccl_fixture.h"
 
 TestSuite(gpu_nccl_order, .timeout = 120, .init = fixture_on_gpu, .fini = fixture_clean_up);
@@ -102,6 +103,84 @@ Test(gpu_nccl_order, a_graph_orders_its_branches_and_takes_its_place_among_plain
     EACH_RANK (rank)
         CUDA(cudaGraphLaunch(graphs[rank], streams[rank]));
     fixture_require_series(data[0], COUNT, 27, 27);
+}
+
+static void count_event_nodes(cudaGraph_t graph, int *waits, int *records)
+{
+    cudaGraphNode_t nodes[64];
+    size_t count = COUNT_OF(nodes);
+    CUDA(cudaGraphGetNodes(graph, nodes, &count));
+    for (size_t i = 0; i < count; i++) {
+        enum cudaGraphNodeType type = cudaGraphNodeTypeEmpty;
+        CUDA(cudaGraphNodeGetType(nodes[i], &type));
+        *waits += type == cudaGraphNodeTypeWaitEvent;
+        *records += type == cudaGraphNodeTypeEventRecord;
+    }
+}
+
+/* The last call is late, and follows a call of no elements on a second branch. */
+static void capture_four_calls(cudaGraphExec_t *graphs, bool allocates)
+{
+    cudaEvent_t event = NULL;
+    void *memory[JOB_RANKS];
+    CUDA(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    EACH_RANK (rank) {
+        CUDA(cudaStreamBeginCapture(streams[rank], cudaStreamCaptureModeGlobal));
+        if (allocates)
+            CUDA(cudaMallocAsync(&memory[rank], 1, streams[rank]));
+        CUDA(cudaEventRecord(event, streams[rank]));
+        CUDA(cudaStreamWaitEvent(others[rank], event, 0));
+        CUDA(cudaLaunchHostFunc(others[rank], sleep_briefly, NULL));
+    }
+    sum_on(streams);
+    IN_ONE_GROUP(ncclBcast(data[rank], 0, INT, 2, comms[rank], others[rank]));
+    IN_ONE_GROUP(ncclBcast(data[rank], 0, INT, 2, comms[rank], streams[rank]));
+    sum_on(streams);
+    cudaGraph_t captured[JOB_RANKS];
+    EACH_RANK (rank) {
+        if (allocates)
+            CUDA(cudaFreeAsync(memory[rank], streams[rank]));
+        CUDA(cudaStreamEndCapture(streams[rank], &captured[rank]));
+    }
+    EACH_RANK (rank) {
+        int waits = 0, records = 0;
+        count_event_nodes(captured[rank], &waits, &records);
+        cr_assert(waits == 1 && records == 1, "%d waits and %d records", waits, records);
+        CUDA(cudaGraphInstantiateWithFlags(&graphs[rank], captured[rank], 0));
+        CUDA(cudaGraphUpload(graphs[rank], streams[rank]));
+    }
+}
+
+/* Each sum multiplies by three. The plain calls all use one stream, and must wait all the same. */
+static void run_plain_calls_between_launches(bool allocates)
+{
+    cudaGraphExec_t graphs[JOB_RANKS];
+    open_with_two_streams_each();
+    sum_on(others);
+    fixture_require_series(data[0], COUNT, 3, 3);
+    capture_four_calls(graphs, allocates);
+    for (int launch = 0; launch < 2; launch++) {
+        EACH_RANK (rank)
+            CUDA(cudaGraphLaunch(graphs[rank], streams[rank]));
+        sum_on(others);
+    }
+    EACH_RANK (rank)
+        CUDA(cudaStreamSynchronize(others[rank]));
+    int32_t first = 0;
+    CUDA(cudaMemcpy(&first, data[0], sizeof first, cudaMemcpyDefault));
+    cr_assert_eq(first, 3 * 27 * 27,
+                 "the last plain call did not wait for all the calls before it");
+    fixture_require_series(data[0], COUNT, 3 * 27 * 27, 3 * 27 * 27);
+}
+
+Test(gpu_nccl_order, a_graph_records_one_event_and_that_follows_its_last_call)
+{
+    run_plain_calls_between_launches(false);
+}
+
+Test(gpu_nccl_order, a_graph_that_allocates_memory_keeps_the_order_too)
+{
+    run_plain_calls_between_launches(true);
 }
 
 Test(gpu_nccl_order, two_communicators_run_at_once_in_opposite_orders)

@@ -15,6 +15,8 @@
  * - A zero-copy plan names the buffers of its island's ranks. It runs between an entry barrier and
  *   an exit barrier with those ranks. It uses links only to other islands, and may have no steps.
  * - A copy of a chunk onto itself, as in an in-place call, touches nothing in a zero-copy plan.
+ * - Under Simple, a plan that interleaves takes a channel's slices in pairs, and runs each step on
+ *   both before the next step. So one slice has work to do while the other's data is in flight.
  * - A plan may consist of variants: staged plans with equal chunks, such as the rings of the rails.
  *   Each slice is run by one variant, and all ranks take the same variant for it.
  * - Each channel has slots of scratch, which the engine owns. A plan may touch another rank's
@@ -100,7 +102,7 @@ struct step {
  * its result. A zero-copy plan has one step, on the own chunk of one or all inputs and outputs.
  * `sends` and `receives` have bit r for rank r. Both are 0 for any other plan.
  */
-enum { ONE_SHOT_RANKS = 8 };
+enum { ONE_SHOT_RANKS = 8, ONE_SHOT_SLICE_BYTES = 4 * KIB /* the most, under LL */ };
 struct one_shot_shape {
     uint8_t sends;
     uint8_t receives;
@@ -125,6 +127,7 @@ struct plan {
     bool zero_copy : 1;
     bool multicast : 1; /* some plan of its island has OPERAND_ALL_BUFFERS */
     bool has_links : 1; /* for data or for signals */
+    bool interleaves : 1;
     struct one_shot_shape one_shot;
 };
 

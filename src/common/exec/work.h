@@ -13,7 +13,6 @@ struct sliced_plan {
     uint64_t chunk_bytes;
     uint32_t slice_bytes;
     uint16_t idle_channels; /* so many of the work's last channels are only for its other plan */
-    bool interleaved;       /* a channel runs each step on two of its slices before the next step */
 };
 
 /*

@@ -35,13 +35,15 @@ struct algorithm {
 
     /* Optional. It is used instead under Simple when a channel would have several slices. */
     const struct algorithm *pipelined_variant;
+
+    bool interleaves; /* see common/exec/plan.h */
 };
 
 #define DEFINE_ALGORITHM(name, ...) const struct algorithm name = {__VA_ARGS__}
 
 /* Each algorithm works for one rank or more, and also in place unless it is an alltoall. */
-extern const struct algorithm all_reduce_one_shot, all_reduce_two_shot, all_reduce_interleaved,
-    all_reduce_zero_copy, all_reduce_ring, all_reduce_island_trees;
+extern const struct algorithm all_reduce_one_shot, all_reduce_two_shot, all_reduce_zero_copy,
+    all_reduce_ring, all_reduce_island_trees;
 extern const struct algorithm all_gather_one_shot, all_gather_zero_copy, all_gather_ring;
 extern const struct algorithm reduce_scatter_one_shot, reduce_scatter_zero_copy,
     reduce_scatter_ring;
@@ -73,7 +75,7 @@ extern const struct algorithm all_reduce_rail_rings, all_gather_rail_rings,
 extern const struct algorithm alltoall_two_phase;
 
 /* All algorithms. If several cost the same, the first is chosen. */
-enum { ALGORITHM_COUNT = 59 };
+enum { ALGORITHM_COUNT = 58 };
 extern const struct algorithm *const algorithms[ALGORITHM_COUNT];
 
 static inline bool algorithm_uses_nvls(const struct algorithm *algorithm)

@@ -4,7 +4,6 @@
 const struct algorithm *const algorithms[ALGORITHM_COUNT] = {
     &all_reduce_one_shot,
     &all_reduce_two_shot,
-    &all_reduce_interleaved,
     &all_reduce_zero_copy,
     &all_reduce_ring,
     &all_reduce_island_trees,

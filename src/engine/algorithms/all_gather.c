@@ -43,7 +43,8 @@ static void ring(struct plan_builder *plan)
 }
 
 DEFINE_ALGORITHM(all_gather_one_shot, OPERATION_ALL_GATHER, ALGORITHM_ONE_SHOT, false,
-                 on_one_island_or_few_ranks, one_shot, .cost = algo_cost_staged_shards);
+                 on_one_island_or_few_ranks, one_shot, .cost = algo_cost_staged_shards,
+                 .interleaves = true);
 DEFINE_ALGORITHM(all_gather_zero_copy, OPERATION_ALL_GATHER, ALGORITHM_ONE_SHOT, true,
                  on_one_island, zero_copy, .cost = algo_cost_zero_copy_shards);
 DEFINE_RINGS(all_gather, OPERATION_ALL_GATHER, ring, algo_cost_ring_shards);

@@ -27,4 +27,4 @@ static struct algo_cost cost(const struct layout *layout)
 }
 
 DEFINE_ALGORITHM(all_reduce_one_shot, OPERATION_ALL_REDUCE, ALGORITHM_ONE_SHOT, false,
-                 on_one_island_or_few_ranks, describe, .cost = cost);
+                 on_one_island_or_few_ranks, describe, .cost = cost, .interleaves = true);

@@ -127,7 +127,7 @@ static struct algo_cost zero_copy_cost(const struct layout *layout)
 }
 
 DEFINE_ALGORITHM(alltoall_one_shot, OPERATION_ALLTOALL, ALGORITHM_ONE_SHOT, false, on_one_island,
-                 one_shot, .cost = one_shot_cost);
+                 one_shot, .cost = one_shot_cost, .interleaves = true);
 DEFINE_ALGORITHM(alltoall_zero_copy, OPERATION_ALLTOALL, ALGORITHM_ONE_SHOT, true, on_one_island,
                  zero_copy, .cost = zero_copy_cost);
 DEFINE_ALGORITHM(alltoall_two_phase, OPERATION_ALLTOALL, ALGORITHM_HIERARCHICAL, false,

@@ -41,7 +41,8 @@ static void ring(struct plan_builder *plan)
 }
 
 DEFINE_ALGORITHM(reduce_scatter_one_shot, OPERATION_REDUCE_SCATTER, ALGORITHM_ONE_SHOT, false,
-                 on_one_island_or_few_ranks, one_shot, .cost = algo_cost_staged_shards);
+                 on_one_island_or_few_ranks, one_shot, .cost = algo_cost_staged_shards,
+                 .interleaves = true);
 DEFINE_ALGORITHM(reduce_scatter_zero_copy, OPERATION_REDUCE_SCATTER, ALGORITHM_ONE_SHOT, true,
                  on_one_island, zero_copy, .cost = algo_cost_zero_copy_shards);
 DEFINE_RINGS(reduce_scatter, OPERATION_REDUCE_SCATTER, ring, algo_cost_ring_shards);

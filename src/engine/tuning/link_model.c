@@ -14,6 +14,9 @@ enum { ASSUMED_NVLINK_GBPS = 450, ASSUMED_PCI_GBPS = 32 };
 /* What one block moves over a link. An A100, H100 and B200 then get 20, 32 and 60 channels. */
 enum { CHANNEL_GBPS = 12 };
 
+/* An SM of an H100 writes 32 bytes in a cycle, and its requests for reads take the same path. */
+enum { SM_GBPS = 98 };
+
 /* NCCL's channels for NVLS inside one NVLink domain. */
 enum { HOPPER_MULTICAST_CHANNELS = 16, BLACKWELL_MULTICAST_CHANNELS = 24 };
 
@@ -28,6 +31,7 @@ static const struct link_model shared_gpu = {
               [DATA_PATH_LL128] = {6, 900, 4 * KIB, .step_bytes = 240 * KIB},
               [DATA_PATH_ZERO_COPY] = {3.17, 2280, 7 * KIB, .step_bytes = 56 * KIB}},
     .local_gbps = 1070,
+    .sm_gbps = SM_GBPS,
     .fan_out = 1,
     .channels = 64,
     .budget_bytes = 64 * MIB,
@@ -49,6 +53,7 @@ static const struct link_model nvlink = {
               [DATA_PATH_MULTICAST] = {4.0, 0.695, 7 * KIB, .step_bytes = 56 * KIB},
               [DATA_PATH_SCRATCH] = {5.5, 0, 7 * KIB, .step_bytes = 56 * KIB}},
     .local_gbps = 5500,
+    .sm_gbps = SM_GBPS,
     .fan_out = 1,
     .channels = 8,
     .budget_bytes = 64 * MIB,
@@ -258,6 +263,20 @@ static void size_multicast(struct link_model *model, int ranks, const struct set
     model->paths[DATA_PATH_SCRATCH].gbps = path->gbps;
 }
 
+/*
+ * With fewer channels than usual, the SMs set the rate, and they pause for a microsecond at every
+ * step. So steps grow until the channels together have as much under way as before. Bulk loads gain
+ * nothing where ranks share a GPU and wait for its memory.
+ */
+static void size_steps(struct link_model *model, uint32_t usual_channels, bool over_nvlink)
+{
+    enum { MAX_STEP_SCALE = 16, SHARED_GPU_BULK_SCALE = 4 };
+    model->step_scale = size_min(size_max(usual_channels / model->channels, 1), MAX_STEP_SCALE);
+    model->paths[PROTOCOL_SIMPLE].step_bytes *= model->step_scale;
+    model->paths[DATA_PATH_ZERO_COPY].step_bytes *= model->step_scale;
+    model->bulk_loads = over_nvlink || model->step_scale >= SHARED_GPU_BULK_SCALE;
+}
+
 struct link_model link_model_for(const struct link_map *map, struct gpu_sharing gpu_sharing,
                                  const struct settings *settings)
 {
@@ -270,12 +289,15 @@ struct link_model link_model_for(const struct link_map *map, struct gpu_sharing 
         for (int path = 0; path < DATA_PATH_COUNT; path++)
             model.paths[path].gbps /= gpu_sharing.ranks_per_gpu;
     }
+    const uint32_t usual_channels = size_min(model.channels, gpu_sharing.blocks);
     apply_settings(&model, &map->layout, settings);
 
     /* Blocks wait for each other, so the blocks of all ranks must be on the GPU at once. */
     model.channels = size_max(1, size_min(model.channels, gpu_sharing.blocks));
     model.multicast_channels = class == &nvlink ? model.multicast_channels : model.channels;
     model.scratch_channels = model.channels;
+    if (class == &nvlink || class == &shared_gpu)
+        size_steps(&model, usual_channels, class == &nvlink);
     if (class == &nvlink)
         size_multicast(&model, map->layout.max_island_size, settings);
     return model;
@@ -339,7 +361,8 @@ static struct fifo_sizes sizes_within_budget(const struct link_model *model,
 static struct fifo_sizes island_sizes(const struct link_model *model, const struct layout *layout)
 {
     /* A lone link has two slots in use: one that is being filled, and one that is being read. */
-    const uint64_t useful = size_min(model->paths[PROTOCOL_SIMPLE].step_bytes / 2, MAX_USEFUL_SLOT);
+    const uint64_t useful = size_min(model->paths[PROTOCOL_SIMPLE].step_bytes / 2,
+                                     model->step_scale > 1 ? MAX_SLOT : MAX_USEFUL_SLOT);
     return sizes_within_budget(model, layout,
                                model->requested_slot_bytes ? model->requested_slot_bytes : useful,
                                model->budget_bytes);

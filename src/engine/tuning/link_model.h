@@ -45,6 +45,7 @@ struct link_model {
     struct net_model net;
     struct data_path_model paths[DATA_PATH_COUNT];
     double local_gbps; /* what one rank can read plus write in its own buffers */
+    double sm_gbps;    /* what one channel can read plus write; 0 if that sets no limit */
     double fan_out;    /* the factor on a path's rate when every rank sends to every other */
     uint32_t channels;
     uint32_t multicast_channels; /* at most `channels`, like the next */
@@ -55,6 +56,8 @@ struct link_model {
     uint32_t ll_slot_bytes;
     uint32_t ll128_slot_bytes;     /* 0 unless it is asked for, and safe */
     uint32_t requested_slot_bytes; /* for Simple, from NCCL_BUFFSIZE; 0 to choose */
+    uint32_t step_scale; /* the factor by which steps have grown, because channels are few */
+    bool bulk_loads;
     bool in_host_memory;
 };
 

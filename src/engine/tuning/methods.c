@@ -1,6 +1,8 @@
 /* Listing the methods that a job may use, and estimating the cost of each. */
 #include "engine/tuning/methods.h"
 
+#include <math.h>
+
 #include "engine/algorithms/nvls.h"
 #include "engine/algorithms/rings.h"
 #include "engine/tuning/net_cost.h"
@@ -40,7 +42,19 @@ static uint32_t max_slice_of(const struct methods *methods, const struct fifo_si
     return size_min(slice, sizes->slot_bytes[path]);
 }
 
-/* Besides the links' rate, slots set a limit: a channel sends one slice per peer and hop. */
+/* The bytes that a rank's SMs read and write for each byte of the buffer. A slot is both. */
+static double sm_traffic(int path, const struct algo_cost *cost)
+{
+    static const double per_link_byte[DATA_PATH_COUNT] = {[PROTOCOL_LL] = 4,
+                                                          [PROTOCOL_SIMPLE] = 2,
+                                                          [DATA_PATH_LL128] =
+                                                              2.0 * LL128_LINE / LL128_LINE_DATA,
+                                                          [DATA_PATH_ZERO_COPY] = 1};
+    return cost->traffic * per_link_byte[path] + cost->passes * (path == DATA_PATH_SCRATCH ? 2 : 1);
+}
+
+/* Besides the links' rate, the SMs and the slots set a limit: a channel sends one slice per peer
+ * and hop. */
 double methods_us_per_byte(const struct methods *methods, const struct fifo_sizes *sizes, int path,
                            const struct algo_cost *cost)
 {
@@ -49,7 +63,9 @@ double methods_us_per_byte(const struct methods *methods, const struct fifo_size
     if (gbps == 0)
         return __builtin_inf();
     const double passes = cost->passes * (1 + model->paths[path].pass_overhead);
-    const double streaming = (cost->traffic / gbps + passes / model->local_gbps) / 1e3;
+    const double in_sms =
+        model->sm_gbps > 0 ? sm_traffic(path, cost) / (model->sm_gbps * sizes->channels) : 0;
+    const double streaming = fmax(cost->traffic / gbps + passes / model->local_gbps, in_sms) / 1e3;
     if (path >= DATA_PATH_ZERO_COPY)
         return streaming;
     const uint64_t per_hop = size_max(cost->peers, 1) * sizes->channels *
@@ -85,11 +101,15 @@ static void estimate_in_island(struct method *method, const struct methods *meth
     if (layout->ranks == 1) /* it only copies, which some data paths do faster than others */
         cost.traffic = cost.hops = 1;
     const double hops = cost.pipelined ? (cost.hops + 1) / 2.0 : cost.hops;
-    const int halves = method->pipelined_variant != method->algorithm ? 2 : 1;
+    const struct algorithm *algorithm = algorithms[method->algorithm];
+    const int slices_at_once = algorithm->interleaves && path == PROTOCOL_SIMPLE ? 2 : 1;
     method->latency_us = hops * methods->model.paths[path].hop_us;
     method->us_per_byte = methods_us_per_byte(methods, &methods->sizes, path, &cost);
     method->min_slice = methods->model.paths[path].min_slice;
-    method->max_slice = max_slice_of(methods, &methods->sizes, path, cost.peers * halves);
+    method->max_slice = max_slice_of(methods, &methods->sizes, path, cost.peers * slices_at_once);
+    if (algorithm->family == ALGORITHM_TWO_SHOT && path == PROTOCOL_LL &&
+        layout->ranks <= ONE_SHOT_RANKS)
+        method->max_slice = size_min(method->max_slice, ONE_SHOT_SLICE_BYTES);
 
     /* With a root a round has one step, not two; and a thread polls only a few chunks for free. */
     const double rounds = methods->model.paths[path].covered_rounds *

@@ -155,6 +155,16 @@ static const struct method *staged_for(const struct methods *methods, const stru
     return fastest(methods, work, paths, across ? 1U << algorithms[best->algorithm]->family : ~0U);
 }
 
+/* Bulk loads take longer to start, and their ring leaves NVLS too little of the L1 cache. */
+static bool wants_bulk_loads(const struct methods *methods, const struct method *method,
+                             const struct work *work)
+{
+    enum { MIN_CHANNEL_BYTES = 512 * KIB };
+    return methods->model.bulk_loads &&
+           work->bytes >= (uint64_t)work->channels * MIN_CHANNEL_BYTES &&
+           (method->data_path == PROTOCOL_SIMPLE || method->data_path == DATA_PATH_ZERO_COPY);
+}
+
 struct method_names select_algorithm(const struct methods *methods, bool windows, struct work *work)
 {
     if (select_algorithm_uses_sends(methods, work))
@@ -171,6 +181,7 @@ struct method_names select_algorithm(const struct methods *methods, bool windows
         best->max_channels != staged->max_channels ? channels_for(methods, staged, work) : channels;
     work->protocol = methods_protocol(best->data_path);
     work->channels = size_max(channels, staged_channels);
+    work->bulk_loads = wants_bulk_loads(methods, best, work);
     work->sliced = sliced_plan_for(methods, best, work, channels);
     if (staged != best)
         work->staged = sliced_plan_for(methods, staged, work, staged_channels);

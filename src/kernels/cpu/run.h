@@ -17,7 +17,9 @@ struct work_run {
     const struct sliced_plan *sliced;
     const struct plan *plan; /* the plan of `sliced`, or its variant for this slice */
     uint64_t call_hash;
-    uint64_t offset;
+    uint64_t start;  /* of the current slice, or pair of slices */
+    uint32_t turn;   /* how many steps have run since that start */
+    uint64_t offset; /* of the slice that the current step is for */
     uint32_t step;
     uint32_t next; /* the first operand, or peer, that is still awaited */
     bool all_registered;

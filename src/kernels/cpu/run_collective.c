@@ -228,16 +228,22 @@ static const struct plan *plan_of_slice(const struct sliced_plan *sliced, uint64
                           : plan;
 }
 
-/* Returns after each slice, so that a long operation notices an abort. */
+/* Returns after each slice or pair of slices, so that a long operation notices an abort. */
 static enum executor_progress run_slice(const struct run_context *ctx)
 {
     struct work_run *run = ctx->run;
-    const struct plan *plan = run->plan = plan_of_slice(run->sliced, run->offset);
-    for (const uint32_t first = run->step; run->step < plan->step_count; run->step++) {
+    const uint32_t slice = run->sliced->slice_bytes;
+    const struct plan *plan = run->plan = plan_of_slice(run->sliced, run->start);
+    const uint32_t pair = plan->interleaves && ctx->work->protocol == PROTOCOL_SIMPLE &&
+                          run->start + slice < run->sliced->chunk_bytes;
+    for (const uint32_t first = run->turn; run->turn < (uint32_t)plan->step_count << pair;
+         run->turn++) {
+        run->step = run->turn >> pair;
+        run->offset = run->start + (uint64_t)(run->turn & pair) * slice;
         const struct step *step = &plan_steps(plan)[run->step];
         const struct operand *operands = &plan_operands(plan)[step->first_operand];
         if (!resolve_operands(ctx, step, operands))
-            return run->step == first ? PROGRESS_BLOCKED : PROGRESS_MOVED;
+            return run->turn == first ? PROGRESS_BLOCKED : PROGRESS_MOVED;
         if (work_swaps(ctx->work, plan))
             swap_data(run, step, operands);
         else if (step->kind == STEP_NVLS)
@@ -246,9 +252,9 @@ static enum executor_progress run_slice(const struct run_context *ctx)
             move_data(ctx, step, operands);
         publish_slots(ctx, step, operands);
     }
-    run->step = 0;
-    run->offset += run->sliced->slice_bytes;
-    return run->offset < run->sliced->chunk_bytes ? PROGRESS_MOVED : PROGRESS_DONE;
+    run->turn = run->step = 0;
+    run->start += (uint64_t)slice << pair;
+    return run->start < run->sliced->chunk_bytes ? PROGRESS_MOVED : PROGRESS_DONE;
 }
 
 static void send_entries(const struct run_context *ctx)
@@ -308,7 +314,7 @@ static void start(const struct run_context *ctx)
     run->plan = &run->sliced->plan;
     run->call_hash = *ctx->self->call_hashes =
         call_hash_next(*ctx->self->call_hashes, ctx->work->signature);
-    run->offset = run->step = run->next = 0;
+    run->start = run->turn = run->step = run->next = 0;
     run->phase = run->sliced->plan.zero_copy ? WORK_ENTRY_BARRIER : WORK_STEPS;
     if (run->sliced->plan.zero_copy)
         send_entries(ctx);

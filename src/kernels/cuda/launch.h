@@ -16,8 +16,8 @@ enum { BULK_RING_BYTES = 140 * KIB };
 
 enum { VECTOR = 16 }; /* the most that one load or store moves */
 
-/* The most that a kernel of fixed shape takes in a slice under LL: eight bytes for each thread. */
-enum { PACK = 8, ONE_SHOT_SLICE_BYTES = BLOCK_THREADS * PACK };
+/* In a kernel of fixed shape under LL, each thread takes one pack of a slice. */
+enum { PACK = ONE_SHOT_SLICE_BYTES / BLOCK_THREADS };
 
 /* The longest slice for which small_zero_copy.cuh is faster than the general code. */
 enum { SMALL_ZERO_COPY_SLICE_BYTES = 32 * KIB };

@@ -61,6 +61,24 @@ Test(checker, refuses_a_contribution_that_is_missing_doubled_or_never_written)
                     "rank 1, step 0 is its last, and leaves the output unwritten");
 }
 
+static struct plan_fixture interleaved(const char *plans, int ranks)
+{
+    struct plan_fixture fixture = plan_fixture_parse(plans);
+    for (int rank = 0; rank < ranks; rank++)
+        fixture.plans[rank].interleaves = true;
+    return fixture;
+}
+
+Test(checker, an_interleaved_plan_needs_twice_the_slots_and_peers_that_interleave_too)
+{
+    static const char two_slots[] =
+        "R i00 > l10" RANK_0 "R l10 > o00 | R i10 > l00" RANK_1 "R l00 > o10";
+    expect_checked(interleaved(RANK_0 "|" RANK_1, 2), NULL);
+    expect_checked(interleaved(FULL_BURSTS, 2), "waits for ever in slice 0 for a free slot");
+    expect_checked(interleaved(two_slots, 1),
+                   "expects slice 0 of chunk 0, but rank 0, step 0 sent slice 1");
+}
+
 Test(checker, finds_a_doubling_in_a_value_too_large_to_expand)
 {
     char plan[1024] = "R i00 i00 > o00";

@@ -12,7 +12,8 @@ static bool same_shape(struct one_shot_shape a, struct one_shot_shape b)
 {
     return a.sends == b.sends && a.receives == b.receives && a.own_chunk == b.own_chunk &&
            a.scatters_input == b.scatters_input && a.gathers_output == b.gathers_output &&
-           a.copies_own_chunk == b.copies_own_chunk && a.reduces == b.reduces;
+           a.copies_own_chunk == b.copies_own_chunk && a.reduces == b.reduces &&
+           a.result_to_all == b.result_to_all;
 }
 
 Test(one_shot, every_one_shot_has_the_shape_of_its_collective)
@@ -42,7 +43,15 @@ Test(one_shot, every_one_shot_has_the_shape_of_its_collective)
          {BUT_1, 0, ROOT, .scatters_input = true, .copies_own_chunk = true}},
         {&scatter_one_shot, 2, {.receives = ONLY_ROOT, .own_chunk = 2}},
         {&broadcast_ring, 2, {0}},
-        {&all_gather_zero_copy, 2, {0}},
+        {&all_reduce_two_shot,
+         2,
+         {BUT_2, BUT_2, 2, .scatters_input = true, .reduces = true, .result_to_all = true}},
+        {&all_reduce_zero_copy, 2, {BUT_2, BUT_2, 2, .reduces = true, .result_to_all = true}},
+        {&all_gather_zero_copy, 2, {BUT_2, 0, 2, .result_to_all = true}},
+        {&reduce_scatter_zero_copy, 2, {BUT_2, BUT_2, 2, .reduces = true}},
+        {&alltoall_zero_copy, 2, {0}},
+        {&all_reduce_nvls, 2, {0}},
+        {&all_reduce_nvls_staged, 2, {0}},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct plan_fixture fixture = plan_fixture_algorithm(cases[i].algorithm, RANKS, ROOT);
@@ -77,6 +86,27 @@ Test(one_shot, a_plan_that_the_kernel_would_run_differently_has_no_shape)
         "R i00 > l10 o00 R l10 > o00 | R i10 > o10",               /* two writes of a chunk */
         "R i00 > l10 F i00 l10 > o00 R o00 > o00 | R i10 > o10",   /* a third step */
         "R i00 > l10 F i00 l10 > o00 | R i10 > o10 | R i20 > o20", /* not all ranks */
+    };
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        struct plan_fixture fixture = plan_fixture_parse(texts[i]);
+        struct plan *plan = &fixture.plans[0];
+        plan->one_shot = one_shot_shape_of(plan, 0, fixture.collective.ranks);
+        cr_expect_eq(plan_is_one_shot(plan), i == 0, "%s", texts[i]);
+        plan_fixture_free(&fixture);
+    }
+}
+
+Test(one_shot, a_two_shot_must_gather_exactly_the_results_of_the_others)
+{
+#define FIRST_SHOT "C i01 > l11 F i00 l10 > "
+    static const char *const texts[] = {
+        FIRST_SHOT "l10 o00 C l11 > o01 | R i10 > o10",
+        FIRST_SHOT "l10 o00 | R i10 > o10",
+        FIRST_SHOT "l10 C l11 > o01 | R i10 > o10",
+        FIRST_SHOT "l10 o01 C l11 > o01 | R i10 > o10",
+        FIRST_SHOT "l10 o00 C l10 > o00 | R i10 > o10",
+        FIRST_SHOT "l10 o00 C l11 i00 > o01 o00 | R i10 > o10",
+        FIRST_SHOT "o00 C l11 > o01 | R i10 > o10",
     };
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         struct plan_fixture fixture = plan_fixture_parse(texts[i]);
@@ -129,6 +159,52 @@ TEST_ON_BOTH(one_shot, small_calls_of_every_kind_are_exact)
                                                .protocol = "LL",
                                                .hosts = ranks[i] == 4 ? "aabb" : NULL},
                      run_small_calls, &largest);
+}
+
+/*
+ * From one element to several slices for each channel. With windows, one rank sometimes keeps a
+ * buffer outside its window, or misaligns it, so that the ranks do not all run the same code.
+ */
+static void run_shard_calls(struct test_job *job, const void *context)
+{
+    static const enum operation operations[] = {OPERATION_ALL_REDUCE, OPERATION_ALL_GATHER,
+                                                OPERATION_REDUCE_SCATTER};
+    const size_t largest = *(const size_t *)context;
+    const int ranks = job->config.ranks;
+    struct call_list list = {.job = job};
+    struct rng rng = rng_create(ranks);
+    for (int i = 0; i < 240; i++) {
+        struct test_call call = {
+            .type = rng_below(&rng, TYPE_COUNT),
+            .op = rng_below(&rng, OP_COUNT),
+            .operation = operations[job->config.window == WINDOW_NONE ? 0 : i % 3],
+            .placement = rng_one_in(&rng, 3) ? rng_below(&rng, PLACEMENT_COUNT) : PLACE_ALIGNED,
+            .in_place = rng_one_in(&rng, 2),
+            .same_group = list.count > 0 && rng_one_in(&rng, 4),
+            .plain_outputs = rng_one_in(&rng, 5) << rng_below(&rng, ranks)};
+        const size_t most = largest / (call.operation == OPERATION_ALL_REDUCE ? 1 : ranks);
+        call.count = 1 + rng_below(&rng, 1 + (most >> 3 * (i % 5))) / type_size(call.type);
+        call.count = rng_one_in(&rng, 3) ? call.count : size_round_up(call.count, 16);
+        call_list_add(&list, call);
+        if (list.count == 24)
+            call_list_run(&list);
+    }
+}
+
+TEST_ON_BOTH(one_shot, two_shots_and_small_zero_copy_calls_are_exact)
+{
+    static const int ranks[] = {2, 3, ONE_SHOT_RANKS};
+    const size_t largest = gpu ? 512 * KIB : 8 * KIB;
+    for (size_t i = 0; i < 2 * COUNT_OF(ranks); i++)
+        test_job_run(&(struct test_job_config){.gpu = gpu,
+                                               .ranks = ranks[i / 2],
+                                               .style = TEST_JOB_THREADS,
+                                               .window = i % 2 ? WINDOW_MUSTER_ALLOC : WINDOW_NONE,
+                                               .arena_bytes = 32 * MIB,
+                                               .algorithm = "two-shot",
+                                               .protocol = i % 2 ? "Simple" : "LL",
+                                               .channels = "5"},
+                     run_shard_calls, &largest);
 }
 
 /* Groups of up to 15 messages of uneven sizes, so that protocols and both ends' kernels differ. */

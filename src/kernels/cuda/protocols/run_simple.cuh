@@ -99,7 +99,7 @@ DEVICE bool run_wait_warp(const channel &ctx, const sliced_plan &sliced, bulk_ri
     for (uint64_t offset = (uint64_t)blockIdx.x * sliced.slice_bytes;
          offset < sliced.chunk_bytes && sliced.plan.step_count > 0;
          offset = next_slice(ctx, sliced, offset)) {
-        const uint32_t pair = sliced.interleaved && offset + stride < sliced.chunk_bytes;
+        const uint32_t pair = sliced.plan.interleaves && offset + stride < sliced.chunk_bytes;
 #pragma unroll 1
         for (uint32_t turn = 0; turn < (uint32_t)sliced.plan.step_count << pair;
              turn++, stage = next_stage(stage)) {

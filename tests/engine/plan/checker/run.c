@@ -179,23 +179,38 @@ static void publish(struct checker_state *run, const struct rank_progress *progr
     }
 }
 
+/* Moves on to the next step or slice, in the order that plan.h gives. */
+static void next_turn(const struct checker_operation *operation, const struct plan *plan,
+                      struct rank_progress *progress)
+{
+    const bool pairs = plan->interleaves && operation->protocol == PROTOCOL_SIMPLE;
+    if (pairs && progress->slice % 2 == 0 && progress->slice + 1 < operation->slices) {
+        progress->slice++;
+    } else if (++progress->step_at.step < plan->step_count) {
+        progress->slice -= pairs && progress->slice % 2;
+    } else {
+        progress->step_at.step = 0;
+        progress->slice++;
+    }
+}
+
 static muster_status run_steps(struct checker_state *run, struct rank_progress *progress)
 {
+    const struct checker_operation *operation = &run->operations[progress->operation];
     const struct plan *plan = plan_of(run, progress);
     uint32_t carried[2 * STEP_MAX_WIDTH] = {0};
-    for (; progress->slice < run->operations[progress->operation].slices; progress->slice++) {
-        for (; progress->step_at.step < plan->step_count; progress->step_at.step++) {
-            const struct step *step = &plan_steps(plan)[progress->step_at.step];
-            if (!step_can_run(run, progress, step))
-                return MUSTER_OK;
-            TRY(receive(run, progress, step, carried));
-            if (progress->slice == 0)
-                TRY(buffers_run_step(&run->buffers[progress->operation], progress->step_at, carried,
-                                     run->error));
-            publish(run, progress, step, carried);
-            run->moved = true;
-        }
-        progress->step_at.step = 0;
+    if (plan->step_count == 0)
+        progress->slice = operation->slices;
+    for (; progress->slice < operation->slices; next_turn(operation, plan, progress)) {
+        const struct step *step = &plan_steps(plan)[progress->step_at.step];
+        if (!step_can_run(run, progress, step))
+            return MUSTER_OK;
+        TRY(receive(run, progress, step, carried));
+        if (progress->slice == 0)
+            TRY(buffers_run_step(&run->buffers[progress->operation], progress->step_at, carried,
+                                 run->error));
+        publish(run, progress, step, carried);
+        run->moved = true;
     }
     progress->slice--;
     progress->step_at.step = last_step(plan);

@@ -150,6 +150,8 @@ muster_status checker_well_formed(const struct checker_collective *collective, m
         if (plan->chunks != chunks)
             return FAIL(error, MUSTER_INVALID, "rank %d has %u chunks, but rank 0 has %u", rank,
                         plan->chunks, chunks);
+        if (plan->interleaves && (plan->zero_copy || plan->scratch_slots > 0))
+            return FAIL(error, MUSTER_INVALID, "rank %d interleaves more than its links", rank);
         TRY(check_peers(plan, rank, ranks, error));
         for (int step = 0; step < plan->step_count; step++)
             TRY(check_step(plan, (struct step_id){rank, step}, collective->transposes, error));
