@@ -102,8 +102,8 @@ struct step {
  * its result. A zero-copy plan has one step, on the own chunk of one or all inputs and outputs.
  * `sends` and `receives` have bit r for rank r. Both are 0 for any other plan.
  */
-enum { ONE_SHOT_RANKS = 8, ONE_SHOT_SLICE_BYTES = 4 * KIB /* the most, under LL */ };
-struct one_shot_shape {
+enum { FIXED_SHAPE_RANKS = 8, FIXED_SHAPE_SLICE_BYTES = 4 * KIB /* the most, under LL */ };
+struct fixed_shape {
     uint8_t sends;
     uint8_t receives;
     uint8_t own_chunk;         /* of both buffers, unless they are scattered or gathered */
@@ -128,12 +128,12 @@ struct plan {
     bool multicast : 1; /* some plan of its island has OPERAND_ALL_BUFFERS */
     bool has_links : 1; /* for data or for signals */
     bool interleaves : 1;
-    struct one_shot_shape one_shot;
+    struct fixed_shape shape;
 };
 
-PORTABLE bool plan_is_one_shot(const struct plan *plan)
+PORTABLE bool plan_has_fixed_shape(const struct plan *plan)
 {
-    return plan->one_shot.sends || plan->one_shot.receives;
+    return plan->shape.sends || plan->shape.receives;
 }
 
 PORTABLE const struct plan *plan_variants(const struct plan *plan)

@@ -110,6 +110,6 @@ muster_status algorithm_plan(const struct algorithm *algorithm, const struct lay
     algorithm->describe(&builder);
     TRY(plan_finish(&builder, plan, error));
     plan->interleaves = algorithm->interleaves;
-    plan->one_shot = one_shot_shape_of(plan, rank, ranks);
+    plan->shape = fixed_shape_of(plan, rank, ranks);
     return MUSTER_OK;
 }

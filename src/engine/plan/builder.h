@@ -96,6 +96,6 @@ muster_status plan_finish(struct plan_builder *builder, struct plan *plan, muste
 void plan_free(struct plan *plan);
 
 /* All zeros unless the one-shot kernel would do exactly what the plan does. */
-struct one_shot_shape one_shot_shape_of(const struct plan *plan, int rank, int ranks);
+struct fixed_shape fixed_shape_of(const struct plan *plan, int rank, int ranks);
 
 #endif

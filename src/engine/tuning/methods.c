@@ -108,8 +108,8 @@ static void estimate_in_island(struct method *method, const struct methods *meth
     method->min_slice = methods->model.paths[path].min_slice;
     method->max_slice = max_slice_of(methods, &methods->sizes, path, cost.peers * slices_at_once);
     if (algorithm->family == ALGORITHM_TWO_SHOT && path == PROTOCOL_LL &&
-        layout->ranks <= ONE_SHOT_RANKS)
-        method->max_slice = size_min(method->max_slice, ONE_SHOT_SLICE_BYTES);
+        layout->ranks <= FIXED_SHAPE_RANKS)
+        method->max_slice = size_min(method->max_slice, FIXED_SHAPE_SLICE_BYTES);
 
     /* With a root a round has one step, not two; and a thread polls only a few chunks for free. */
     const double rounds = methods->model.paths[path].covered_rounds *
@@ -117,7 +117,7 @@ static void estimate_in_island(struct method *method, const struct methods *meth
     method->covered_bytes =
         rounds * methods->sizes.channels * method->max_slice * (double)size_min(cost.chunks, 3);
     if (algorithms[method->algorithm]->family == ALGORITHM_ONE_SHOT &&
-        layout->ranks <= ONE_SHOT_RANKS)
+        layout->ranks <= FIXED_SHAPE_RANKS)
         method->one_shot_bytes = (uint64_t)methods->model.paths[path].one_shot_slice *
                                  methods->sizes.channels * cost.chunks;
 }

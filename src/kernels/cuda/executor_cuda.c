@@ -167,10 +167,10 @@ static bool suits_one_shot(const struct work *work)
 static const void *fixed_shape_kernel(const struct work *work)
 {
     const struct plan *plan = &work->sliced.plan;
-    if (work->protocol != PROTOCOL_LL || !plan_is_one_shot(plan) ||
-        work->sliced.slice_bytes > ONE_SHOT_SLICE_BYTES || work->bytes > INT32_MAX)
+    if (work->protocol != PROTOCOL_LL || !plan_has_fixed_shape(plan) ||
+        work->sliced.slice_bytes > FIXED_SHAPE_SLICE_BYTES || work->bytes > INT32_MAX)
         return NULL;
-    if (plan->one_shot.result_to_all)
+    if (plan->shape.result_to_all)
         return kernel_for_two_shot(work->type, work->op);
     return suits_one_shot(work) ? kernel_for_one_shot(work->type, work->op) : NULL;
 }
@@ -179,19 +179,20 @@ static muster_status launch_fixed_shape(struct cuda_executor *executor, const vo
                                         const struct work *work, void *stream, muster_error *error)
 {
     const struct sliced_plan *sliced = &work->sliced;
-    struct one_shot_launch parameters = {.input = work->input,
-                                         .output = work->output,
-                                         .scalar = work->scalar,
-                                         .number = work->number,
-                                         .signature = work->signature,
-                                         .bytes = work->bytes,
-                                         .chunk_bytes = size_min(sliced->chunk_bytes, work->bytes),
-                                         .slice_bytes = sliced->slice_bytes,
-                                         .shape = sliced->plan.one_shot,
-                                         .operation = work->operation,
-                                         .type = work->type,
-                                         .op = work->op,
-                                         .scalar_is_address = work->scalar_is_address};
+    struct fixed_shape_launch parameters = {.input = work->input,
+                                            .output = work->output,
+                                            .scalar = work->scalar,
+                                            .number = work->number,
+                                            .signature = work->signature,
+                                            .bytes = work->bytes,
+                                            .chunk_bytes =
+                                                size_min(sliced->chunk_bytes, work->bytes),
+                                            .slice_bytes = sliced->slice_bytes,
+                                            .shape = sliced->plan.shape,
+                                            .operation = work->operation,
+                                            .type = work->type,
+                                            .op = work->op,
+                                            .scalar_is_address = work->scalar_is_address};
     const struct launch_shape shape = {size_min(slice_count(sliced), work->channels),
                                        size_round_up(sliced->slice_bytes / PACK, WARP) + WARP, 0};
     return launch(executor, kernel, shape, &parameters.head, stream, error);
@@ -200,9 +201,10 @@ static muster_status launch_fixed_shape(struct cuda_executor *executor, const vo
 static bool is_small_zero_copy(const struct work *work)
 {
     const struct sliced_plan *sliced = &work->sliced;
-    return sliced->plan.zero_copy && plan_is_one_shot(&sliced->plan) && work->op != MUSTER_MULSUM &&
-           work->input_peer_offsets && work->output_peer_offsets && sliced->idle_channels == 0 &&
-           has_one_slice_each(work) && sliced->slice_bytes <= SMALL_ZERO_COPY_SLICE_BYTES &&
+    return sliced->plan.zero_copy && plan_has_fixed_shape(&sliced->plan) &&
+           work->op != MUSTER_MULSUM && work->input_peer_offsets && work->output_peer_offsets &&
+           sliced->idle_channels == 0 && has_one_slice_each(work) &&
+           sliced->slice_bytes <= SMALL_ZERO_COPY_SLICE_BYTES &&
            (sliced->chunk_bytes | work->bytes) % VECTOR == 0;
 }
 

@@ -29,10 +29,10 @@ DEVICE extent slot_with(const fifo_direction &direction, int rank)
 
 /* `ranks` has a bit for each rank that may get a pack from this thread. */
 DEVICE void send_to_all(const fifo_direction &out, uint32_t ranks, uint32_t offset,
-                        const uint64_t (&packs)[ONE_SHOT_RANKS])
+                        const uint64_t (&packs)[FIXED_SHAPE_RANKS])
 {
 #pragma unroll
-    for (int rank = 0; rank < ONE_SHOT_RANKS; rank++) {
+    for (int rank = 0; rank < FIXED_SHAPE_RANKS; rank++) {
         const extent to = slot_with(out, rank);
         if (ranks >> rank & 1 && to.address)
             store_line(to.address + 2 * offset, packs[rank], to.flag);
@@ -40,19 +40,19 @@ DEVICE void send_to_all(const fifo_direction &out, uint32_t ranks, uint32_t offs
 }
 
 /* Does not change the packs of ranks that send nothing. */
-DEVICE bool receive_from_all(const one_shot_launch &launch, uint32_t step_index,
-                             const extent (&slots)[ONE_SHOT_RANKS], uint32_t offset,
-                             uint64_t (&packs)[ONE_SHOT_RANKS])
+DEVICE bool receive_from_all(const fixed_shape_launch &launch, uint32_t step_index,
+                             const extent (&slots)[FIXED_SHAPE_RANKS], uint32_t offset,
+                             uint64_t (&packs)[FIXED_SHAPE_RANKS])
 {
     for (spin_state spin = {};;) {
-        ll_line lines[ONE_SHOT_RANKS] = {};
+        ll_line lines[FIXED_SHAPE_RANKS] = {};
 #pragma unroll
-        for (int rank = 0; rank < ONE_SHOT_RANKS; rank++)
+        for (int rank = 0; rank < FIXED_SHAPE_RANKS; rank++)
             if (slots[rank].address)
                 lines[rank] = load_line(slots[rank].address + 2 * offset);
-        uint32_t late = ONE_SHOT_RANKS, expected = 0, seen = 0;
+        uint32_t late = FIXED_SHAPE_RANKS, expected = 0, seen = 0;
 #pragma unroll
-        for (int rank = 0; rank < ONE_SHOT_RANKS; rank++) {
+        for (int rank = 0; rank < FIXED_SHAPE_RANKS; rank++) {
             if (!slots[rank].address)
                 continue;
             packs[rank] = line_data(lines[rank]);
@@ -62,7 +62,7 @@ DEVICE bool receive_from_all(const one_shot_launch &launch, uint32_t step_index,
                 seen = flag_of(lines[rank].words[0]);
             }
         }
-        if (late == ONE_SHOT_RANKS)
+        if (late == FIXED_SHAPE_RANKS)
             return true;
         const wait_id who = {launch.number, step_index, late, (operation)launch.operation};
         if (!keep_waiting(launch.head.self, spin, AWAIT_DATA, [&] { return who; }))
@@ -71,12 +71,12 @@ DEVICE bool receive_from_all(const one_shot_launch &launch, uint32_t step_index,
 }
 
 template <typename Reduction>
-DEVICE uint64_t reduce_in_order(const uint64_t (&packs)[ONE_SHOT_RANKS], uint32_t ranks,
+DEVICE uint64_t reduce_in_order(const uint64_t (&packs)[FIXED_SHAPE_RANKS], uint32_t ranks,
                                 const reduce_args &args)
 {
     typename Reduction::accumulator total = Reduction::start(packs[0], args);
 #pragma unroll
-    for (uint32_t rank = 1; rank < ONE_SHOT_RANKS; rank++)
+    for (uint32_t rank = 1; rank < FIXED_SHAPE_RANKS; rank++)
         if (rank < ranks)
             Reduction::include(total, packs[rank], rank, args);
     return Reduction::finish(total, args);

@@ -17,7 +17,7 @@ enum { BULK_RING_BYTES = 140 * KIB };
 enum { VECTOR = 16 }; /* the most that one load or store moves */
 
 /* In a kernel of fixed shape under LL, each thread takes one pack of a slice. */
-enum { PACK = ONE_SHOT_SLICE_BYTES / BLOCK_THREADS };
+enum { PACK = FIXED_SHAPE_SLICE_BYTES / BLOCK_THREADS };
 
 /* The longest slice for which small_zero_copy.cuh is faster than the general code. */
 enum { SMALL_ZERO_COPY_SLICE_BYTES = 32 * KIB };
@@ -40,7 +40,7 @@ struct work_launch {
 };
 
 /* The parts of a work that the one-shot and the two-shot kernel need. */
-struct one_shot_launch {
+struct fixed_shape_launch {
     struct launch_head head;
     const char *input;
     char *output;
@@ -53,7 +53,7 @@ struct one_shot_launch {
     uint32_t bytes;
     uint32_t chunk_bytes; /* in a one-shot, all chunks are full */
     uint32_t slice_bytes;
-    struct one_shot_shape shape;
+    struct fixed_shape shape;
     uint8_t operation;
     uint8_t type;
     uint8_t op;

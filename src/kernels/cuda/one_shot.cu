@@ -2,7 +2,7 @@
 #include "kernels/cuda/fixed_shape.cuh"
 
 /* This block's slice of a chunk. */
-DEVICE extent slice_of(const one_shot_launch &launch, const char *buffer, uint32_t chunk)
+DEVICE extent slice_of(const fixed_shape_launch &launch, const char *buffer, uint32_t chunk)
 {
     const uint32_t start = blockIdx.x * launch.slice_bytes;
     return {(char *)buffer + chunk * launch.chunk_bytes + start,
@@ -11,10 +11,10 @@ DEVICE extent slice_of(const one_shot_launch &launch, const char *buffer, uint32
 
 /* Returns the pack of the rank's own chunk, and fills in the packs for the peers. */
 template <typename Reduction>
-DEVICE uint64_t read_input(const one_shot_launch &launch, uint32_t offset,
-                           uint64_t (&packs)[ONE_SHOT_RANKS])
+DEVICE uint64_t read_input(const fixed_shape_launch &launch, uint32_t offset,
+                           uint64_t (&packs)[FIXED_SHAPE_RANKS])
 {
-    const one_shot_shape shape = launch.shape;
+    const fixed_shape shape = launch.shape;
     uint64_t own = 0;
     if (shape.copies_own_chunk || shape.reduces || (shape.sends && !shape.scatters_input))
         own = load_pack(slice_of(launch, launch.input, shape.own_chunk), offset);
@@ -26,7 +26,7 @@ DEVICE uint64_t read_input(const one_shot_launch &launch, uint32_t offset,
     if (Reduction::SCALES)
         own = Reduction::scale(own, scalars);
 #pragma unroll
-    for (int rank = 0; rank < ONE_SHOT_RANKS; rank++) {
+    for (int rank = 0; rank < FIXED_SHAPE_RANKS; rank++) {
         if (!shape.scatters_input)
             packs[rank] = own;
         else if (Reduction::SCALES)
@@ -36,10 +36,10 @@ DEVICE uint64_t read_input(const one_shot_launch &launch, uint32_t offset,
 }
 
 template <typename Reduction>
-DEVICE void write_output(const one_shot_launch &launch, uint32_t offset, uint64_t own,
-                         const uint64_t (&packs)[ONE_SHOT_RANKS])
+DEVICE void write_output(const fixed_shape_launch &launch, uint32_t offset, uint64_t own,
+                         const uint64_t (&packs)[FIXED_SHAPE_RANKS])
 {
-    const one_shot_shape shape = launch.shape;
+    const fixed_shape shape = launch.shape;
     const uint32_t ranks = launch.head.self.ranks;
     if (shape.reduces)
         own = reduce_in_order<Reduction>(packs, ranks,
@@ -52,8 +52,8 @@ DEVICE void write_output(const one_shot_launch &launch, uint32_t offset, uint64_
 }
 
 /* No data is forwarded, so the data need not wait for this. A wrong header still fails the rank. */
-DEVICE void count_and_check(const one_shot_launch &launch, const peer_link &state, uint32_t length,
-                            uint64_t call_hash)
+DEVICE void count_and_check(const fixed_shape_launch &launch, const peer_link &state,
+                            uint32_t length, uint64_t call_hash)
 {
     const endpoint &self = launch.head.self;
     const uint64_t *header =
@@ -76,7 +76,7 @@ DEVICE void count_and_check(const one_shot_launch &launch, const peer_link &stat
 
 template <typename Reduction>
 static __global__ void __launch_bounds__(BLOCK_THREADS + WARP, 1)
-    one_shot_kernel(const __grid_constant__ one_shot_launch launch)
+    one_shot_kernel(const __grid_constant__ fixed_shape_launch launch)
 {
     const endpoint &self = launch.head.self;
     const uint32_t peer = threadIdx.x % WARP;
@@ -97,7 +97,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS + WARP, 1)
         in.sequence = load_relaxed(&state.counters->received[PROTOCOL_LL]);
     uint64_t credit = sends ? load_relaxed(state.local_fifo.ctrl->credits[PROTOCOL_LL]) : 0;
     const uint64_t before = is_counter_warp ? load_call_hash(self) : 0;
-    uint64_t packs[ONE_SHOT_RANKS] = {};
+    uint64_t packs[FIXED_SHAPE_RANKS] = {};
     const uint64_t own = active ? read_input<Reduction>(launch, offset, packs) : 0;
     if (receives)
         in.slot = fifo_slot(state.local_fifo, &self.sizes, PROTOCOL_LL, in.sequence);
@@ -127,9 +127,9 @@ static __global__ void __launch_bounds__(BLOCK_THREADS + WARP, 1)
     if (is_counter_warp)
         return count_and_check(launch, state, length, call_hash_next(before, launch.signature));
 
-    extent slots[ONE_SHOT_RANKS];
+    extent slots[FIXED_SHAPE_RANKS];
 #pragma unroll
-    for (int rank = 0; rank < ONE_SHOT_RANKS; rank++) {
+    for (int rank = 0; rank < FIXED_SHAPE_RANKS; rank++) {
         slots[rank] = slot_with(in, rank);
         packs[rank] = own;
     }

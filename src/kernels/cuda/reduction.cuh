@@ -34,7 +34,8 @@ DEVICE reduce_args reduce_args_for(uint8_t type, uint8_t op, uint32_t ranks, boo
             op == MUSTER_AVG && completes ? ranks : 0, ranks, nullptr};
 }
 
-/* Of a work or a one_shot_launch. The previous kernel may write the scalar, so await it first. */
+/* Of a work or a fixed_shape_launch. The previous kernel may write the scalar, so await it first.
+ */
 template <typename Coll>
 DEVICE uint64_t scalar_of(const Coll &coll)
 {

@@ -1,5 +1,5 @@
 /*
- * Running a small zero-copy plan of fixed shape (see struct one_shot_shape), with one slice for
+ * Running a small zero-copy plan of fixed shape (see struct fixed_shape), with one slice for
  * each block. The general code takes 3 us longer. The barriers' messages are the same, so the ranks
  * need not agree on which code they run. In the first warp, lane r handles rank r.
  *
@@ -13,8 +13,8 @@
 
 /* By rank, the block's slice of each buffer. */
 struct rank_slices {
-    const char *inputs[ONE_SHOT_RANKS];
-    char *outputs[ONE_SHOT_RANKS];
+    const char *inputs[FIXED_SHAPE_RANKS];
+    char *outputs[FIXED_SHAPE_RANKS];
 };
 
 /* A lane's link with its peer. Where the lane has no peer, all but the call hash is zero. */
@@ -31,7 +31,7 @@ DEVICE bool exchange_buffers(const endpoint &self, const work &coll, uint64_t st
                              barrier_link &link, rank_slices &slices)
 {
     const uint32_t rank = threadIdx.x;
-    const bool is_peer = (uint32_t)coll.sliced.plan.one_shot.sends >> rank & 1;
+    const bool is_peer = (uint32_t)coll.sliced.plan.shape.sends >> rank & 1;
     uint64_t fields[ENTRY_FIELDS] = {(uint64_t)coll.input, (uint64_t)coll.output, coll.scalar};
     if (is_peer) {
         const struct fifo_link *ends = endpoint_link(&self, rank, TRAFFIC_COLLECTIVE);
@@ -72,14 +72,14 @@ DEVICE ulonglong2 reduce_inputs(const rank_slices &slices, uint32_t ranks, uint3
     if constexpr (Reduction::TAKES_PARTIALS) {
         return reduce_inputs<typename Reduction::of_whole_inputs>(slices, ranks, offset, args);
     } else {
-        ulonglong2 vectors[ONE_SHOT_RANKS] = {};
+        ulonglong2 vectors[FIXED_SHAPE_RANKS] = {};
 #pragma unroll
-        for (uint32_t rank = 0; rank < ONE_SHOT_RANKS; rank++)
+        for (uint32_t rank = 0; rank < FIXED_SHAPE_RANKS; rank++)
             if (rank < ranks)
                 vectors[rank] = load_vector(slices.inputs[rank] + offset);
         vector_total<Reduction> total;
 #pragma unroll
-        for (uint32_t rank = 0; rank < ONE_SHOT_RANKS; rank++)
+        for (uint32_t rank = 0; rank < FIXED_SHAPE_RANKS; rank++)
             if (rank == 0 || rank < ranks)
                 total.accumulate({}, rank, rank == 0, vectors[rank], args);
         return total.finish(args);
@@ -90,7 +90,7 @@ DEVICE ulonglong2 reduce_inputs(const rank_slices &slices, uint32_t ranks, uint3
 template <typename Reduction>
 DEVICE void move_slice(const work &coll, const rank_slices &slices, uint32_t ranks, uint32_t length)
 {
-    const one_shot_shape shape = coll.sliced.plan.one_shot;
+    const fixed_shape shape = coll.sliced.plan.shape;
     const uint32_t own = shape.own_chunk;
     const reduce_args args = reduce_args_for(coll.type, coll.op, ranks, true);
     const bool writes_own = shape.reduces || coll.input != coll.output;
@@ -102,8 +102,8 @@ DEVICE void move_slice(const work &coll, const rank_slices &slices, uint32_t ran
                                       ? reduce_inputs<Reduction>(slices, ranks, offset, args)
                                       : load_vector(slices.inputs[own] + offset);
 #pragma unroll
-        for (uint32_t distance = 1; distance < ONE_SHOT_RANKS; distance++) {
-            const uint32_t peer = (own + distance) % ONE_SHOT_RANKS;
+        for (uint32_t distance = 1; distance < FIXED_SHAPE_RANKS; distance++) {
+            const uint32_t peer = (own + distance) % FIXED_SHAPE_RANKS;
             if (peers >> peer & 1)
                 store_vector(slices.outputs[peer] + offset, false, result);
         }
@@ -118,7 +118,7 @@ DEVICE bool run_small_zero_copy(const endpoint &self, const work &coll)
 {
     __shared__ rank_slices slices;
     const sliced_plan &sliced = coll.sliced;
-    const uint32_t chunk = sliced.plan.one_shot.own_chunk;
+    const uint32_t chunk = sliced.plan.shape.own_chunk;
     const uint64_t offset = (uint64_t)blockIdx.x * sliced.slice_bytes;
     const uint32_t length =
         offset < sliced.chunk_bytes ? slice_length(&sliced, coll.bytes, chunk, offset) : 0;

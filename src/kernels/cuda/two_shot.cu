@@ -14,7 +14,7 @@ struct slices {
     uint32_t length;
 };
 
-DEVICE extent slice_in(const one_shot_launch &launch, const char *buffer, slices current,
+DEVICE extent slice_in(const fixed_shape_launch &launch, const char *buffer, slices current,
                        uint32_t chunk)
 {
     const uint32_t start = chunk * launch.chunk_bytes + current.start;
@@ -28,11 +28,11 @@ struct held_packs {
     uint32_t ragged; /* at most one bit */
 };
 
-DEVICE held_packs packs_of(const one_shot_launch &launch, slices current, uint32_t offset)
+DEVICE held_packs packs_of(const fixed_shape_launch &launch, slices current, uint32_t offset)
 {
     held_packs held = {};
 #pragma unroll
-    for (uint32_t rank = 0; rank < ONE_SHOT_RANKS; rank++) {
+    for (uint32_t rank = 0; rank < FIXED_SHAPE_RANKS; rank++) {
         const uint32_t start = rank * launch.chunk_bytes + current.start + offset;
         if (offset < current.length && rank < launch.head.self.ranks && start < launch.bytes)
             (start + PACK <= launch.bytes ? held.whole : held.ragged) |= 1U << rank;
@@ -42,8 +42,8 @@ DEVICE held_packs packs_of(const one_shot_launch &launch, slices current, uint32
 
 /* Chunk 0 has the longest slice, so its extent can stand for all whole packs. */
 template <typename Reduction>
-DEVICE void read_input(const one_shot_launch &launch, slices current, uint32_t offset,
-                       held_packs held, uint64_t (&packs)[ONE_SHOT_RANKS])
+DEVICE void read_input(const fixed_shape_launch &launch, slices current, uint32_t offset,
+                       held_packs held, uint64_t (&packs)[FIXED_SHAPE_RANKS])
 {
     load_packs(slice_in(launch, launch.input, current, 0), offset, launch.chunk_bytes, held.whole,
                packs);
@@ -55,24 +55,24 @@ DEVICE void read_input(const one_shot_launch &launch, slices current, uint32_t o
     const uint64_t scalars =
         Reduction::SCALES ? scalar_pack(scalar_of(launch), (muster_type)launch.type) : 0;
 #pragma unroll
-    for (uint32_t rank = 0; rank < ONE_SHOT_RANKS; rank++) {
+    for (uint32_t rank = 0; rank < FIXED_SHAPE_RANKS; rank++) {
         packs[rank] = held.ragged >> rank & 1 ? last : packs[rank];
         if (Reduction::SCALES)
             packs[rank] = Reduction::scale(packs[rank], scalars);
     }
 }
 
-DEVICE uint64_t pack_of(const uint64_t (&packs)[ONE_SHOT_RANKS], uint32_t wanted)
+DEVICE uint64_t pack_of(const uint64_t (&packs)[FIXED_SHAPE_RANKS], uint32_t wanted)
 {
     uint64_t pack = 0;
 #pragma unroll
-    for (uint32_t rank = 0; rank < ONE_SHOT_RANKS; rank++)
+    for (uint32_t rank = 0; rank < FIXED_SHAPE_RANKS; rank++)
         pack = rank == wanted ? packs[rank] : pack;
     return pack;
 }
 
-DEVICE void write_output(const one_shot_launch &launch, slices current, uint32_t offset,
-                         held_packs held, const uint64_t (&packs)[ONE_SHOT_RANKS])
+DEVICE void write_output(const fixed_shape_launch &launch, slices current, uint32_t offset,
+                         held_packs held, const uint64_t (&packs)[FIXED_SHAPE_RANKS])
 {
     store_packs(slice_in(launch, launch.output, current, 0), offset, launch.chunk_bytes, held.whole,
                 packs);
@@ -101,7 +101,7 @@ struct shot {
 };
 
 /* The rank's headers of the second shot leave only after those of the first have been checked. */
-DEVICE bool check_header(const one_shot_launch &launch, const two_shot_state &state,
+DEVICE bool check_header(const fixed_shape_launch &launch, const two_shot_state &state,
                          const shot &now)
 {
     const peer_link &link = state.link;
@@ -114,8 +114,8 @@ DEVICE bool check_header(const one_shot_launch &launch, const two_shot_state &st
 }
 
 /* Sends the packs, and replaces those that it receives. False for all threads if any has failed. */
-DEVICE bool exchange(const one_shot_launch &launch, two_shot_state &state, const shot &now,
-                     uint32_t offset, uint64_t (&packs)[ONE_SHOT_RANKS])
+DEVICE bool exchange(const fixed_shape_launch &launch, two_shot_state &state, const shot &now,
+                     uint32_t offset, uint64_t (&packs)[FIXED_SHAPE_RANKS])
 {
     const endpoint &self = launch.head.self;
     peer_link &link = state.link;
@@ -141,9 +141,9 @@ DEVICE bool exchange(const one_shot_launch &launch, two_shot_state &state, const
     if (is_counter_warp) {
         state.healthy = !state.has_peer || check_header(launch, state, now);
     } else {
-        extent slots[ONE_SHOT_RANKS];
+        extent slots[FIXED_SHAPE_RANKS];
 #pragma unroll
-        for (int rank = 0; rank < ONE_SHOT_RANKS; rank++) {
+        for (int rank = 0; rank < FIXED_SHAPE_RANKS; rank++) {
             slots[rank] = slot_with(link.in, rank);
             slots[rank].address = now.from >> rank & 1 ? slots[rank].address : nullptr;
         }
@@ -156,7 +156,7 @@ DEVICE bool exchange(const one_shot_launch &launch, two_shot_state &state, const
 
 /* Both shots go through one copy of the code, which the second then finds in the cache. */
 template <typename Reduction>
-DEVICE bool run_slices(const one_shot_launch &launch, two_shot_state &state, slices current)
+DEVICE bool run_slices(const fixed_shape_launch &launch, two_shot_state &state, slices current)
 {
     const uint32_t own = launch.shape.own_chunk, ranks = launch.head.self.ranks;
     const uint32_t offset = threadIdx.x * PACK;
@@ -164,9 +164,9 @@ DEVICE bool run_slices(const one_shot_launch &launch, two_shot_state &state, sli
     const uint32_t in_peers = (held.whole | held.ragged) & launch.shape.sends;
     const uint32_t in_own = (held.whole | held.ragged) >> own & 1 ? launch.shape.sends : 0;
     shot now = {SCATTER,
-                slice_in(launch, nullptr, current, state.link.peer % ONE_SHOT_RANKS).length,
+                slice_in(launch, nullptr, current, state.link.peer % FIXED_SHAPE_RANKS).length,
                 slice_in(launch, nullptr, current, own).length, in_peers, in_own};
-    uint64_t packs[ONE_SHOT_RANKS] = {};
+    uint64_t packs[FIXED_SHAPE_RANKS] = {};
     read_input<Reduction>(launch, current, offset, held, packs);
 #pragma unroll 1
     while (exchange(launch, state, now, offset, packs)) {
@@ -186,7 +186,7 @@ DEVICE bool run_slices(const one_shot_launch &launch, two_shot_state &state, sli
 
 template <typename Reduction>
 static __global__ void __launch_bounds__(BLOCK_THREADS + WARP, 1)
-    two_shot_kernel(const __grid_constant__ one_shot_launch launch)
+    two_shot_kernel(const __grid_constant__ fixed_shape_launch launch)
 {
     const endpoint &self = launch.head.self;
     const bool has_peer = (uint32_t)launch.shape.sends >> threadIdx.x % WARP & 1;

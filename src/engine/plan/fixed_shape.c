@@ -8,7 +8,7 @@ struct shape_match {
     const struct plan *plan;
     uint32_t rank;
     uint32_t ranks;
-    struct one_shot_shape shape;
+    struct fixed_shape shape;
 };
 
 static bool is_chunk(struct operand operand, enum operand_kind kind, uint32_t chunk)
@@ -26,7 +26,7 @@ static bool add_rank(uint8_t *set, uint32_t rank)
 
 static bool match_copy(struct shape_match *match, struct operand from, struct operand to)
 {
-    struct one_shot_shape *shape = &match->shape;
+    struct fixed_shape *shape = &match->shape;
     const uint32_t *peers = plan_peers(match->plan);
     const uint32_t own = shape->own_chunk;
     if (to.kind == OPERAND_LINK)
@@ -78,7 +78,7 @@ static bool match_result(struct shape_match *match, const struct step *step,
 static bool match_reduction(struct shape_match *match, const struct step *step,
                             const struct operand *operands)
 {
-    struct one_shot_shape *shape = &match->shape;
+    struct fixed_shape *shape = &match->shape;
     const bool zero_copy = match->plan->zero_copy;
     shape->reduces = true;
     shape->receives = other_ranks(match);
@@ -122,7 +122,7 @@ static bool match_gather(const struct shape_match *match, const struct step *ste
 static bool match_staged(struct shape_match *match)
 {
     const struct step *steps = plan_steps(match->plan);
-    const struct one_shot_shape *shape = &match->shape;
+    const struct fixed_shape *shape = &match->shape;
     const int count = match->plan->step_count;
     if (!match_step(match, &steps[0]) || (shape->sends && shape->receives))
         return false;
@@ -149,9 +149,9 @@ static bool match_zero_copy(struct shape_match *match)
            match_result(match, step, operands, OPERAND_PEER_OUTPUT);
 }
 
-struct one_shot_shape one_shot_shape_of(const struct plan *plan, int rank, int ranks)
+struct fixed_shape fixed_shape_of(const struct plan *plan, int rank, int ranks)
 {
-    const bool is_possible = ranks > 1 && ranks <= ONE_SHOT_RANKS && plan->step_count > 0 &&
+    const bool is_possible = ranks > 1 && ranks <= FIXED_SHAPE_RANKS && plan->step_count > 0 &&
                              (plan->chunks == 1 || plan->chunks == ranks);
     for (unsigned variant = 0; variant < 4 && is_possible; variant++) {
         struct shape_match match = {plan, rank, ranks,
@@ -162,5 +162,5 @@ struct one_shot_shape one_shot_shape_of(const struct plan *plan, int rank, int r
                             : match_staged(&match))
             return match.shape;
     }
-    return (struct one_shot_shape){0};
+    return (struct fixed_shape){0};
 }

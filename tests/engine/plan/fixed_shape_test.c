@@ -1,14 +1,14 @@
-/* Which plans a GPU runs in the one-shot kernel, and that they give exact results there. */
+/* Which plans a GPU runs without interpreting them, and that they give exact results there. */
 #include <string.h>
 
 #include "engine/plan/builder.h"
 #include "tests/engine/call_list.h"
 #include "tests/engine/plan/plan_fixture.h"
 
-TestSuite(one_shot, .timeout = 240);
-TestSuite(gpu_one_shot, .timeout = 120);
+TestSuite(fixed_shape, .timeout = 240);
+TestSuite(gpu_fixed_shape, .timeout = 120);
 
-static bool same_shape(struct one_shot_shape a, struct one_shot_shape b)
+static bool same_shape(struct fixed_shape a, struct fixed_shape b)
 {
     return a.sends == b.sends && a.receives == b.receives && a.own_chunk == b.own_chunk &&
            a.scatters_input == b.scatters_input && a.gathers_output == b.gathers_output &&
@@ -16,13 +16,13 @@ static bool same_shape(struct one_shot_shape a, struct one_shot_shape b)
            a.result_to_all == b.result_to_all;
 }
 
-Test(one_shot, every_one_shot_has_the_shape_of_its_collective)
+Test(fixed_shape, every_one_shot_has_the_shape_of_its_collective)
 {
     enum { RANKS = 4, ROOT = 1, BUT_1 = 0xd, BUT_2 = 0xb, ONLY_ROOT = 1 << ROOT };
     static const struct {
         const struct algorithm *algorithm;
         int rank;
-        struct one_shot_shape shape;
+        struct fixed_shape shape;
     } cases[] = {
         {&all_reduce_one_shot, 2, {BUT_2, BUT_2, 0, .reduces = true}},
         {&all_gather_one_shot,
@@ -55,23 +55,23 @@ Test(one_shot, every_one_shot_has_the_shape_of_its_collective)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct plan_fixture fixture = plan_fixture_algorithm(cases[i].algorithm, RANKS, ROOT);
-        cr_expect(same_shape(fixture.plans[cases[i].rank].one_shot, cases[i].shape), "case %zu", i);
+        cr_expect(same_shape(fixture.plans[cases[i].rank].shape, cases[i].shape), "case %zu", i);
         plan_fixture_free(&fixture);
     }
 }
 
-Test(one_shot, it_takes_two_to_eight_ranks)
+Test(fixed_shape, it_takes_two_to_eight_ranks)
 {
-    for (int ranks = 1; ranks <= ONE_SHOT_RANKS + 1; ranks++) {
+    for (int ranks = 1; ranks <= FIXED_SHAPE_RANKS + 1; ranks++) {
         struct plan_fixture fixture = plan_fixture_algorithm(&alltoall_one_shot, ranks, 0);
-        cr_expect_eq(plan_is_one_shot(&fixture.plans[ranks - 1]),
-                     ranks > 1 && ranks <= ONE_SHOT_RANKS, "%d ranks", ranks);
+        cr_expect_eq(plan_has_fixed_shape(&fixture.plans[ranks - 1]),
+                     ranks > 1 && ranks <= FIXED_SHAPE_RANKS, "%d ranks", ranks);
         plan_fixture_free(&fixture);
     }
 }
 
 /* Only rank 0's plan is examined. The first has a one-shot shape, and the rest differ slightly. */
-Test(one_shot, a_plan_that_the_kernel_would_run_differently_has_no_shape)
+Test(fixed_shape, a_plan_that_the_kernel_would_run_differently_has_no_shape)
 {
     static const char *const texts[] = {
         "R i00 > l10 F i00 l10 > o00 | R i10 > o10",
@@ -90,13 +90,13 @@ Test(one_shot, a_plan_that_the_kernel_would_run_differently_has_no_shape)
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         struct plan_fixture fixture = plan_fixture_parse(texts[i]);
         struct plan *plan = &fixture.plans[0];
-        plan->one_shot = one_shot_shape_of(plan, 0, fixture.collective.ranks);
-        cr_expect_eq(plan_is_one_shot(plan), i == 0, "%s", texts[i]);
+        plan->shape = fixed_shape_of(plan, 0, fixture.collective.ranks);
+        cr_expect_eq(plan_has_fixed_shape(plan), i == 0, "%s", texts[i]);
         plan_fixture_free(&fixture);
     }
 }
 
-Test(one_shot, a_two_shot_must_gather_exactly_the_results_of_the_others)
+Test(fixed_shape, a_two_shot_must_gather_exactly_the_results_of_the_others)
 {
 #define FIRST_SHOT "C i01 > l11 F i00 l10 > "
     static const char *const texts[] = {
@@ -111,8 +111,8 @@ Test(one_shot, a_two_shot_must_gather_exactly_the_results_of_the_others)
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         struct plan_fixture fixture = plan_fixture_parse(texts[i]);
         struct plan *plan = &fixture.plans[0];
-        plan->one_shot = one_shot_shape_of(plan, 0, fixture.collective.ranks);
-        cr_expect_eq(plan_is_one_shot(plan), i == 0, "%s", texts[i]);
+        plan->shape = fixed_shape_of(plan, 0, fixture.collective.ranks);
+        cr_expect_eq(plan_has_fixed_shape(plan), i == 0, "%s", texts[i]);
         plan_fixture_free(&fixture);
     }
 }
@@ -146,9 +146,9 @@ static void run_small_calls(struct test_job *job, const void *context)
     }
 }
 
-TEST_ON_BOTH(one_shot, small_calls_of_every_kind_are_exact)
+TEST_ON_BOTH(fixed_shape, small_calls_of_every_kind_are_exact)
 {
-    static const int ranks[] = {2, 3, ONE_SHOT_RANKS, 4};
+    static const int ranks[] = {2, 3, FIXED_SHAPE_RANKS, 4};
     const size_t largest = gpu ? 24 * KIB : 2 * KIB;
     for (size_t i = 0; i < COUNT_OF(ranks); i++)
         test_job_run(&(struct test_job_config){.gpu = gpu,
@@ -191,9 +191,9 @@ static void run_shard_calls(struct test_job *job, const void *context)
     }
 }
 
-TEST_ON_BOTH(one_shot, two_shots_and_small_zero_copy_calls_are_exact)
+TEST_ON_BOTH(fixed_shape, two_shots_and_small_zero_copy_calls_are_exact)
 {
-    static const int ranks[] = {2, 3, ONE_SHOT_RANKS};
+    static const int ranks[] = {2, 3, FIXED_SHAPE_RANKS};
     const size_t largest = gpu ? 512 * KIB : 8 * KIB;
     for (size_t i = 0; i < 2 * COUNT_OF(ranks); i++)
         test_job_run(&(struct test_job_config){.gpu = gpu,
@@ -227,9 +227,9 @@ static void run_messages(struct test_job *job, const void *context)
     }
 }
 
-TEST_ON_BOTH(one_shot, groups_of_a_few_messages_are_exact)
+TEST_ON_BOTH(fixed_shape, groups_of_a_few_messages_are_exact)
 {
-    static const int ranks[] = {2, ONE_SHOT_RANKS, 4};
+    static const int ranks[] = {2, FIXED_SHAPE_RANKS, 4};
     const size_t largest = gpu ? MIB : 16 * KIB;
     for (size_t i = 0; i < COUNT_OF(ranks); i++)
         test_job_run(&(struct test_job_config){.gpu = gpu,
@@ -274,7 +274,7 @@ static void run_full_links(struct test_job *job, const void *context)
                 "message %d is wrong", i);
 }
 
-TEST_ON_BOTH(one_shot, a_short_send_without_credit_does_not_block_a_receive)
+TEST_ON_BOTH(fixed_shape, a_short_send_without_credit_does_not_block_a_receive)
 {
     test_job_run(&(struct test_job_config){.gpu = gpu,
                                            .ranks = 2,
