@@ -35,7 +35,7 @@ GPU_TESTS = [
     "gpu_fifo_sequence/mixed_calls_and_sizes_stay_exact",
     "gpu_property/random_calls_are_exact_under_every_algorithm_and_protocol",
 ]
-CPU_TESTS = ["one_shot/small_calls_of_every_kind_are_exact"]
+CPU_TESTS = ["fixed_shape/small_calls_of_every_kind_are_exact"]
 
 GPU_FIELDS = "name,driver_version,memory.total,clocks.max.sm,power.limit,mig.mode.current"
 
