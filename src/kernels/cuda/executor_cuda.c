@@ -7,9 +7,12 @@
 #include "common/types.h"
 #include "kernels/cuda/timestamp_copy.h"
 
+enum { MAX_STATIC_SHARED_BYTES = 48 * KIB }; /* CUDA's limit for any kernel */
+
 struct cuda_executor {
     struct executor base;
-    bool from_sm90; /* the kernels have programmatic dependent launch and bulk loads */
+    bool from_sm90;      /* the kernels have programmatic dependent launch and bulk loads */
+    uint32_t ring_bytes; /* for bulk loads; 0 if this GPU runs without them */
     struct timestamp_copy timestamp_copy;
     struct cuda_driver driver;
     const void *last_kernel;
@@ -34,11 +37,24 @@ static muster_status load_kernel(struct cuda_executor *executor, const void *ker
     return MUSTER_OK;
 }
 
+/* Some newer GPUs, such as sm_120, have too little shared memory for the ring. */
+static muster_status choose_ring_bytes(struct cuda_executor *executor, muster_error *error)
+{
+    int device = 0, available = 0;
+    TRY(cuda_status(cudaGetDevice(&device), "find the current GPU", error));
+    TRY(cuda_status(
+        cudaDeviceGetAttribute(&available, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
+        "read the size of the GPU's shared memory", error));
+    const bool fits = available >= MAX_STATIC_SHARED_BYTES + BULK_RING_BYTES;
+    executor->ring_bytes = executor->from_sm90 && fits ? BULK_RING_BYTES : 0;
+    return MUSTER_OK;
+}
+
 static muster_status load_simple_kernel(struct cuda_executor *executor, const void *kernel,
                                         muster_error *error)
 {
     TRY(load_kernel(executor, kernel, error));
-    if (!executor->from_sm90)
+    if (executor->ring_bytes == 0)
         return MUSTER_OK;
     return cuda_status(
         cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, BULK_RING_BYTES),
@@ -48,6 +64,8 @@ static muster_status load_simple_kernel(struct cuda_executor *executor, const vo
 /* Loading a kernel on first use would wait for running kernels, which may be waiting for it. */
 static muster_status load_kernels(struct cuda_executor *executor, muster_error *error)
 {
+    TRY(load_kernel(executor, kernel_for_corruption(), error));
+    TRY(choose_ring_bytes(executor, error));
     for (int type = 0; type < TYPE_COUNT; type++) {
         for (int op = 0; op < OP_COUNT; op++) {
             TRY(load_kernel(executor, kernel_for_one_shot(type, op), error));
@@ -57,7 +75,6 @@ static muster_status load_kernels(struct cuda_executor *executor, muster_error *
             TRY(load_simple_kernel(executor, kernel_for_simple(type, op), error));
         }
     }
-    TRY(load_kernel(executor, kernel_for_corruption(), error));
     TRY(load_kernel(executor, kernel_for_delay(), error));
     TRY(load_kernel(executor, kernel_for_timestamp_copy(), error));
     TRY(load_kernel(executor, kernel_for_p2p_warps(), error));
@@ -211,9 +228,7 @@ static bool is_small_zero_copy(const struct work *work)
 /* The ring takes its room from the L1 cache, which the loads of swaps need. */
 static uint32_t ring_bytes_for(const struct cuda_executor *executor, const struct work *work)
 {
-    return executor->from_sm90 && work->bulk_loads && !work_swaps(work, &work->sliced.plan)
-               ? BULK_RING_BYTES
-               : 0;
+    return work->bulk_loads && !work_swaps(work, &work->sliced.plan) ? executor->ring_bytes : 0;
 }
 
 static muster_status launch_works(struct cuda_executor *executor,
