@@ -107,6 +107,7 @@ DEVICE void bulk_ring_advance(bulk_ring &ring)
 DEVICE void bulk_ring_load(bulk_ring &ring, const char *address, uint32_t bytes)
 {
     await_phase(&bulk_ring_barriers.empty[ring.index], ring.phase ^ 1);
+    __syncwarp(); /* once the load is issued, the next phase may end, and a late lane would hang */
     if (threadIdx.x % WARP == 0) /* everything is read once, so it leaves the cache first */
         BULK_ASM("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
                  "mbarrier.arrive.expect_tx.shared.b64 _, [%3], %2;"
@@ -115,7 +116,6 @@ DEVICE void bulk_ring_load(bulk_ring &ring, const char *address, uint32_t bytes)
                                                           ring.index * ring.buffer_bytes),
                  "l"(address), "r"(bytes), "r"(shared_address(&bulk_ring_barriers.full[ring.index]))
                  : "memory");
-    __syncwarp(); /* a lane that fell a lap behind would wait for the wrong phase */
     bulk_ring_advance(ring);
 }
 
