@@ -36,7 +36,11 @@ TEST_ON_BOTH(long_steps, are_exact_for_every_collective_and_operator)
         int ranks;
         const char *algorithm;
         const char *hosts;
-    } jobs[] = {{2, NULL, NULL}, {3, "ring", NULL}, {4, NULL, "aabb"}, {8, NULL, NULL}};
+    } jobs[] = {{2, NULL, NULL},
+                {3, "ring", NULL},
+                {4, NULL, "aabb"},
+                {4, "ring", "aabb"},
+                {8, NULL, NULL}};
     const size_t bytes = gpu ? 4 * MIB : 96 * KIB;
     for (size_t i = 0; i < COUNT_OF(jobs); i++)
         test_job_run(&(struct test_job_config){.gpu = gpu,

@@ -94,15 +94,14 @@ DEVICE bool run_wait_warp(const channel &ctx, const sliced_plan &sliced, bulk_ri
                           pipeline &steps)
 {
     const uint64_t stride = slice_stride(ctx, sliced);
+    const uint32_t step_count = ctx.state.current.step_count; /* of this channel's variant */
     uint32_t stage = 0;
 #pragma unroll 1
     for (uint64_t offset = (uint64_t)blockIdx.x * sliced.slice_bytes;
-         offset < sliced.chunk_bytes && sliced.plan.step_count > 0;
-         offset = next_slice(ctx, sliced, offset)) {
+         offset < sliced.chunk_bytes && step_count > 0; offset = next_slice(ctx, sliced, offset)) {
         const uint32_t pair = sliced.plan.interleaves && offset + stride < sliced.chunk_bytes;
 #pragma unroll 1
-        for (uint32_t turn = 0; turn < (uint32_t)sliced.plan.step_count << pair;
-             turn++, stage = next_stage(stage)) {
+        for (uint32_t turn = 0; turn < step_count << pair; turn++, stage = next_stage(stage)) {
             if (!prepare_step<Reduction>(ctx, sliced, turn >> pair, offset + (turn & pair) * stride,
                                          steps[stage]))
                 return sync_roles<WAIT_TO_WORKERS>(false);
