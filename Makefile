@@ -38,7 +38,7 @@ library_objects := $(call objects_in,src/common/ src/topology/ src/kernels/ src/
 	src/engine/)
 nccl_objects := $(call objects_in,src/nccl/)
 harness_objects := $(filter-out $(call objects_in,src/perf/main.c), \
-	$(call objects_in,src/perf/ src/launch/ src/formats/ verifiable/))
+	$(call objects_in,src/perf/ src/launch/ src/formats/ src/counters/ verifiable/))
 command_main_object := $(call objects_in,src/tools/muster.c)
 command_objects := $(filter-out $(command_main_object) $(call objects_in,src/tools/bench/), \
 	$(call objects_in,src/tools/))
@@ -154,7 +154,7 @@ $(call objects_in,src/launch/child_process.c): private c_flags += -DNAME_SUFFIX=
 $(call objects_in,src/launch/child_process.c): $(BUILDDIR)/flags/suffix
 $(test_objects): | have-criterion
 $(command_main_object) $(command_objects) $(call objects_in,src/perf/ src/launch/ src/formats/ \
-	tests/perf/ tests/launch/ tests/formats/ tests/tools/ \
+	src/counters/ tests/counters/ tests/perf/ tests/launch/ tests/formats/ tests/tools/ \
 	tests/verdicts/ tests/virtual_server/ src/tools/bench/perf_series.c tests/fuzz/runs_fuzz.c \
 	tests/fuzz/check_fuzz.c): | have-jansson
 

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tests/support/fake_server.h"
 
@@ -73,6 +74,23 @@ static nvml_result uuid(nvml_device *gpu, char *text, unsigned size)
     return ANSWER(true, snprintf(text, size, FAKE_UUID_FORMAT, id + 1));
 }
 
+static nvml_result serial(nvml_device *gpu, char *text, unsigned size)
+{
+    const int id = server->first_gpu_id + (int)(gpu_of(gpu) - server->gpus);
+    return ANSWER(!gpu_of(gpu)->no_ecc, snprintf(text, size, "16500000%05d", id));
+}
+
+static nvml_result vbios(nvml_device *gpu, char *text, unsigned size)
+{
+    const char *version = gpu_of(gpu)->vbios;
+    return ANSWER(true, snprintf(text, size, "%s", version ? version : "96.00.99.00.01"));
+}
+
+static nvml_result part_number(nvml_device *gpu, char *text, unsigned size)
+{
+    return ANSWER(!gpu_of(gpu)->no_ecc, snprintf(text, size, "692-2G520-0200-000"));
+}
+
 /* A NULL device is one that this host cannot see. */
 static void locate(const struct fake_function *device, struct nvml_pci *pci)
 {
@@ -117,6 +135,24 @@ NUMBER(pci_generation, gpu->device->now.generation, gpu->device->now.generation)
 NUMBER(pci_width, gpu->device->now.width, gpu->device->now.width)
 NUMBER(performance_state, true, gpu->performance_state)
 NUMBER(pages_pending, gpu->capability < 80, gpu->remap_pending)
+
+NUMBER(power, true, 1000 * gpu->watts)
+NUMBER(power_limit, true, 1000 * gpu->watts_limit)
+
+static nvml_result energy(nvml_device *gpu, uint64_t *value)
+{
+    return ANSWER(true, *value = gpu_of(gpu)->millijoules);
+}
+
+static nvml_result temperature(nvml_device *gpu, unsigned sensor, unsigned *value)
+{
+    return ANSWER(sensor == 0, *value = gpu_of(gpu)->celsius);
+}
+
+static nvml_result clock_rate(nvml_device *gpu, unsigned kind, unsigned *value)
+{
+    return ANSWER(kind <= 2, *value = kind == 2 ? gpu_of(gpu)->memory_mhz : gpu_of(gpu)->sm_mhz);
+}
 
 static bool has_link(const nvml_device *gpu, unsigned link)
 {
@@ -199,14 +235,86 @@ static nvml_result read_field(const nvml_device *handle, const struct nvml_field
     }
 }
 
-static nvml_result fields(nvml_device *gpu, int json_field_count, struct nvml_field *values)
+/* The ids are written out as in nvml.h, so that a wrong id in the product fails a test. */
+static nvml_result read_counter(const nvml_device *handle, const struct nvml_field *field,
+                                uint64_t *value)
 {
-    for (int i = 0; i < json_field_count; i++) {
-        values[i].value.uint64 = UINT64_MAX; /* only the type's own bytes mean anything */
-        values[i].type = NVML_UINT32;
-        values[i].result = read_field(gpu, &values[i], &values[i].value.uint32);
+    const struct fake_gpu *gpu = gpu_of(handle);
+    const unsigned id = field->id;
+    const bool is_nvlink_4 = id >= 161 && id <= 163, is_nvlink_5 = id >= 206 && id <= 222;
+    if (server->old_nvml && id >= 161)
+        return NVML_NOT_SUPPORTED;
+    if (is_nvlink_4 || is_nvlink_5)
+        return ANSWER(has_link(handle, field->scope) && is_nvlink_5 == (gpu->capability >= 100),
+                      *value = FAKE_LINK_FIELD(gpu->links[field->scope], id));
+    if (id == 3 || id == 4)
+        return ANSWER(!gpu->no_ecc && !gpu->ecc_off,
+                      *value = id == 3 ? gpu->corrected : gpu->uncorrected);
+    return ANSWER(id == 74 || id == 82 || id == 94 || id == 95 || id == 169 ||
+                      (id >= 142 && id <= 145 && gpu->capability >= 80 && !gpu->no_ecc) ||
+                      (id >= 173 && id <= 183) || (id >= 231 && id <= 233 && gpu->c2c_count) ||
+                      (id >= 269 && id <= 271),
+                  *value = gpu->fields[id]);
+}
+
+static nvml_result fields(nvml_device *gpu, int field_count, struct nvml_field *values)
+{
+    while (server->hangs)
+        usleep(1000);
+    if (gpu_of(gpu)->failure)
+        return gpu_of(gpu)->failure;
+    for (struct nvml_field *field = values; field < values + field_count; field++) {
+        field->value.uint64 = UINT64_MAX; /* only the type's own bytes mean anything */
+        field->type = NVML_UINT32;
+        field->result = read_field(gpu, field, &field->value.uint32);
+        if (field->result == NVML_NOT_SUPPORTED) {
+            field->type = NVML_UINT64;
+            field->result = read_counter(gpu, field, &field->value.uint64);
+        }
     }
     return users ? NVML_OK : NVML_UNINITIALIZED;
+}
+
+/* The kinds are replays, recoveries, and CRC errors in flow control and in data. */
+static nvml_result nvlink_errors(nvml_device *gpu, unsigned link, unsigned kind, uint64_t *value)
+{
+    return ANSWER(has_link(gpu, link) && gpu_of(gpu)->capability < 90 && kind < 4,
+                  *value = kind < 3 ? FAKE_LINK_FIELD(gpu_of(gpu)->links[link], 161 + kind) : 0);
+}
+
+struct nvml_event_set {
+    int next;
+    bool has_gpu[FAKE_GPUS];
+};
+
+static nvml_result create_events(nvml_event_set **set)
+{
+    *set = calloc(1, sizeof **set);
+    return *set ? ANSWER(true, (*set)->next = server->xid_count) : NVML_UNKNOWN;
+}
+
+static nvml_result register_events(nvml_device *gpu, uint64_t types, nvml_event_set *set)
+{
+    return ANSWER(!server->no_events && types == 8,
+                  set->has_gpu[gpu_of(gpu) - server->gpus] = true);
+}
+
+static nvml_result wait_event(nvml_event_set *set, struct nvml_event *event, unsigned milliseconds)
+{
+    while (set->next < server->xid_count) {
+        const int gpu = server->xids[set->next].gpu, number = server->xids[set->next++].number;
+        if (set->has_gpu[gpu])
+            return ANSWER(true, (*event = (struct nvml_event){(nvml_device *)&server->gpus[gpu], 8,
+                                                              number, UINT32_MAX, UINT32_MAX}));
+    }
+    usleep(1000 * milliseconds);
+    return NVML_TIMEOUT;
+}
+
+static nvml_result free_events(nvml_event_set *set)
+{
+    free(set);
+    return NVML_OK;
 }
 
 static nvml_result fabric(nvml_device *gpu, struct nvml_fabric *value)

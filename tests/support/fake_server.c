@@ -84,7 +84,13 @@ struct fake_gpu *fake_plug_gpu(struct fake_server *server, struct fake_function 
     struct fake_gpu *gpu = &server->gpus[server->gpu_count++];
     *gpu = (struct fake_gpu){.device = branded(device, FAKE_NVIDIA, product, "nvidia"),
                              .name = name,
-                             .capability = capability};
+                             .capability = capability,
+                             .watts = 70,
+                             .watts_limit = 700,
+                             .celsius = 35,
+                             .sm_mhz = 1980,
+                             .memory_mhz = 2619,
+                             .fields[NVML_FIELD_MEMORY_TEMPERATURE] = 40};
     return gpu;
 }
 
@@ -150,7 +156,7 @@ void fake_add_nvlinks(struct fake_gpu *gpu, int count, int peer)
 {
     CHECK(gpu->link_count + count <= FAKE_LINKS);
     while (count--)
-        gpu->links[gpu->link_count++] = (struct fake_nvlink){NVML_LINK_UP, peer};
+        gpu->links[gpu->link_count++] = (struct fake_nvlink){.state = NVML_LINK_UP, .peer = peer};
 }
 
 void fake_fail_nvlink(struct fake_server *server, int gpu, int link)
@@ -182,6 +188,14 @@ void fake_pull_cable(struct fake_nic *port)
     port->state = "1: DOWN";
     port->physical_state = "2: Polling";
     port->gbps = 10;
+}
+
+void fake_raise_xid(struct fake_server *server, int gpu, int number)
+{
+    CHECK(server->xid_count < FAKE_XIDS);
+    server->xids[server->xid_count].gpu = gpu;
+    server->xids[server->xid_count].number = number;
+    server->xid_count++;
 }
 
 void fake_wake_gpus(struct fake_server *server)

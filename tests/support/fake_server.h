@@ -18,7 +18,7 @@
 enum { FAKE_FUNCTIONS = 192, FAKE_GPUS = 16, FAKE_PORTS = 40, FAKE_LINKS = 18, FAKE_SWITCH = -1 };
 enum { FAKE_CLASS_BRIDGE = 0x060400, FAKE_CLASS_GPU = 0x030200, FAKE_CLASS_NVSWITCH = 0x068000 };
 enum { FAKE_NVIDIA = 0x10de, FAKE_MELLANOX = 0x15b3, FAKE_AMAZON = 0x1d0f };
-enum { FAKE_LINK_UNWIRED = -1 };
+enum { FAKE_LINK_UNWIRED = -1, FAKE_FIELDS = 272, FAKE_XIDS = 64 };
 
 /* It takes a GPU's id plus one. */
 #define FAKE_UUID_FORMAT "GPU-%08x-1111-2222-3333-444455556666"
@@ -45,9 +45,14 @@ struct fake_function {
     bool dead;          /* its configuration space reads as all ones */
 };
 
+/* An NVLink's counter, by the id of NVML's field. */
+enum { FAKE_FIRST_LINK_FIELD = 161 };
+#define FAKE_LINK_FIELD(link, id) (link).errors[(id)-FAKE_FIRST_LINK_FIELD]
+
 struct fake_nvlink {
     int state; /* NVML_LINK_*, or FAKE_LINK_UNWIRED for a gap in the numbers */
     int peer;  /* a GPU's index, or FAKE_SWITCH */
+    uint64_t errors[FAKE_FIELDS - FAKE_FIRST_LINK_FIELD]; /* see FAKE_LINK_FIELD */
 };
 
 struct fake_gpu {
@@ -65,6 +70,10 @@ struct fake_gpu {
     unsigned performance_state, recovery_action;
     uint64_t clock_reasons, corrected, uncorrected;
     bool mig, no_ecc, ecc_off, remap_pending, remap_failed;
+    const char *vbios; /* NULL for the usual one */
+    unsigned watts, watts_limit, celsius, sm_mhz, memory_mhz;
+    uint64_t millijoules;
+    uint64_t fields[FAKE_FIELDS]; /* its other counters, times and temperatures, by NVML's id */
 };
 
 enum fake_nic_kind { FAKE_INFINIBAND, FAKE_ROCE, FAKE_ETHERNET, FAKE_EFA };
@@ -96,6 +105,12 @@ struct fake_server {
     bool patched_driver; /* it gives GeForce cards peer access */
     bool old_nvml;       /* it lacks what came after release 470 */
     nvml_result init_result;
+    bool no_events;     /* NVML refuses to report Xids */
+    _Atomic bool hangs; /* NVML's fields do not answer while this is set */
+    _Atomic int xid_count;
+    struct {
+        int gpu, number;
+    } xids[FAKE_XIDS];
 
     int device_count, gpu_count, port_count, last_bus, root_bus;
     int domain; /* of the next device below a CPU */
@@ -142,6 +157,9 @@ void fake_cut_nvlinks(struct fake_gpu *gpu, int first, int end);
 void fake_fail_nvlink(struct fake_server *server, int gpu, int link);
 void fake_remove_gpu(struct fake_server *server, int gpu);
 void fake_pull_cable(struct fake_nic *port);
+
+/* It reaches NVML's event sets that exist by now, and the kernel's log in the next sysfs tree. */
+void fake_raise_xid(struct fake_server *server, int gpu, int number);
 
 /* Idle cards slow their PCIe links down. This puts all GPUs to work. */
 void fake_wake_gpus(struct fake_server *server);

@@ -1,5 +1,4 @@
 /* What NVML knows of this machine's GPUs and their NVLinks. */
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,17 +33,6 @@ static void add_gpu(struct nvml_probe *ctx, struct nvml_gpu *found)
     ctx->shown[device] = found;
 }
 
-/* From GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx. */
-static void parse_uuid(const char *text, uint8_t uuid[16])
-{
-    for (int digit = 0; *text && digit < 32; text++)
-        if (isxdigit((unsigned char)*text)) {
-            uuid[digit / 2] =
-                (uint8_t)(uuid[digit / 2] << 4 | strtoul((char[]){*text, '\0'}, NULL, 16));
-            digit++;
-        }
-}
-
 static void describe(const struct nvml_probe *ctx, struct gpu *gpu)
 {
     const struct nvml *nvml = ctx->nvml;
@@ -53,8 +41,7 @@ static void describe(const struct nvml_probe *ctx, struct gpu *gpu)
     int major = 0, minor = 0;
     if (nvml->name(handle, text, sizeof text) == NVML_OK)
         builder_name(gpu->name, text);
-    if (nvml->uuid(handle, text, sizeof text) == NVML_OK)
-        parse_uuid(text, gpu->uuid);
+    nvml_read_uuid(nvml, handle, gpu->uuid);
     if (nvml->capability(handle, &major, &minor) == NVML_OK)
         gpu->capability = 10 * major + minor;
 }

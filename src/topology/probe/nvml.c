@@ -1,8 +1,11 @@
 /* NVML, found at run time. */
 #include "topology/probe/nvml.h"
 
+#include <ctype.h>
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "common/error.h"
 #include "common/sizes.h"
@@ -55,6 +58,17 @@ const char *nvml_result_text(nvml_result result)
     return (size_t)result < COUNT_OF(texts) && texts[result] ? texts[result] : "an unknown error";
 }
 
+uint64_t nvml_field_value(const struct nvml_field *field)
+{
+    if (field->type == NVML_DOUBLE)
+        return (uint64_t)field->value.real;
+    if (field->type == NVML_UINT16)
+        return field->value.uint16;
+    if (field->type == NVML_UINT32 || field->type == NVML_INT32)
+        return field->value.uint32;
+    return field->value.uint64;
+}
+
 nvml_result nvml_read_field(const struct nvml *nvml, nvml_device *gpu, enum nvml_field_id id,
                             unsigned scope, uint64_t *value)
 {
@@ -63,14 +77,7 @@ nvml_result nvml_read_field(const struct nvml *nvml, nvml_device *gpu, enum nvml
     *value = 0;
     if (result != NVML_OK || field.result != NVML_OK)
         return result != NVML_OK ? result : field.result;
-    if (field.type == NVML_DOUBLE)
-        *value = (uint64_t)field.value.real;
-    else if (field.type == NVML_UINT16)
-        *value = field.value.uint16;
-    else if (field.type == NVML_UINT32 || field.type == NVML_INT32)
-        *value = field.value.uint32;
-    else
-        *value = field.value.uint64;
+    *value = nvml_field_value(&field);
     return NVML_OK;
 }
 
@@ -159,6 +166,19 @@ struct nvml_gpu nvml_find_gpu(const struct nvml *nvml, unsigned index)
         gpu.product = (uint16_t)(pci.product_and_vendor >> 16);
     }
     return gpu;
+}
+
+void nvml_read_uuid(const struct nvml *nvml, nvml_device *gpu, uint8_t uuid[16])
+{
+    char whole[NVML_TEXT_SIZE];
+    memset(uuid, 0, 16);
+    const char *text = nvml->uuid(gpu, whole, sizeof whole) == NVML_OK ? strchr(whole, '-') : NULL;
+    for (int digit = 0; text && *text && digit < 32; text++)
+        if (isxdigit((unsigned char)*text)) {
+            uuid[digit / 2] =
+                (uint8_t)(uuid[digit / 2] << 4 | strtoul((char[]){*text, '\0'}, NULL, 16));
+            digit++;
+        }
 }
 
 void nvml_bus_id(const struct nvml_pci *pci, char bus[20])

@@ -21,6 +21,7 @@ typedef enum nvml_result {
     NVML_NOT_FOUND = 6,
     NVML_INSUFFICIENT_POWER = 8,
     NVML_DRIVER_NOT_LOADED = 9,
+    NVML_TIMEOUT = 10,
     NVML_FUNCTION_NOT_FOUND = 13,
     NVML_GPU_IS_LOST = 15,
     NVML_RESET_REQUIRED = 16,
@@ -45,18 +46,25 @@ enum nvml_remote { NVML_REMOTE_GPU = 0, NVML_REMOTE_SWITCH = 2 };
 
 /* Those of a single link take its number as their scope. Speeds are in MB/s. */
 enum nvml_field_id {
+    NVML_FIELD_POWER_CAP_NS = 74,
+    NVML_FIELD_MEMORY_TEMPERATURE = 82,
     NVML_FIELD_NVLINK_COUNT = 91,
     NVML_FIELD_NVLINK_STATE = 165,
     NVML_FIELD_C2C_COUNT = 170,
     NVML_FIELD_C2C_STATE = 171,
     NVML_FIELD_C2C_SPEED = 172,
-    NVML_FIELD_RECOVERY_ACTION = 230
+    NVML_FIELD_RECOVERY_ACTION = 230,
+
+    /* Some drivers before release 580 have settings of power smoothing under these numbers. */
+    NVML_FIELD_WARM_NS = 269,
+    NVML_FIELD_HOT_NS = 270,
+    NVML_FIELD_POWER_BRAKE_NS = 271
 };
 
 /* A link that sleeps to save power wakes when it is used. */
 enum { NVML_LINK_DOWN = 0, NVML_LINK_UP = 1, NVML_LINK_ASLEEP = 2 };
 enum { NVML_RECOVERY_NONE = 0, NVML_RECOVERY_REBOOT = 2 };
-enum { NVML_DOUBLE = 0, NVML_UINT32 = 1, NVML_INT32 = 5, NVML_UINT16 = 6 };
+enum { NVML_DOUBLE = 0, NVML_UINT32 = 1, NVML_UINT64 = 3, NVML_INT32 = 5, NVML_UINT16 = 6 };
 
 struct nvml_field {
     unsigned id, scope;
@@ -119,42 +127,70 @@ enum {
     NVML_CLOCKS_POWER_BRAKE = 0x80
 };
 
+enum { NVML_CLOCK_SM = 1, NVML_CLOCK_MEMORY = 2, NVML_SENSOR_GPU = 0 };
+
+typedef struct nvml_event_set nvml_event_set;
+
+enum { NVML_EVENT_XID = 0x8 };
+
+struct nvml_event {
+    nvml_device *gpu;
+    uint64_t type, xid;
+    unsigned gpu_instance, compute_instance;
+};
+
 /* The field, the symbol, and the parameters. */
-#define NVML_FUNCTIONS(X)                                                                         \
-    X(init, nvmlInit_v2, void)                                                                    \
-    X(shutdown, nvmlShutdown, void)                                                               \
-    X(driver_version, nvmlSystemGetDriverVersion, char *text, unsigned size)                      \
-    X(count, nvmlDeviceGetCount_v2, unsigned *count)                                              \
-    X(by_index, nvmlDeviceGetHandleByIndex_v2, unsigned index, nvml_device **gpu)                 \
-    X(name, nvmlDeviceGetName, nvml_device *gpu, char *text, unsigned size)                       \
-    X(uuid, nvmlDeviceGetUUID, nvml_device *gpu, char *text, unsigned size)                       \
-    X(pci, nvmlDeviceGetPciInfo_v3, nvml_device *gpu, struct nvml_pci *pci)                       \
-    X(capability, nvmlDeviceGetCudaComputeCapability, nvml_device *gpu, int *major, int *minor)   \
-    X(max_pci_generation, nvmlDeviceGetMaxPcieLinkGeneration, nvml_device *gpu, unsigned *value)  \
-    X(max_pci_width, nvmlDeviceGetMaxPcieLinkWidth, nvml_device *gpu, unsigned *value)            \
-    X(pci_generation, nvmlDeviceGetCurrPcieLinkGeneration, nvml_device *gpu, unsigned *value)     \
-    X(pci_width, nvmlDeviceGetCurrPcieLinkWidth, nvml_device *gpu, unsigned *value)               \
-    X(nvlink_state, nvmlDeviceGetNvLinkState, nvml_device *gpu, unsigned link, unsigned *up)      \
-    X(nvlink_remote_pci, nvmlDeviceGetNvLinkRemotePciInfo_v2, nvml_device *gpu, unsigned link,    \
-      struct nvml_pci *pci)                                                                       \
-    X(nvlink_remote_type, nvmlDeviceGetNvLinkRemoteDeviceType, nvml_device *gpu, unsigned link,   \
-      unsigned *type)                                                                             \
-    X(p2p_status, nvmlDeviceGetP2PStatus, nvml_device *gpu, nvml_device *peer, unsigned kind,     \
-      unsigned *status)                                                                           \
-    X(fields, nvmlDeviceGetFieldValues, nvml_device *gpu, int count, struct nvml_field *fields)   \
-    X(fabric, nvmlDeviceGetGpuFabricInfo, nvml_device *gpu, struct nvml_fabric *fabric)           \
-    X(fabric_health, nvmlDeviceGetGpuFabricInfoV, nvml_device *gpu,                               \
-      struct nvml_fabric_health *fabric)                                                          \
-    X(performance_state, nvmlDeviceGetPerformanceState, nvml_device *gpu, unsigned *state)        \
-    X(clock_reasons, nvmlDeviceGetCurrentClocksEventReasons, nvml_device *gpu, uint64_t *reasons) \
-    X(old_clock_reasons, nvmlDeviceGetCurrentClocksThrottleReasons, nvml_device *gpu,             \
-      uint64_t *reasons)                                                                          \
-    X(mig_mode, nvmlDeviceGetMigMode, nvml_device *gpu, unsigned *now, unsigned *pending)         \
-    X(ecc_mode, nvmlDeviceGetEccMode, nvml_device *gpu, unsigned *now, unsigned *pending)         \
-    X(ecc_errors, nvmlDeviceGetTotalEccErrors, nvml_device *gpu, unsigned kind, unsigned period,  \
-      uint64_t *count)                                                                            \
-    X(remapped_rows, nvmlDeviceGetRemappedRows, nvml_device *gpu, unsigned *corrected,            \
-      unsigned *uncorrected, unsigned *pending, unsigned *failed)                                 \
+#define NVML_FUNCTIONS(X)                                                                          \
+    X(init, nvmlInit_v2, void)                                                                     \
+    X(shutdown, nvmlShutdown, void)                                                                \
+    X(driver_version, nvmlSystemGetDriverVersion, char *text, unsigned size)                       \
+    X(count, nvmlDeviceGetCount_v2, unsigned *count)                                               \
+    X(by_index, nvmlDeviceGetHandleByIndex_v2, unsigned index, nvml_device **gpu)                  \
+    X(name, nvmlDeviceGetName, nvml_device *gpu, char *text, unsigned size)                        \
+    X(uuid, nvmlDeviceGetUUID, nvml_device *gpu, char *text, unsigned size)                        \
+    X(serial, nvmlDeviceGetSerial, nvml_device *gpu, char *text, unsigned size)                    \
+    X(vbios, nvmlDeviceGetVbiosVersion, nvml_device *gpu, char *text, unsigned size)               \
+    X(part_number, nvmlDeviceGetBoardPartNumber, nvml_device *gpu, char *text, unsigned size)      \
+    X(pci, nvmlDeviceGetPciInfo_v3, nvml_device *gpu, struct nvml_pci *pci)                        \
+    X(capability, nvmlDeviceGetCudaComputeCapability, nvml_device *gpu, int *major, int *minor)    \
+    X(max_pci_generation, nvmlDeviceGetMaxPcieLinkGeneration, nvml_device *gpu, unsigned *value)   \
+    X(max_pci_width, nvmlDeviceGetMaxPcieLinkWidth, nvml_device *gpu, unsigned *value)             \
+    X(pci_generation, nvmlDeviceGetCurrPcieLinkGeneration, nvml_device *gpu, unsigned *value)      \
+    X(pci_width, nvmlDeviceGetCurrPcieLinkWidth, nvml_device *gpu, unsigned *value)                \
+    X(nvlink_state, nvmlDeviceGetNvLinkState, nvml_device *gpu, unsigned link, unsigned *up)       \
+    X(nvlink_remote_pci, nvmlDeviceGetNvLinkRemotePciInfo_v2, nvml_device *gpu, unsigned link,     \
+      struct nvml_pci *pci)                                                                        \
+    X(nvlink_remote_type, nvmlDeviceGetNvLinkRemoteDeviceType, nvml_device *gpu, unsigned link,    \
+      unsigned *type)                                                                              \
+    X(p2p_status, nvmlDeviceGetP2PStatus, nvml_device *gpu, nvml_device *peer, unsigned kind,      \
+      unsigned *status)                                                                            \
+    X(fields, nvmlDeviceGetFieldValues, nvml_device *gpu, int count, struct nvml_field *fields)    \
+    X(fabric, nvmlDeviceGetGpuFabricInfo, nvml_device *gpu, struct nvml_fabric *fabric)            \
+    X(fabric_health, nvmlDeviceGetGpuFabricInfoV, nvml_device *gpu,                                \
+      struct nvml_fabric_health *fabric)                                                           \
+    X(performance_state, nvmlDeviceGetPerformanceState, nvml_device *gpu, unsigned *state)         \
+    X(clock_reasons, nvmlDeviceGetCurrentClocksEventReasons, nvml_device *gpu, uint64_t *reasons)  \
+    X(old_clock_reasons, nvmlDeviceGetCurrentClocksThrottleReasons, nvml_device *gpu,              \
+      uint64_t *reasons)                                                                           \
+    X(power, nvmlDeviceGetPowerUsage, nvml_device *gpu, unsigned *milliwatts)                      \
+    X(power_limit, nvmlDeviceGetEnforcedPowerLimit, nvml_device *gpu, unsigned *milliwatts)        \
+    X(energy, nvmlDeviceGetTotalEnergyConsumption, nvml_device *gpu, uint64_t *millijoules)        \
+    X(temperature, nvmlDeviceGetTemperature, nvml_device *gpu, unsigned sensor, unsigned *celsius) \
+    X(clock_rate, nvmlDeviceGetClockInfo, nvml_device *gpu, unsigned kind, unsigned *mhz)          \
+    X(nvlink_errors, nvmlDeviceGetNvLinkErrorCounter, nvml_device *gpu, unsigned link,             \
+      unsigned kind, uint64_t *count)                                                              \
+    X(create_events, nvmlEventSetCreate, nvml_event_set **set)                                     \
+    X(register_events, nvmlDeviceRegisterEvents, nvml_device *gpu, uint64_t types,                 \
+      nvml_event_set *set)                                                                         \
+    X(wait_event, nvmlEventSetWait_v2, nvml_event_set *set, struct nvml_event *event,              \
+      unsigned milliseconds)                                                                       \
+    X(free_events, nvmlEventSetFree, nvml_event_set *set)                                          \
+    X(mig_mode, nvmlDeviceGetMigMode, nvml_device *gpu, unsigned *now, unsigned *pending)          \
+    X(ecc_mode, nvmlDeviceGetEccMode, nvml_device *gpu, unsigned *now, unsigned *pending)          \
+    X(ecc_errors, nvmlDeviceGetTotalEccErrors, nvml_device *gpu, unsigned kind, unsigned period,   \
+      uint64_t *count)                                                                             \
+    X(remapped_rows, nvmlDeviceGetRemappedRows, nvml_device *gpu, unsigned *corrected,             \
+      unsigned *uncorrected, unsigned *pending, unsigned *failed)                                  \
     X(pages_pending, nvmlDeviceGetRetiredPagesPendingStatus, nvml_device *gpu, unsigned *pending)
 
 /* No entry is NULL: one that the driver lacks returns NVML_FUNCTION_NOT_FOUND. */
@@ -170,7 +206,10 @@ muster_status nvml_load(struct nvml *nvml, const char *file, muster_error *error
 /* To follow a colon. */
 const char *nvml_result_text(nvml_result result);
 
-/* One field's value, whatever its type. */
+/* The value of a field that has been read, whatever its type. */
+uint64_t nvml_field_value(const struct nvml_field *field);
+
+/* Reads one field. */
 nvml_result nvml_read_field(const struct nvml *nvml, nvml_device *gpu, enum nvml_field_id id,
                             unsigned scope, uint64_t *value);
 
@@ -193,6 +232,9 @@ struct nvml_gpu {
 };
 
 struct nvml_gpu nvml_find_gpu(const struct nvml *nvml, unsigned index);
+
+/* As CUDA gives it. Zeros if the driver does not tell. */
+void nvml_read_uuid(const struct nvml *nvml, nvml_device *gpu, uint8_t uuid[16]);
 
 /* Slow. A GPU in MIG mode cannot use NVLink, so its NVLinks are read only on request. */
 void nvml_read_links(const struct nvml *nvml, struct nvml_gpu *gpu, bool even_with_mig);
