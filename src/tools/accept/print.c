@@ -190,6 +190,7 @@ static json_t *names_json(const struct suspected_part *suspect, const char *key,
 static json_t *finding_entry(const struct accept_check *check)
 {
     const struct suspected_part *suspect = &check->suspect;
+    char bus[BUS_ID_SIZE];
     const char *part = suspect->scope != SUSPECT_UNKNOWN                   ? check->subject.text
                        : suspect->blame == BLAME_ENGINE                    ? "Muster's engine"
                        : suspect->blame == BLAME_FABRIC                    ? "the cluster"
@@ -201,7 +202,7 @@ static json_t *finding_entry(const struct accept_check *check)
                      names_json(suspect, "hosts", suspect->hosts[0], NULL), "other_hosts",
                      names_json(suspect, "other_hosts", suspect->hosts[1], NULL), "devices",
                      names_json(suspect, "devices", suspect->devices[0], suspect->devices[1]),
-                     "bus", json_text_or_null(suspect->bus), "text",
+                     "bus", json_text(bus_id_parse(suspect->bus, bus) ? bus : NULL), "text",
                      json_text(check_text(check).text), "advice", json_text(check->advice.text));
 }
 

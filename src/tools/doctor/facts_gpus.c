@@ -50,6 +50,19 @@ static void read_health(const struct nvml *nvml, nvml_device *device, struct gpu
         gpu->clocks_result = nvml->old_clock_reasons(device, &gpu->clock_reasons);
 }
 
+/* NVML numbers only the GPUs that a job may open, so there the bus gives the host's own number. */
+static int number_of(const struct doctor_facts *facts, const char *bus)
+{
+    if (!facts->confined || !facts_find_device(facts, bus))
+        return facts->gpu_count;
+    int before = 0;
+    for (const struct pci_facts *other = facts->devices;
+         other < facts->devices + facts->device_count; other++)
+        before += other->pci.kind == PCI_KIND_GPU && strcmp(other->driver, "nvidia") == 0 &&
+                  strcmp(other->pci.bus, bus) < 0;
+    return before;
+}
+
 static void add_gpu(void *context, const struct nvml *nvml, const struct nvml_gpu *found)
 {
     struct doctor_facts *facts = context;
@@ -59,7 +72,7 @@ static void add_gpu(void *context, const struct nvml *nvml, const struct nvml_gp
     gpu->model = gpu_model_of(found->product);
     gpu->links_up = __builtin_popcountll(found->links_up);
     snprintf(gpu->subject, sizeof gpu->subject, *found->bus ? "GPU %d (%s)" : "GPU %d",
-             facts->gpu_count, found->bus);
+             number_of(facts, found->bus), found->bus);
     for (unsigned link = 0, remote = 0; link < NVML_MAX_LINKS && !gpu->switched; link++)
         gpu->switched = found->links_up >> link & 1 &&
                         nvml->nvlink_remote_type(device, link, &remote) == NVML_OK &&

@@ -109,6 +109,16 @@ Test(doctor_gpus, a_gpu_that_the_driver_lacks_is_a_fault_unless_a_container_hide
     expect_only("gpus", OUTCOME_FAULT, "", "shows no GPU");
 }
 
+Test(doctor_gpus, a_job_that_sees_one_gpu_names_it_by_the_number_that_the_host_gives_it)
+{
+    struct fake_server *server = use_cards(3);
+    server->gpus[0].hidden = server->gpus[1].hidden = true;
+    server->gpus[2].remap_failed = true;
+    temp_folder_write(".dockerenv", "");
+    temp_folder_write("dev/nvidia2", "");
+    expect_only("ecc", OUTCOME_FAULT, "GPU 2 (0000:06:00.0)", "could not be remapped");
+}
+
 Test(doctor_gpus, a_gpu_is_judged_by_what_holds_it)
 {
     struct fake_server *server = card_server(2, L40S, false);

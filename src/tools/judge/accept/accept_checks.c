@@ -81,6 +81,14 @@ static bool are_same(const char *one, const char *other)
     return one && other && *one && strcmp(one, other) == 0;
 }
 
+/* CUDA's bus ids lack the function, which those of NVML and sysfs have. */
+static bool are_same_bus(const char *one, const char *other)
+{
+    char whole[2][BUS_ID_SIZE];
+    return bus_id_parse(one, whole[0]) && bus_id_parse(other, whole[1]) &&
+           strcmp(whole[0], whole[1]) == 0;
+}
+
 static bool is_on_host(const struct suspected_part *suspect, const char *host)
 {
     bool found = are_same(host, suspect->hosts[0]) || are_same(host, suspect->hosts[1]);
@@ -99,7 +107,7 @@ static bool is_same_part(const struct accept_check *one, const struct accept_che
         return strcmp(one->subject.text, other->subject.text) == 0;
     return are_same(a->hosts[0], b->hosts[0]) &&
            (are_same(a->devices[0], b->devices[0]) ||
-            (a->blame == BLAME_GPU && are_same(a->bus, b->bus)));
+            (a->blame == BLAME_GPU && are_same_bus(a->bus, b->bus)));
 }
 
 /* Whether `other` says at least as much about the same fault. */

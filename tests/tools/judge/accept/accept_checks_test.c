@@ -416,12 +416,17 @@ Test(accept_checks, a_slow_link_in_a_sweep_shows_in_the_verdict)
 
 #define SLOW_GPU(more)                                                                        \
     "{\"problem\":\"slow\",\"blame\":\"gpu\",\"part\":\"node0 GPU 3\",\"hosts\":[\"node0\"]," \
-    "\"bus\":\"0000:03:00.0\"," more "\"text\":\"node0 GPU 3 is slow.\"}"
+    "\"other_hosts\":[],\"devices\":[],\"bus\":\"0000:03:00\"," more                          \
+    "\"text\":\"node0 GPU 3 is slow.\"}"
 
 Test(accept_checks, a_part_is_given_once_however_many_checks_it_fails)
 {
     measure_links(BEFORE_LOAD, 390, SLOW_GPU("\"methods\":[\"engine\"],"));
     require(VERDICT_INCONCLUSIVE, "links: node0 GPU 3 is slow.");
+    json_t *document = acceptance_json(&job, &checks);
+    cr_assert_str_eq(json_field_text(json_field_item(document, "findings", 0), "bus"),
+                     "0000:03:00.0");
+    json_decref(document);
     measure_links(BEFORE_LOAD, 390, SLOW_GPU(""));
     measure_links(AFTER_LOAD, 390, SLOW_GPU(""));
     measure_all(SERIES_MUSTER, h100, 0.7);
