@@ -51,6 +51,14 @@ struct counter_rise {
     uint64_t from_us, to_us; /* it rose only between these times, since 1970 */
     char activity[COUNTER_ACTIVITY_SIZE]; /* during which it rose most */
     bool in_other_activities;
+    uint64_t sent; /* of TCP's retransmissions: the segments that were sent meanwhile */
+
+    /*
+     * Other jobs share the host, so the rise of a part that the load may not have used is at most a
+     * warning. The watch sets this for its GPUs, and its caller for the NICs that it knows to be
+     * used.
+     */
+    bool is_used;
 };
 
 /* Counters that a host has, or ought to have, and that could not be read. */
@@ -58,7 +66,7 @@ struct counter_gap {
     char host[HOST_NAME_SIZE];
     struct counter_part part; /* the first that it is about */
     int other_parts;
-    enum counter_group group;
+    enum counter_group group; /* COUNTER_GROUPS for all that one driver gives */
     bool is_failure; /* the driver has stopped answering; otherwise it does not offer them */
     char reason[120];
 };
@@ -88,6 +96,12 @@ struct counter_report {
     int rise_count, gap_count;
     int counters_read[COUNTER_GROUPS]; /* at least twice; all zeros if nothing was watched */
 };
+
+/* Whether anything was watched, or ought to have been. */
+bool counter_report_exists(const struct counter_report *report);
+
+/* The groups that were read, such as "Xid, ECC and PCIe"; or "no". */
+muster_error counter_report_groups(const struct counter_report *report);
 
 void counter_report_free(struct counter_report *report);
 

@@ -161,6 +161,16 @@ void fake_pull_cable(struct fake_nic *port);
 /* It reaches NVML's event sets that exist by now, and the kernel's log in the next sysfs tree. */
 void fake_raise_xid(struct fake_server *server, int gpu, int number);
 
+/*
+ * Adds the counters of the NICs and of TCP, all zero, to the tree that fake_sysfs has written. They
+ * are many files, so only tests that read them pay for them.
+ */
+void fake_sysfs_add_counters(const struct fake_server *server);
+
+/* Sets one, by its path below the port, the interface or the PCI function: counters/link_downed. */
+void fake_set_nic_counter(const struct fake_nic *port, const char *file, uint64_t value);
+void fake_set_tcp_counters(uint64_t sent, uint64_t resent);
+
 /* Idle cards slow their PCIe links down. This puts all GPUs to work. */
 void fake_wake_gpus(struct fake_server *server);
 

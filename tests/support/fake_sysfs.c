@@ -1,5 +1,6 @@
 /* A fake server's sys/ and proc/, as Linux lays them out. */
 #include <errno.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -183,6 +184,80 @@ static void write_port(const struct fake_nic *port)
     PUT(rdma, "ports/1/link_layer", "%s", layers[port->kind]);
 }
 
+void fake_set_nic_counter(const struct fake_nic *port, const char *file, uint64_t value)
+{
+    const struct fake_path device = path_of(port->device);
+    if (strncmp(file, "aer_", strlen("aer_")) == 0)
+        PUT(device, file, "Undefined 0\nTOTAL_ERR_%s %" PRIu64,
+            strstr(file, "_nonfatal") ? "NONFATAL"
+            : strstr(file, "_fatal")  ? "FATAL"
+                                      : "COR",
+            value);
+    else if (strstr(file, "counters/"))
+        PUT(make_path("%s/infiniband/%s/ports/1", device.text, port->name), file, "%" PRIu64,
+            value);
+    else
+        PUT(make_path("%s/net/%s", device.text, port->interface), file, "%" PRIu64, value);
+}
+
+void fake_set_tcp_counters(uint64_t sent, uint64_t resent)
+{
+    PUT(make_path("proc/net"), "snmp",
+        "Ip: Forwarding DefaultTTL\nIp: 1 64\n"
+        "Tcp: RtoAlgorithm RtoMin RtoMax MaxConn ActiveOpens PassiveOpens AttemptFails EstabResets "
+        "CurrEstab InSegs OutSegs RetransSegs InErrs OutRsts InCsumErrors\n"
+        "Tcp: 1 200 120000 -1 5 6 7 8 9 10 %" PRIu64 " %" PRIu64 " 13 14 15",
+        sent, resent);
+}
+
+static void zero_counters(const struct fake_nic *port, const char *folder, const char *names)
+{
+    for (; *names; names += strspn(names, " ")) {
+        const int length = (int)strcspn(names, " ");
+        fake_set_nic_counter(port, make_path("%s%.*s", folder, length, names).text, 0);
+        names += length;
+    }
+}
+
+void fake_sysfs_add_counters(const struct fake_server *server)
+{
+    fake_set_tcp_counters(0, 0);
+    for (const struct fake_nic *port = server->ports; port < server->ports + server->port_count;
+         port++) {
+        if (port->device->absent)
+            continue;
+        if (!server->virtual_machine)
+            zero_counters(port, "aer_dev_", "correctable nonfatal fatal");
+        if (port->kind == FAKE_EFA)
+            zero_counters(port, "hw_counters/", "rx_drops retrans_timeout_events");
+        else
+            zero_counters(port, "",
+                          "carrier_changes statistics/rx_crc_errors statistics/rx_missed_errors");
+        if (port->kind == FAKE_INFINIBAND || port->kind == FAKE_ROCE)
+            zero_counters(port, "hw_counters/",
+                          "local_ack_timeout_err packet_seq_err implied_nak_seq_err "
+                          "roce_slow_restart req_transport_retries_exceeded rnr_nak_retry_err");
+        if (port->kind == FAKE_INFINIBAND)
+            zero_counters(port, "counters/",
+                          "link_downed link_error_recovery symbol_error port_rcv_errors "
+                          "local_link_integrity_errors excessive_buffer_overrun_errors "
+                          "port_xmit_discards");
+    }
+}
+
+/* Each line of /dev/kmsg starts with its level, its number, and microseconds since the boot. */
+static void write_kernel_log(const struct fake_server *server)
+{
+    static char text[(FAKE_XIDS + 1) * 128];
+    snprintf(text, 128, "6,0,0,-;Linux version 6.8.0-generic\n");
+    for (int i = 0; i < server->xid_count; i++)
+        snprintf(text + strlen(text), 128,
+                 "4,%d,%d000000,-;NVRM: Xid (PCI:%.10s): %d, pid=4242, name=python3, Ch 00000008\n",
+                 i + 1, 3600 * (i + 1), server->gpus[server->xids[i].gpu].device->bus,
+                 server->xids[i].number);
+    temp_folder_write("dev/kmsg", text);
+}
+
 static void write_driver(const struct fake_server *server)
 {
     const struct fake_path modules = {"sys/module"};
@@ -214,6 +289,8 @@ const char *fake_sysfs(const struct fake_server *server)
             write_port(&server->ports[i]);
     if (server->driver_version)
         write_driver(server);
+    if (!server->unprivileged)
+        write_kernel_log(server);
     return temp_folder_path();
 }
 

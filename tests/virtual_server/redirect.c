@@ -30,11 +30,10 @@ static bool starts_with(const char *text, const char *start)
 /* Processes, cgroups and memory stay real, since the limits that they show do apply. */
 static bool is_hardware(const char *path)
 {
-    static const char *const starts[] = {"/sys/",           "/proc/cpuinfo",
-                                         "/proc/driver/",   "/proc/sys/kernel/random/boot_id",
-                                         "/dev/nvidia",     "/dev/infiniband",
-                                         "/var/run/nvidia", "/.dockerenv",
-                                         "/.singularity.d", "/run/.containerenv"};
+    static const char *const starts[] = {
+        "/sys/",       "/proc/cpuinfo",   "/proc/driver/",     "/proc/sys/kernel/random/boot_id",
+        "/dev/nvidia", "/dev/infiniband", "/dev/kmsg",         "/var/run/nvidia",
+        "/.dockerenv", "/.singularity.d", "/run/.containerenv"};
     for (size_t i = 0; i < COUNT_OF(starts); i++)
         if (starts_with(path, starts[i]))
             return !starts_with(path, "/sys/fs/");
