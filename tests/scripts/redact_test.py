@@ -40,6 +40,15 @@ class Redact(unittest.TestCase):
         hide = redactor(NCCL_ALGO="single-ring", NCCL_IB_HCA="^=mlx5_0:1").text
         self.assertEqual(hide(text), text)
 
+    def test_the_inventory_keeps_its_versions_and_loses_what_identifies_a_part(self):
+        versions = {"bus": "0000:19:00.0", "vbios": "96.00.74.00.01", "firmware": "28.39.1002",
+                    "bios": "1.6.7.2", "driver": "580.65.06"}
+        part = {"serial": "1654123012345", "guid": "a088:c203:0001:0002", "host_id": "r7",
+                "mac": "0c:42:a1:00:11:22", "address": "fe80::a288:c203:1:2", **versions}
+        self.assertEqual(redactor().value(part), {
+            "serial": "SERIAL", "guid": "GUID", "host_id": "HOST", "mac": "MAC",
+            "address": "ADDRESS", **versions})
+
     def test_a_host_or_user_with_a_common_name_damages_no_file(self):
         hide = redactor("gpu", USER="muster", MODEL="NVIDIA H100").file
         run = {"muster": {"engine": "muster", "device": "gpu", "notes": ["on gpu"]},

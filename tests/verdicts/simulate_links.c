@@ -319,7 +319,7 @@ json_t *simulate_links(struct cluster *cluster, enum accept_phase phase, bool pr
     cluster->seconds += run.seconds;
     if (prints) {
         printf("\n---- muster links, %s the load\n", phase == AFTER_LOAD ? "after" : "before");
-        MUST(print_links_text(&run.graph, &judgement.findings, run.seconds, NULL));
+        MUST(print_links_text(&run.graph, NULL, &judgement.findings, run.seconds, NULL));
     }
     json_t *document = print_links_summary_json(&run.graph, &judgement.findings, run.seconds);
     link_judgement_free(&judgement);

@@ -24,6 +24,8 @@ HARMLESS = re.compile(rf"([,;:^=]*({WORD})(?![^,;:]))*", re.IGNORECASE)
 # stay whole, even if a host or a user has the same name.
 FIXED_KEYS = {"format", "program", "engine", "device", "device_info", "status", "method", "type",
               "redop", "kind", "source", "check", "outcome", "collective", "bottleneck", "step"}
+# A version may look like an IP address.
+VERSION_KEYS = {"bios", "vbios", "firmware", "driver"}
 
 HEX = "[0-9a-fA-F]"
 UUID = re.compile(rf"{HEX}{{8}}(?:-?{HEX}{{4}}){{3}}-?{HEX}{{12}}")
@@ -120,10 +122,12 @@ class Redactor:
             return {name: self.value(each, name) for name, each in value.items()}
         if isinstance(value, list):
             return [self.value(each, key) for each in value]
-        if not isinstance(value, str) or key in FIXED_KEYS:
+        if not isinstance(value, str) or key in FIXED_KEYS | VERSION_KEYS:
             return value
-        if key in ("host", "hostname", "hosts", "other_hosts"):
+        if key in ("host", "hostname", "host_id", "hosts", "other_hosts"):
             return "HOST"
+        if key in ("serial", "guid", "mac"):
+            return key.upper()
         if key == "env":
             name, _, setting = value.partition("=")
             return value if is_harmless(name, setting) else f"{name}=${name}"

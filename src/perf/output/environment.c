@@ -15,7 +15,7 @@ static bool is_related(const char *entry)
 }
 
 /* Values are searched too, since a plug-in's options or a URL's query can hold "token=...". */
-static bool is_secret(const char *entry)
+bool environment_looks_secret(const char *entry)
 {
     static const char *const words[] = {"KEY",  "TOKEN",   "SECRET", "PASS",   "PWD",  "CRED",
                                         "AUTH", "PRIVATE", "COOKIE", "BEARER", "CERT", "SIGNATURE"};
@@ -32,5 +32,5 @@ static bool is_secret(const char *entry)
 
 bool environment_may_record(const char *entry)
 {
-    return is_related(entry) && !is_secret(entry);
+    return is_related(entry) && !environment_looks_secret(entry);
 }

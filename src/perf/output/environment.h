@@ -4,6 +4,9 @@
 
 #include <stdbool.h>
 
+/* True for any text that may hold a secret. */
+bool environment_looks_secret(const char *entry);
+
 /* True for a NAME=value that steers NCCL, Muster or CUDA, and does not look like a secret. */
 bool environment_may_record(const char *entry);
 

@@ -277,6 +277,7 @@ void acceptance_free(struct acceptance *acceptance)
         saved_run_free(&run->saved);
         json_decref(run->document);
     }
+    json_decref(acceptance->inventory);
     json_decref(acceptance->doctor);
     json_decref(acceptance->soaks);
     for (enum accept_phase phase = 0; phase < PHASES; phase++)

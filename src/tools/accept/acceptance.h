@@ -68,6 +68,7 @@ struct acceptance {
     const int *absent; /* the launcher's numbers of the processes that never came */
     int absent_count;
     struct topology *topology; /* of the first host; may be NULL */
+    json_t *inventory;         /* see tools/evidence/inventory.h; may be NULL */
 
     json_t *doctor; /* faults and warnings, with their hosts */
     bool doctor_ran[PHASES];

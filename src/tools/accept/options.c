@@ -169,8 +169,8 @@ muster_status accept_options_read(struct accept_options *options, const struct c
                                   bool is_process_0, muster_error *error)
 {
     const char *const *values = line->values;
-    *options =
-        (struct accept_options){.quick = values[QUICK], .timeout_seconds = 30, .out = values[OUT]};
+    *options = (struct accept_options){
+        .quick = values[QUICK], .timeout_seconds = 30, .out = values[OUT], .line = line};
     TRY(read_count(line, EXPECT_GPUS, 1, &options->expected_gpus, error));
     TRY(read_count(line, EXPECT_NICS, 0, &options->expected_nics, error));
     TRY(read_count(line, GPUS, 1, &options->gpus, error));

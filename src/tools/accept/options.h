@@ -30,6 +30,7 @@ struct accept_options {
     struct local_settings local;
     bool without_mnnvl; /* a setting turns NVLink between hosts off */
     const char *out;
+    const struct command_line *line;
 };
 
 /* Only process 0 reads the files that the options name. Free the options even if this fails. */

@@ -7,6 +7,8 @@
 #include <string.h>
 
 #include "formats/text_format.h"
+#include "tools/evidence/evidence.h"
+#include "tools/evidence/inventory.h"
 
 enum { MAX_FINDINGS = 20 };
 
@@ -146,6 +148,7 @@ void acceptance_print(const struct acceptance *acceptance, const struct accept_c
     for (const struct accept_check *check = checks->list; check < end; check++)
         if (!has_passed(check) && is_shown(check))
             print_line(checks, check);
+    inventory_differences_print(acceptance->inventory, "note         inventory  ");
     int count = 0;
     for (const struct accept_check *check = checks->list; check < end; check++) {
         if (!check->is_finding || check == checks->deciding_check || ++count > MAX_FINDINGS)
@@ -187,7 +190,7 @@ static json_t *names_json(const struct suspected_part *suspect, const char *key,
     return other && *other ? json_appended(names, json_text(other)) : names;
 }
 
-static json_t *finding_entry(const struct accept_check *check)
+static json_t *suspect_json(const struct accept_check *check)
 {
     const struct suspected_part *suspect = &check->suspect;
     char bus[BUS_ID_SIZE];
@@ -206,18 +209,37 @@ static json_t *finding_entry(const struct accept_check *check)
                      json_text(check_text(check).text), "advice", json_text(check->advice.text));
 }
 
+static json_t *commands_json(const struct acceptance *acceptance, const struct accept_check *check)
+{
+    const struct reproduce_job job = {acceptance->inventory, acceptance->options.line};
+    json_t *of_links = json_object_get(check->suspect.links_finding, "reproduce");
+    if (!job.inventory)
+        return json_array();
+    if (of_links)
+        return json_incref(of_links);
+    if (check->doctor_finding)
+        return reproduce_doctor_finding(&job, check->doctor_finding);
+    return json_field_count(check->sweep, "args") ? reproduce_benchmark(&job, check->sweep)
+                                                  : reproduce_whole_job(&job);
+}
+
+static json_t *finding_entry(const struct acceptance *acceptance, const struct accept_check *check)
+{
+    return json_with(suspect_json(check), "reproduce", commands_json(acceptance, check));
+}
+
 static json_t *judgement_json(const struct acceptance *acceptance,
                               const struct accept_checks *checks)
 {
     json_t *all = json_array();
     json_t *findings = checks->deciding_check
-                           ? json_pack("[o]", finding_entry(checks->deciding_check))
+                           ? json_pack("[o]", finding_entry(acceptance, checks->deciding_check))
                            : json_array();
     for (const struct accept_check *check = checks->list; check < checks->list + checks->count;
          check++) {
         all = json_appended(all, check_entry(check));
         if (check->is_finding && check != checks->deciding_check)
-            findings = json_appended(findings, finding_entry(check));
+            findings = json_appended(findings, finding_entry(acceptance, check));
     }
     return json_pack("{s:s, s:o, s:b, s:o, s:o}", "verdict", verdict_names[checks->verdict],
                      "summary", json_text(acceptance_summary_text(acceptance, checks).text),
@@ -296,14 +318,15 @@ static json_t *job_json(const struct acceptance *acceptance)
         hosts = json_appended(hosts, json_text(acceptance->hosts[i].host));
     for (int i = 0; i < acceptance->absent_count; i++)
         absent = json_appended(absent, json_integer(acceptance->absent[i]));
-    return json_pack(
-        "{s:s, s:f, s:s, s:s, s:s, s:o, s:o, s:i}", "started",
-        text_format_utc_time(acceptance->started).text, "seconds", acceptance->seconds, "mode",
-        options->soak_seconds > 0 ? "soak"
-        : options->quick          ? "quick"
-                                  : "default",
-        "device", options->on_cpu ? "cpu" : "gpu", "engine", options->only_nccl ? "nccl" : "muster",
-        "hosts", hosts, "absent_processes", absent, "ranks", acceptance->ranks);
+    return json_pack("{s:s, s:f, s:s, s:s, s:s, s:o, s:o, s:i, s:O?}", "started",
+                     text_format_utc_time(acceptance->started).text, "seconds", acceptance->seconds,
+                     "mode",
+                     options->soak_seconds > 0 ? "soak"
+                     : options->quick          ? "quick"
+                                               : "default",
+                     "device", options->on_cpu ? "cpu" : "gpu", "engine",
+                     options->only_nccl ? "nccl" : "muster", "hosts", hosts, "absent_processes",
+                     absent, "ranks", acceptance->ranks, "inventory", acceptance->inventory);
 }
 
 json_t *acceptance_json(const struct acceptance *acceptance, const struct accept_checks *checks)
@@ -315,6 +338,8 @@ json_t *acceptance_json(const struct acceptance *acceptance, const struct accept
         runs_json(acceptance), "soaks",
         acceptance->soaks ? json_incref(acceptance->soaks) : json_array(), "soak_series",
         soak_series_json(acceptance), "baseline_runs", baseline_json(&acceptance->options));
-    return json_merged(json_merged(judgement_json(acceptance, checks), job_json(acceptance)),
-                       measurements);
+    return evidence_add_to_findings(
+        json_merged(json_merged(judgement_json(acceptance, checks), job_json(acceptance)),
+                    measurements),
+        json_object_get(acceptance->links[BEFORE_LOAD], "ranks"));
 }

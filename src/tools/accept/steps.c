@@ -11,6 +11,7 @@
 #include "common/error.h"
 #include "common/format.h"
 #include "common/parse.h"
+#include "tools/evidence/inventory.h"
 #include "tools/judge/thresholds/accept_threshold.h"
 #include "topology/sources.h"
 #include "transport/net/provider.h"
@@ -210,7 +211,9 @@ static muster_status examine_hosts(struct acceptance *acceptance, struct process
     for (int process = 0; process < group->launch.processes; process++)
         if (acceptance->hosts[process].processes > 0)
             acceptance->hosts[acceptance->host_count++] = acceptance->hosts[process];
-    return MUSTER_OK;
+    const bool asks_driver = runs_doctor && !page.driver_fails && !acceptance->options.on_cpu;
+    return inventory_gather(group, acceptance->options.line, asks_driver, &acceptance->inventory,
+                            error);
 }
 
 /* ---- Links and benchmarks, and the order of all steps */
@@ -349,6 +352,7 @@ static muster_status run_links(const struct step_context *context, enum accept_p
         add_argument(&line, "--nic-gbps=%.9g", 8 * options->links.nic_gbyte_s);
     child_job.variables[1].count = !parse_environment("NCCL_DEBUG_FILE");
     TRY(run_step(context, &line, &child_job, true, &acceptance->links[phase], error));
+    json_object_del(acceptance->links[phase], "inventory"); /* the acceptance has its own */
     if (!has_finished(&child_job) || !acceptance->links[phase])
         error_format(&acceptance->links_failure[phase], "%s",
                      *child_job.reason.text ? child_job.reason.text : "it said nothing");

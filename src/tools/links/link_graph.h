@@ -119,6 +119,11 @@ struct link_finding {
     bool may_share_switch;   /* with a part that is equally bad */
     double fraction;         /* of the rate that it should have; 0 if it is not about a rate */
 
+    /* One of the links that show it, or NULL; its bad direction; and its bad figure, if any. */
+    const struct graph_link *link;
+    int direction;
+    enum link_metric metric;
+
     struct host_set hosts[2]; /* the second only for the far end of a link or a trunk */
     int device_count;
     char devices[MAX_NICS][NIC_NAME_SIZE]; /* the GPUs or NICs, by their names in each host */

@@ -5,6 +5,7 @@
 
 #include "common/error.h"
 #include "perf/measure/statistics.h"
+#include "tools/evidence/inventory.h"
 #include "tools/judge/thresholds/link_thresholds.h"
 
 /* ---- Text: a matrix for one host, a summary of each kind of link, and the findings */
@@ -82,8 +83,9 @@ static void print_summary(const struct link_graph *graph, enum link_kind kind,
     putchar('\n');
 }
 
-muster_status print_links_text(const struct link_graph *graph, const struct link_findings *findings,
-                               double seconds, muster_error *error)
+muster_status print_links_text(const struct link_graph *graph, const json_t *inventory,
+                               const struct link_findings *findings, double seconds,
+                               muster_error *error)
 {
     double *values = calloc(2 * (size_t)graph->link_count + 1, sizeof *values);
     if (!values)
@@ -108,6 +110,7 @@ muster_status print_links_text(const struct link_graph *graph, const struct link
     putchar('\n');
     for (int i = 0; i < graph->note_count; i++)
         printf("note: %s\n", graph->notes[i].text);
+    inventory_differences_print(inventory, "note: ");
     for (int i = 0; i < findings->count && i < MAX_PRINTED_FINDINGS; i++)
         printf("%s: %s %s\n", link_problem_names[findings->list[i].problem],
                findings->list[i].text.text, findings->list[i].advice.text);
@@ -208,12 +211,37 @@ static json_t *hosts_json(const struct link_graph *graph, const struct host_set 
     return hosts;
 }
 
+static json_t *end_with_address_json(const struct link_graph *graph, const struct graph_link *link,
+                                     int end)
+{
+    char text[IP_TEXT_SIZE];
+    return json_with(end_json(graph, link, end), "address",
+                     json_text(link->kind == LINK_RAIL
+                                   ? ip_text(&graph->nics[link->nics[end]].nic.address, text)
+                                   : NULL));
+}
+
+static json_t *example_json(const struct link_graph *graph, const struct link_finding *finding)
+{
+    static const char *const metrics[METRICS] = {"latency_us", "one_way", "both_ways"};
+    const struct graph_link *link = finding->link;
+    if (!link)
+        return json_null();
+    return json_pack("{s:o, s:o, s:s, s:s?}", "from",
+                     end_with_address_json(graph, link, finding->direction), "to",
+                     end_with_address_json(graph, link, !finding->direction), "metric",
+                     metrics[finding->metric], "transport",
+                     link->kind != LINK_RAIL ? NULL
+                     : graph->rdma           ? "rdma"
+                                             : "tcp");
+}
+
 static json_t *finding_json(const struct link_graph *graph, const struct link_finding *finding)
 {
     json_t *devices = json_array();
     for (int i = 0; i < finding->device_count; i++)
         devices = json_appended(devices, json_text(finding->devices[i]));
-    return json_pack("{s:s, s:s, s:o, s:[s], s:b, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}",
+    return json_pack("{s:s, s:s, s:o, s:[s], s:b, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}",
                      "problem", link_problem_names[finding->problem], "blame",
                      blame_names[finding->blame], "part", json_text(finding->part.text), "methods",
                      link_method_names[finding->method], "in_doubt", finding->in_doubt,
@@ -221,7 +249,8 @@ static json_t *finding_json(const struct link_graph *graph, const struct link_fi
                      hosts_json(graph, &finding->hosts[0]), "other_hosts",
                      hosts_json(graph, &finding->hosts[1]), "devices", devices, "bus",
                      json_text_or_null(finding->bus), "text", json_text(finding->text.text),
-                     "advice", json_text(finding->advice.text), "kind", json_text(finding->kind));
+                     "advice", json_text(finding->advice.text), "kind", json_text(finding->kind),
+                     "link", example_json(graph, finding));
 }
 
 /* The mean rate is that of plain copies while both directions run. */

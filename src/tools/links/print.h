@@ -5,8 +5,9 @@
 #include "formats/json_build.h"
 #include "tools/links/link_graph.h"
 
-muster_status print_links_text(const struct link_graph *graph, const struct link_findings *findings,
-                               double seconds, muster_error *error);
+muster_status print_links_text(const struct link_graph *graph, const json_t *inventory,
+                               const struct link_findings *findings, double seconds,
+                               muster_error *error);
 
 /* All keys but those of command_json. NULL if memory runs out. */
 json_t *print_links_json(const struct link_graph *graph, const struct link_findings *findings,

@@ -6,6 +6,8 @@
 #include "common/error.h"
 #include "common/threads.h"
 #include "tools/command.h"
+#include "tools/evidence/evidence.h"
+#include "tools/evidence/inventory.h"
 #include "tools/judge/links/link_judgement.h"
 #include "tools/judge/thresholds/link_thresholds.h"
 #include "tools/links/print.h"
@@ -50,6 +52,7 @@ struct links_command_ctx {
     struct links_job job;
     struct shared_results shared;
     struct rank_thread *threads;
+    json_t *inventory; /* in process 0 */
     uint64_t started_ns;
     int output; /* the standard output, while logs and libraries get the standard error for it */
     bool printed;
@@ -71,10 +74,13 @@ static enum exit_status print_results(struct links_command_ctx *ctx)
         status = link_judgement_make(&judgement, graph, &error);
     enum exit_status verdict = verdict_exit_status(judgement.verdict);
     if (status == MUSTER_OK && line->json)
-        verdict = command_print_json(line, print_links_json(graph, &judgement.findings, seconds),
-                                     verdict);
+        verdict = command_print_json(
+            line,
+            evidence_add_to_links(print_links_json(graph, &judgement.findings, seconds),
+                                  &(struct reproduce_job){ctx->inventory, line}),
+            verdict);
     else if (status == MUSTER_OK)
-        status = print_links_text(graph, &judgement.findings, seconds, &error);
+        status = print_links_text(graph, ctx->inventory, &judgement.findings, seconds, &error);
     link_judgement_free(&judgement);
     fflush(stdout);
     return status == MUSTER_OK ? verdict : command_fail(line, status, &error);
@@ -139,6 +145,8 @@ static muster_status measure_and_print(struct links_command_ctx *ctx, muster_err
     TRY(links_job_join(job, error));
     if (job->ranks == 1 && job->device == &device_host)
         return FAIL(error, MUSTER_INVALID, "one rank in host memory has no link; give -g 2");
+    TRY(inventory_gather(&job->group, ctx->line, job->device != &device_host, &ctx->inventory,
+                         error));
     TRY(run_ranks(ctx, error));
     enum exit_status verdict = EXIT_PASSED;
     pthread_mutex_lock(&ctx->shared.lock);
@@ -220,6 +228,7 @@ static enum exit_status run(const struct command_line *line)
     for (int i = 0; ctx.threads && i < ctx.job.options.gpus; i++)
         link_graph_free(&ctx.threads[i].state.graph);
     free(ctx.threads);
+    json_decref(ctx.inventory);
     links_job_free(&ctx.job);
     close(ctx.output);
     return verdict;

@@ -148,10 +148,13 @@ static void print_sections(const struct report_page *page, enum verdict verdict)
     /* The parts at fault sum up the other findings, which then only add detail. */
     const bool findings_first =
         verdict > VERDICT_PASS && json_field_count(page->acceptance, "findings") == 0;
+    const json_t *document = page->acceptance ? page->acceptance : page->links;
+    const json_t *inventory = json_object_get(document, "inventory");
     section_parts_print(page);
     section_checks_print(page, true);
     if (findings_first)
         section_findings_print(page);
+    section_differences_print(page->out, inventory);
     if (verdict == VERDICT_PASS)
         section_checks_print(page, false);
     if (soaks_first)
@@ -167,9 +170,11 @@ static void print_sections(const struct report_page *page, enum verdict verdict)
         section_links_print(page->out, page->links, "links", "Links");
     if (!findings_first)
         section_findings_print(page);
+    section_counters_print(page->out, json_object_get(document, "counters"));
     section_runs_print(page);
     if (verdict != VERDICT_PASS)
         section_checks_print(page, false);
+    section_inventory_print(page->out, inventory);
 }
 
 static void print_page(const struct report_page *page, const struct page_verdict *verdict)

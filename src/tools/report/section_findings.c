@@ -2,13 +2,14 @@
 #include "tools/json_fields.h"
 #include "tools/report/sections.h"
 
-enum { MAX_UNFOLDED = 24, MAX_SOURCES = 8 };
+enum { MAX_UNFOLDED = 24, MAX_OPEN_EVIDENCE = 2, MAX_SOURCES = 8 };
 
 /* The same code counts findings and prints them. A finding with VERDICT_PASS is a warning. */
 struct finding_list {
     struct markup *out;   /* NULL to count */
     enum verdict verdict; /* of the findings that it takes now */
     size_t count;
+    bool has_evidence; /* an acceptance shows it once, with its parts at fault */
 };
 
 /* Returns whether the caller is to print the rest of the item. */
@@ -30,11 +31,16 @@ static bool open_item(struct finding_list *list, enum verdict verdict)
     return true;
 }
 
-static void close_item(struct markup *out, const char *text, const char *advice)
+static void print_text(struct markup *out, const char *text, const char *advice)
 {
     markup_print(out, "<p>%s</p>", text);
     if (*advice)
         markup_print(out, "<p class=\"advice\">%s</p>", advice);
+}
+
+static void close_item(struct markup *out, const char *text, const char *advice)
+{
+    print_text(out, text, advice);
     markup_print(out, "</div></li>\n");
 }
 
@@ -46,12 +52,16 @@ static void close_list(struct markup *out, size_t count)
     markup_print(out, "</section>\n");
 }
 
-static void print_part(struct markup *out, const json_t *finding, const char *kind,
+static void print_part(const struct finding_list *list, const json_t *finding, const char *kind,
                        const char *when)
 {
+    struct markup *out = list->out;
     markup_print(out, "<b>%s</b> <small>%s%s%s</small>", json_field_text(finding, "part"), kind,
                  when, json_is_true(json_object_get(finding, "in_doubt")) ? ", in doubt" : "");
-    close_item(out, json_field_text(finding, "text"), json_field_text(finding, "advice"));
+    print_text(out, json_field_text(finding, "text"), json_field_text(finding, "advice"));
+    if (list->has_evidence)
+        section_print_evidence(out, finding, list->count <= MAX_OPEN_EVIDENCE);
+    markup_print(out, "</div></li>\n");
 }
 
 void section_parts_print(const struct report_page *page)
@@ -60,12 +70,12 @@ void section_parts_print(const struct report_page *page)
         return;
     markup_print(page->out, "<section id=\"parts\" class=\"findings\">\n<h2>Parts at fault</h2>\n"
                             "<ul>\n");
-    struct finding_list list = {.out = page->out};
+    struct finding_list list = {.out = page->out, .has_evidence = true};
     const json_t *finding;
     for (list.verdict = VERDICT_FAIL; list.verdict > VERDICT_PASS; list.verdict--)
         for (size_t i = 0; (finding = json_field_item(page->acceptance, "findings", i)); i++)
             if (open_item(&list, page_verdict_of_part(finding)))
-                print_part(page->out, finding, json_field_text(finding, "blame"), "");
+                print_part(&list, finding, json_field_text(finding, "blame"), "");
     close_list(page->out, list.count);
 }
 
@@ -80,7 +90,7 @@ static void list_links(struct finding_list *list, const json_t *links, enum verd
     const json_t *finding;
     for (size_t i = 0; (finding = json_field_item(links, "findings", i)); i++)
         if (open_item(list, at_most(page_verdict_of_link_finding(finding), limit)))
-            print_part(list->out, finding, json_field_text(finding, "problem"), when);
+            print_part(list, finding, json_field_text(finding, "problem"), when);
 }
 
 static void list_doctor(struct finding_list *list, const json_t *acceptance, enum verdict limit)
@@ -137,7 +147,7 @@ static size_t list_all(const struct report_page *page, struct markup *out)
     /* A finding that an acceptance has judged is never shown as worse than its verdict. */
     const enum verdict limit = page_verdict_of_acceptance(page->acceptance);
     const bool links_are_judged = page->links == json_object_get(page->acceptance, "links");
-    struct finding_list list = {.out = out};
+    struct finding_list list = {.out = out, .has_evidence = !links_are_judged};
     for (list.verdict = VERDICT_FAIL; list.verdict >= VERDICT_PASS; list.verdict--) {
         list_links(&list, page->links, links_are_judged ? limit : VERDICT_FAIL, "");
         list_links(&list, json_object_get(page->acceptance, "links_after"), limit,

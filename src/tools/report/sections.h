@@ -42,6 +42,14 @@ void section_links_print(struct markup *out, const json_t *links, const char *id
 /* The parts at fault, as the acceptance names them. */
 void section_parts_print(const struct report_page *page);
 
+/* Prints a finding's identity, counters and commands, folded unless `is_open`. */
+void section_print_evidence(struct markup *out, const json_t *finding, bool is_open);
+
+/* Each takes the value of a document's key `counters` or `inventory`, which may be missing. */
+void section_counters_print(struct markup *out, const json_t *counters);
+void section_differences_print(struct markup *out, const json_t *inventory);
+void section_inventory_print(struct markup *out, const json_t *inventory);
+
 size_t section_findings_count(const struct report_page *page);
 void section_findings_print(const struct report_page *page);
 

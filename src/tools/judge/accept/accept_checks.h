@@ -32,7 +32,8 @@ struct accept_check {
     muster_error subject, measured, needed, source, advice;
     muster_error brief; /* what the terminal shows if the check passes; may be empty */
     struct suspected_part suspect;
-    bool needs_rate; /* `needed` is a figure in GB/s */
+    const json_t *doctor_finding, *sweep; /* the JSON in which it shows; either may be NULL */
+    bool needs_rate;                      /* `needed` is a figure in GB/s */
 
     /* One check of each faulty part is its finding. The part's other checks repeat the finding. */
     bool is_finding, repeats_finding;

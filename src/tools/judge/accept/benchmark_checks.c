@@ -94,6 +94,7 @@ static void describe_fact(const struct benchmark_judge *judge, int index,
     const muster_error name = run_name(acceptance, index, fact->unix_us);
     check->outcome = VERDICT_FAIL;
     check->subject = name;
+    check->sweep = run_at(acceptance, index)->document;
     if (judge->hardware_blamed) {
         check->measured = phrase("%s, because of the fault that is named below",
                                  fact->kind == FACT_CAUSE      ? "it stalled"
@@ -168,6 +169,7 @@ static void judge_unfinished(const struct benchmark_judge *judge, int index,
     const struct run_fact *cause = saved_facts_find(&run->saved.facts, FACT_CAUSE, FACT_ANY);
     check->outcome = VERDICT_INCONCLUSIVE;
     check->subject = run_name(acceptance, index, 0);
+    check->sweep = run->document;
     check->measured =
         phrase("it did not finish: %s",
                cause && !is_nccl(acceptance, index) ? cause->text.text : run->failure.text);
@@ -248,6 +250,7 @@ static void check_data(const struct benchmark_judge *judge)
     }
     check.outcome = VERDICT_FAIL;
     check.subject = phrase("%s", operation_names[sweep_collectives[index % SWEEP_COUNT]]);
+    check.sweep = run_at(acceptance, index)->document;
     check.measured =
         phrase("%" PRIu64 " wrong element%s at %" PRIu64 " bytes in %s: expected %s, found %s",
                wrong->count, wrong->count == 1 ? "" : "s", wrong->bytes,

@@ -268,7 +268,8 @@ static struct accept_check check_finding(const json_t *finding)
                     *gpu   ? BLAME_GPU
                     : *nic ? BLAME_NIC
                            : BLAME_HOST,
-                    .hosts = {host}, .devices = {*nic ? nic : NULL}, .bus = *gpu ? gpu : NULL}};
+                    .hosts = {host}, .devices = {*nic ? nic : NULL}, .bus = *gpu ? gpu : NULL},
+        .doctor_finding = finding};
 }
 
 /* If several GPUs of a host have a fault, such as a stopped Fabric Manager, the host is blamed. */

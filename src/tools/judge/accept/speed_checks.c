@@ -101,6 +101,7 @@ static struct accept_threshold check_threshold(struct accept_checks *checks,
                                  threshold.measured,
                                  .source = threshold.source,
                                  .advice = threshold.advice};
+    check.sweep = acceptance->runs[series][index].document;
     check.needs_rate = threshold.needed > 0;
     if (check.needs_rate)
         check.needed = phrase("%s GB/s", three_digits(threshold.needed).text);
@@ -136,6 +137,7 @@ static void check_curve(struct accept_checks *checks, const struct acceptance *a
                                         curve_shape_cliff_text(&shape).text),
                                  curve_shape_needed_text(),
                                  .source = {"the curves of healthy servers"}};
+    check.sweep = acceptance->runs[series][index].document;
     if (shape.has_cliff) {
         check.measured = curve_shape_cliff_text(&shape);
         attribute_shortfall(checks, acceptance, series,
@@ -172,6 +174,7 @@ static void check_agreement(struct accept_checks *checks, const struct acceptanc
         phrase("repeats differ by %.1f%% on the plateau, the most of any sweep", 100 * spread),
         phrase("at most %.0f%%", 100 * MAX_SPREAD),
         .source = {"always"}};
+    check.sweep = acceptance->runs[series][worst].document;
     if (spread > MAX_SPREAD) {
         check.advice = phrase(
             "Look for throttling, a flapping link, or other work on the hosts or the network.");

@@ -251,9 +251,11 @@ void link_finding_describe(struct link_finding *finding, const struct link_graph
         link_speed_of(graph, link, fault->method,
                       is_congested || !fault->is_confirmed ? result->together : result->directions);
     const bool has_rate = is_congested || fault->problem == PROBLEM_SLOW;
-    set_part(finding, graph, fault,
-             has_rate ? speed.direction && !(speed.bad & metric_bit(speed.metric, 0))
-                      : !result->directions[0].wrong && result->directions[1].wrong);
+    finding->link = link;
+    finding->metric = has_rate ? speed.metric : METRIC_BOTH_WAYS;
+    finding->direction = has_rate ? speed.direction && !(speed.bad & metric_bit(speed.metric, 0))
+                                  : !result->directions[0].wrong && result->directions[1].wrong;
+    set_part(finding, graph, fault, finding->direction);
     const bool may_be_hidden = has_rate && speed.basis == BASIS_RATED && link->is_virtual;
     finding->problem = fault->is_confirmed && !may_be_hidden ? fault->problem : PROBLEM_UNMEASURED;
     finding->blame = fault->group->blame;
