@@ -321,6 +321,11 @@ static muster_status choose_rails(struct link_graph *graph, struct host_nics *al
     return MUSTER_OK;
 }
 
+static bool uses_gpu_memory(const struct graph_nic *nic, const struct rail_end *ends)
+{
+    return ends[nic->rank].gpu_direct && !(ends[nic->rank].distant_nics >> nic->index & 1);
+}
+
 static struct graph_link rail_between(const struct link_graph *graph, int one, int other,
                                       const struct rail_end *ends)
 {
@@ -330,16 +335,16 @@ static struct graph_link rail_between(const struct link_graph *graph, int one, i
     const bool offloaded = graph->rdma && a->nic.bus[0] && b->nic.bus[0];
     const bool looped = rank_infos[0]->machine == rank_infos[1]->machine &&
                         rank_infos[0]->net_namespace == rank_infos[1]->net_namespace;
+    const bool direct[2] = {uses_gpu_memory(a, ends), uses_gpu_memory(b, ends)};
     return (struct graph_link){.kind = LINK_RAIL,
                                .medium = offloaded ? MEDIUM_RDMA
                                          : looped  ? MEDIUM_SHARED
                                                    : MEDIUM_SOFTWARE,
                                .ranks = {a->rank, b->rank},
                                .nics = {one, other},
-                               .speed_class =
-                                   (uint64_t)(a->nic.infiniband << 2) |
-                                   (uint64_t)(ends[a->rank].gpu_direct + ends[b->rank].gpu_direct),
-                               .gpu_direct = {ends[a->rank].gpu_direct, ends[b->rank].gpu_direct},
+                               .speed_class = (uint64_t)(a->nic.infiniband << 2) |
+                                              (uint64_t)(direct[0] + direct[1]),
+                               .gpu_direct = {direct[0], direct[1]},
                                .uses = {true, true}};
 }
 
@@ -447,6 +452,20 @@ static muster_status find_unpaired(struct link_graph *graph, int nic, muster_err
     return link_findings_append(&graph->setup_findings, &finding, error);
 }
 
+static void note_distant_nics(struct link_graph *graph, const struct rail_end *ends)
+{
+    int count = 0;
+    const struct graph_nic *first = NULL;
+    for (const struct graph_nic *nic = graph->nics; nic < graph->nics + graph->nic_count; nic++)
+        if (nic->is_rail && ends[nic->rank].gpu_direct && !uses_gpu_memory(nic, ends) && !count++)
+            first = nic;
+    if (first)
+        link_graph_note(graph,
+                        "NICs beyond NCCL_NET_GDR_LEVEL from the GPUs in use are measured from "
+                        "host memory: %d, such as %s %s",
+                        count, graph->hosts[graph->ranks[first->rank].host].name, first->nic.name);
+}
+
 static muster_status add_rails(struct link_graph *graph, struct host_nics *all,
                                const struct nic_list *lists, const struct rail_end *ends,
                                muster_error *error)
@@ -473,6 +492,7 @@ static muster_status add_rails(struct link_graph *graph, struct host_nics *all,
     for (int nic = 0; nic < graph->nic_count; nic++)
         if (graph->nics[nic].is_rail)
             TRY(find_unpaired(graph, nic, error));
+    note_distant_nics(graph, ends);
     return MUSTER_OK;
 }
 

@@ -30,6 +30,7 @@ muster_status link_list_add_local(struct link_graph *graph, const struct link_tr
 /* What a rank knows about its side of the rails, beyond its list of NICs. */
 struct rail_end {
     bool gpu_direct;             /* its NICs use its GPU's memory */
+    uint32_t distant_nics;       /* except these, which are beyond NCCL_NET_GDR_LEVEL */
     float pci_gbps[MAX_NICS];    /* of each NIC's slowest PCIe link; 0 if it is not known */
     float direct_gbps[MAX_NICS]; /* from its GPU to each NIC on the same PCIe switch; or 0 */
 };

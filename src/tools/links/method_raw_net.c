@@ -161,7 +161,9 @@ static muster_status open_end(struct link_trial *trial, uint64_t destination,
                               struct net_conn_info *conn_info, muster_error *error)
 {
     const struct rank_state *state = trial->state;
-    TRY(link_trial_use_buffer(trial, &state->nic_buffer, error));
+    const bool is_distant =
+        state->nic_memory.regions[REGION_DATA].on_gpu && !trial->link->gpu_direct[trial->end];
+    TRY(link_trial_use_buffer(trial, is_distant ? &state->nic_mirror : &state->nic_buffer, error));
     struct rail_conn *end = trial->method_state = malloc(sizeof *end);
     if (!end)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");

@@ -64,11 +64,20 @@ static muster_status open_device(struct rank_state *state, muster_error *error)
                         number, error);
 }
 
+/* A trial by a distant NIC keeps its data in the mirror, so that it measures the NIC alone. */
+static bool skip_copy(void *context, char *to, const char *from, uint32_t bytes)
+{
+    (void)context, (void)to, (void)from, (void)bytes;
+    return true;
+}
+
 static muster_status reg_mr(void *context, enum net_region_kind kind,
                             const struct net_region *region, muster_error *error)
 {
     const struct peer_table *peer_table = context;
-    return peer_table ? peer_table->ops->reg_mr(peer_table->provider, kind, region, error)
+    struct net_region uncopied = *region;
+    uncopied.mirror.copy = skip_copy;
+    return peer_table ? peer_table->ops->reg_mr(peer_table->provider, kind, &uncopied, error)
                       : MUSTER_OK;
 }
 
@@ -157,9 +166,10 @@ static muster_status gather_nic_lists(struct rank_state *state, struct nic_list 
     int staged = 0;
     for (int rank = 0; rank < graph->rank_count; rank++)
         peer_table_nic_list(peer_table_entry(&state->peer_table, rank), &lists[rank]);
-    const struct rail_end mine = link_list_rail_end(
+    struct rail_end mine = link_list_rail_end(
         sysfs_is_virtual("") ? NULL : state->job->topology, &rank_info_of(state, state->rank)->info,
         &lists[state->rank], state->nic_memory.regions[REGION_DATA].on_gpu);
+    mine.distant_nics = state->peer_table.provider->distant_nics;
     TRY(bootstrap_all_gather(state->bootstrap, &mine, sizeof mine, ends, error));
     for (int rank = 0; rank < graph->rank_count; rank++)
         staged += on_gpu(state) && !ends[rank].gpu_direct;
@@ -185,6 +195,18 @@ static muster_status note_transport(struct link_graph *graph, const struct netwo
     return link_findings_append(&graph->setup_findings, &finding, error);
 }
 
+static void alloc_nic_buffers(struct rank_state *state, bool gpu_direct)
+{
+    struct staging *memory = &state->nic_memory;
+    const uint32_t distant = peer_table_distant_nics(&state->peer_table, state->rank);
+    state->peer_table.provider->distant_nics = distant;
+    memory->context = &state->peer_table;
+    memory->copy_timeout_ns = distant ? links_job_timeout(state->job) : 0;
+    alloc_buffer(&state->nic_buffer, memory, NIC_BYTES, 3, gpu_direct);
+    state->nic_mirror =
+        (struct trial_buffer){memory->mirror_on_device, NIC_BYTES, memory->no_mirror_reason};
+}
+
 static muster_status find_rails(struct rank_state *state, muster_error *error)
 {
     const struct links_job *job = state->job;
@@ -202,9 +224,8 @@ static muster_status find_rails(struct rank_state *state, muster_error *error)
     if (state->graph.host_count == 1 || job->skips_rails)
         return MUSTER_OK;
     TRY(note_transport(&state->graph, &facts, error));
-    state->nic_memory.context = &state->peer_table;
     state->nic_memory.export_dma_buf = config.gpu_has_dma_buf ? staging_export_dma_buf : NULL;
-    alloc_buffer(&state->nic_buffer, &state->nic_memory, NIC_BYTES, 3, facts.gpu_direct);
+    alloc_nic_buffers(state, facts.gpu_direct);
 
     struct nic_list *lists = calloc((size_t)job->ranks, sizeof *lists);
     struct rail_end *ends = calloc((size_t)job->ranks, sizeof *ends);

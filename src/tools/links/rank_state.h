@@ -41,6 +41,7 @@ struct rank_state {
 
     struct trial_buffer own, host;  /* on its device, and in host memory */
     struct trial_buffer nic_buffer; /* where its NICs reach */
+    struct trial_buffer nic_mirror; /* in host memory, for the NICs beyond NCCL_NET_GDR_LEVEL */
     struct ipc_exchange exchange;   /* the `own` buffers of the ranks that it can copy to */
     muster_error ipc_error;         /* why such a buffer is missing */
     struct ipc_exchange mnnvl;      /* likewise, on other hosts */

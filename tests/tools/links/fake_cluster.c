@@ -12,6 +12,7 @@
 enum { MAX_RANKS = 256, MAX_GPUS = 8, MAX_RETRIES = 100 };
 
 int cluster_stray_nic = -1;
+uint32_t cluster_distant_nics;
 struct link_graph cluster_graph;
 struct link_judgement cluster_judgement;
 bool cluster_uses_tcp;
@@ -42,7 +43,7 @@ void cluster_build(int hosts, int gpus, int missing)
     static struct rank_info rank_infos[MAX_RANKS];
     static struct nic_list lists[MAX_RANKS];
     static struct link_traits traits[MAX_RANKS * MAX_GPUS];
-    static const struct rail_end ends[MAX_RANKS];
+    static struct rail_end ends[MAX_RANKS];
     uint64_t identities[MAX_RANKS];
     const int ranks = hosts * gpus;
     cluster_free();
@@ -61,8 +62,11 @@ void cluster_build(int hosts, int gpus, int missing)
     cluster_graph.limits = cluster_limits;
     cr_assert_eq(link_list_add_local(&cluster_graph, traits, gpus, NULL), MUSTER_OK);
     cluster_graph.rdma = !cluster_uses_tcp;
-    for (int rank = 0; rank < ranks; rank++)
+    for (int rank = 0; rank < ranks; rank++) {
         lists[rank] = list_of(rank / gpus, rank % gpus, missing);
+        ends[rank] = (struct rail_end){cluster_distant_nics != 0,
+                                       .distant_nics = rank < gpus ? cluster_distant_nics : 0};
+    }
     if (hosts > 1)
         cr_assert_eq(link_list_add_rails(&cluster_graph, lists, ends, NULL), MUSTER_OK);
     struct mnnvl_end domains[MAX_RANKS] = {0};

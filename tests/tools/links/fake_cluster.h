@@ -25,6 +25,9 @@ typedef void cluster_fault(struct fake_direction *sample);
 /* Set before building, it puts that NIC, counted through all hosts, in a subnet of its own. */
 extern int cluster_stray_nic;
 
+/* Likewise: the ranks use GPUDirect RDMA, but these NICs of the first host are distant. */
+extern uint32_t cluster_distant_nics;
+
 /* Likewise: the NICs use TCP, and so have no rated speed. */
 extern bool cluster_uses_tcp;
 extern struct link_limits cluster_limits;

@@ -38,6 +38,18 @@ Test(links_schedule, every_pair_and_rail_runs_once_and_n_hosts_take_about_n_roun
     }
 }
 
+Test(links_schedule, a_distant_nic_is_measured_from_host_memory_and_compared_only_with_its_like)
+{
+    cluster_distant_nics = 1U << 1;
+    cluster_build(2, 2, -1);
+    const struct graph_link *distant = &cluster_graph.links[cluster_graph.link_count - 1];
+    const struct graph_link *near = distant - 1;
+    cr_assert(near->kind == LINK_RAIL && near->gpu_direct[0] && near->gpu_direct[1]);
+    cr_assert(!distant->gpu_direct[0] && distant->gpu_direct[1]);
+    cr_assert_neq(distant->speed_class, near->speed_class);
+    cr_assert(strstr(cluster_graph.notes[0].text, "host memory: 1, such as node0 ib1"));
+}
+
 static struct link_traits traits_of(const struct topology *topology, int gpu, int peer,
                                     enum p2p_type p2p_type)
 {
