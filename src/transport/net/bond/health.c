@@ -136,6 +136,15 @@ static void check_conn(struct bond_conn *conn, bool busy, uint64_t round)
         pair->silent_ns = quiet;
 }
 
+/* Like is_stuck, it counts checks. */
+static void count_silence(struct bond_pair *pair, uint64_t round)
+{
+    bool silent = pair->state == PAIR_TESTING && pair->peer->up_at;
+    for (int i = 0; i < pair->conn_count; i++)
+        silent &= !pair->conns[i].received_at;
+    pair->unanswered_ns += silent ? pause_between_checks(round) : 0;
+}
+
 void bond_check_health(struct bond *bond)
 {
     const uint64_t period = bond->config.retry_period_ns;
@@ -152,6 +161,8 @@ void bond_check_health(struct bond *bond)
             for (int j = 0; j < peer->pairs[i].conn_count && bond_pair_is_live(&peer->pairs[i]);
                  j++)
                 check_conn(&peer->pairs[i].conns[j], busy, round);
+        for (int i = 0; i < peer->pair_count && !peer->ready; i++)
+            count_silence(&peer->pairs[i], round);
         peer->owes_control = true;
         bond_peer_wake_for_update(peer);
     }

@@ -94,6 +94,7 @@ struct bond_pair {
     bool reported;     /* users have been told that it is lost or unreachable */
     bool only_logged;  /* they were told so only in the log */
     bool was_up;
+    uint64_t unanswered_ns; /* its first test has been silent so long while another pair was up */
     uint64_t retry_at;
     int retries;
     uint64_t up_at;      /* when it last came up */
@@ -167,6 +168,7 @@ struct bond {
     uint64_t checked_at;
     uint32_t ports_down;
     uint32_t reported_isolated; /* the NICs for which a tentative pair was reported unreachable */
+    bool has_crossed_rails;     /* a tentative pair has been up */
     bool leaving, leaving_now;
     muster_status status;
     muster_error error;

@@ -29,6 +29,9 @@ enum { MAX_RETRY_DOUBLINGS = 4 };
 #define FIRST_TENTATIVE_RETRY_NS (4 * NS_PER_S)
 enum { MAX_TENTATIVE_DOUBLINGS = 8 };
 
+/* How long a tentative pair may stay silent after a fallback is up, before the fallback is used. */
+#define CROSS_RAIL_WAIT_NS (500 * NS_PER_MS)
+
 /* Frames of padding for each conn. A pair that has failed must pass more, if another pair is up. */
 enum { FIRST_PADDING = 8, RETURN_PADDING = 64 };
 
@@ -166,6 +169,7 @@ static void bring_up(struct bond_pair *pair)
     pair->state = PAIR_UP;
     pair->retries = 0;
     pair->was_up = true;
+    pair->peer->bond->has_crossed_rails |= pair->spec.tentative;
     pair->up_at = pair->peer->bond->now;
     pair->peer_loss = LOSS_NONE;
     for (int i = 0; i < pair->conn_count; i++)
@@ -207,16 +211,24 @@ static void advance_state(struct bond_pair *pair)
         start_pair(pair);
 }
 
+/*
+ * Where rails are joined, a tentative pair answers as soon as a fallback does. If it stays silent
+ * they are probably isolated, unless this rank has already reached another rail. Once a NIC is
+ * known to be cut off, waiting for each further peer only adds delay.
+ */
+static bool is_awaited(const struct bond_pair *pair)
+{
+    const struct bond_peer *peer = pair->peer;
+    const struct bond *bond = peer->bond;
+    if (!pair->spec.awaited || bond->reported_isolated >> pair->spec.nics[peer->end] & 1)
+        return false;
+    return bond->has_crossed_rails || pair->unanswered_ns < CROSS_RAIL_WAIT_NS;
+}
+
 static bool is_undecided(const struct bond_pair *pair)
 {
     const bool dialled = pair->state != PAIR_UNTRIED || bond_pair_is_needed(pair);
-
-    /* Once a NIC has been cut off from another rail, waiting for each further peer only adds delay.
-     */
-    const struct bond_peer *peer = pair->peer;
-    const bool awaited =
-        pair->spec.awaited && !(peer->bond->reported_isolated >> pair->spec.nics[peer->end] & 1);
-    return (pair->spec.expected || awaited) && dialled && !pair->was_up &&
+    return (pair->spec.expected || is_awaited(pair)) && dialled && !pair->was_up &&
            (pair->closed == 0 || pair->awaits_close_reply);
 }
 

@@ -51,7 +51,7 @@ struct nic_pair {
     bool expected;       /* it ought to work, so failing to connect it degrades the run */
     bool tentative;      /* it joins two rails, which may be isolated from each other */
     bool is_fallback[2]; /* that end sends by it while one of its tentative pairs is not up */
-    bool awaited;        /* it is tentative, but no fallback may send before it has failed */
+    bool awaited;        /* it is tentative, but no fallback may send while it may yet come up */
 };
 
 /*

@@ -260,8 +260,10 @@ TEST_ON_BOTH(verbs_gdr_level, a_run_goes_on_through_host_memory_when_only_distan
     cr_assert_gt(copies, 0);
 }
 
-Test(verbs_gdr_level, isolated_rails_work_without_any_setting)
+/* With a period of more than an hour, the link cannot have waited for the attempt to fail. */
+Test(verbs_gdr_level, isolated_rails_work_without_a_setting_or_a_long_wait)
 {
+    setenv("NCCL_IB_TIMEOUT", "30", 1);
     fake.isolates_rails = true;
     run_job((struct scenario){.gpus = "04"});
     cr_assert(gpu_mrs[0][1] == NEAR_NICS && facts[0].gpu_direct);
