@@ -243,6 +243,10 @@ static void read_settings(struct saved_run *run, const json_t *document)
         READER_COPY(run->engine_version, json_field_text(config, "engine_version"));
     else if (is_musters_engine)
         READER_COPY(run->engine_version, json_field_text(muster, "version"));
+    const json_t *registers = json_object_get(config, "local_register");
+    run->paths.has_plain_buffers = registers && json_number_value(registers) == 0;
+    run->paths.is_first_release =
+        is_musters_engine && !json_object_get(muster, run_fact_names[FACT_FALLBACK].key);
     run->shared_gpu_max_ctas = reader_to_count(json_field_number(config, "shared_gpu_max_ctas"));
     for (size_t i = 0; i < json_field_count(document, "env"); i++) {
         const char *setting = json_string_value(json_field_item(document, "env", i));

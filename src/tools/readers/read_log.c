@@ -572,6 +572,18 @@ static void parse_library(struct log_parser *parser, const char *text)
     copy_word(run->engine_version, sizeof run->engine_version, version);
 }
 
+/* The rails' rings run only on request. Only the first release words its notes on NVLS like this.
+ */
+static void parse_muster_comment(struct saved_run *run, const char *line)
+{
+    if (!run || strcmp(run->engine, "muster") != 0)
+        return;
+    run->paths.forces_ring |= strstr(line, "# Method: rail-rings/") != NULL;
+    run->paths.has_plain_buffers |= strstr(line, "# Buffers: plain") != NULL;
+    run->paths.is_first_release |= strstr(line, "# No NVLS: it needs NVLink between all ranks") ||
+                                   strstr(line, "pattern test, and serves registered buffers");
+}
+
 static muster_status parse_row(struct log_parser *parser, char *line, muster_error *error)
 {
     const struct log_words words = log_line_split(line);
@@ -594,6 +606,7 @@ static muster_status parse_line(struct log_parser *parser, char *line, muster_er
         nccl_info_parse_settings(paths, line);
     parse_library(parser, message);
     parse_library(parser, line);
+    parse_muster_comment(parser->run, line);
     const struct log_marker *found = NULL;
     for (size_t i = 0; !found && i < COUNT_OF(markers); i++) {
         const char *rest = after(line, markers[i].words);

@@ -38,6 +38,11 @@ struct saved_paths {
     unsigned fallbacks;  /* a bit for each enum fallback_kind */
     bool shows_settings; /* so a ring cannot have been forced unseen */
     bool forces_ring;    /* by NCCL_ALGO */
+
+    /* The engine of Muster's first release had NVLS only for windows, and only without a network.
+     */
+    bool is_first_release;
+    bool has_plain_buffers;
 };
 
 /*

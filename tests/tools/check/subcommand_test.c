@@ -13,6 +13,7 @@
 #define REFERENCES "tests/fuzz/check.seeds/references.txt"
 #define SAYS(words) REQUIRE(strstr(command.out, words))
 #define INFO(text) "a:7:7 [0] NCCL INFO " text "\n"
+#define MUSTER "# muster version 0.1.0 engine=muster\n"
 #define H100 "NVIDIA H100 80GB HBM3"
 
 TestSuite(check, .timeout = 60, .fini = command_clean_up);
@@ -22,7 +23,7 @@ struct synthetic_log {
     const char *gpu;
     int hosts, gpus;
     double busbw[9], in_place[9];
-    const char *head, *reduction;
+    const char *head, *reduction, *notes;
 };
 
 #define HEALTHY 360, 400, 420, 435, 465, 472, 476, 479
@@ -36,6 +37,7 @@ static void write_log(const struct synthetic_log *log)
     for (int rank = 0; rank < log->hosts * log->gpus; rank++)
         fprintf(out, "#  Rank %d Group 0 Pid 7 on host%d device %d [0x00] %s\n", rank,
                 rank / log->gpus, rank % log->gpus, log->gpu);
+    fputs(log->notes ? log->notes : "", out);
     for (int i = 0; log->busbw[i] > 0; i++)
         fprintf(out, "%.0f 1 %s -1 1000 1 %g 0 1000 1 %g 0\n", (double)(64 * MIB << i),
                 log->reduction ? log->reduction : "float sum", log->busbw[i],
@@ -163,6 +165,67 @@ Test(check, musters_own_files_are_judged_by_their_facts)
     command_run(1, CHECK "--nics 8x400" LOG);
     SAYS("of the expected 46.6");
     SAYS("shows that there is no GPUDirect");
+}
+
+#define RELEASED_NVLS "# NVLS passed its pattern test, and serves registered buffers\n"
+
+Test(check, musters_log_shows_a_forced_ring_and_the_first_release)
+{
+    static const struct {
+        const char *notes;
+        int hosts, status;
+    } cases[] = {{"# Buffers: plain (-R 0)\n# NVLS passed its pattern test\n", 1, 1},
+                 {"# Buffers: plain (-R 0)\n" RELEASED_NVLS, 1, 0},
+                 {"# Buffers: registered (-R 1)\n" RELEASED_NVLS, 1, 1},
+                 {"# No NVLS: it needs NVLink between all ranks\n", 2, 0},
+                 {"# NVLS passed its pattern test\n", 2, 3}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        WRITE_LOG(H100, cases[i].hosts, 8, {RING}, .head = MUSTER, .notes = cases[i].notes);
+        command_run(cases[i].status, CHECK "--nics 8x400" LOG);
+    }
+    command_run(0, "sed -i '/Avg bus/a # Method: rail-rings/Simple from 8 to 8 bytes'" LOG);
+    command_run(0, CHECK "--nics 8x400" LOG);
+}
+
+/* The released sample, changed into a run of H100 hosts at the speed of a ring. */
+static json_t *released_run(int hosts, int registration)
+{
+    json_t *run = json_load_file("tests/tools/saved/released/run.json", 0, NULL);
+    json_t *devices = json_array(), *row = json_array_get(json_object_get(run, "results"), 0);
+    for (int rank = 0; rank < 8 * hosts; rank++)
+        json_array_append_new(devices,
+                              json_pack("{s:s, s:i, s:s}", "hostname", rank < 8 ? "a" : "b",
+                                        "device", rank % 8, "device_info", H100));
+    json_object_set_new(json_object_get(run, "config"), "devices", devices);
+    json_object_set_new(row, "size", json_integer(8 * GIB));
+    json_object_set_new(json_object_get(row, "out_of_place"), "bus_bw", json_real(347));
+    json_object_set_new(json_object_get(row, "in_place"), "bus_bw", json_real(347));
+    json_object_set_new(run, "results", json_pack("[O]", row));
+    json_object_set_new(json_object_get(json_object_get(run, "muster"), "config"), "local_register",
+                        json_integer(registration));
+    return run;
+}
+
+static void check_json(int status, const json_t *run)
+{
+    char *text = json_dumps(run, 0);
+    temp_folder_write("log", text);
+    free(text);
+    command_run(status, CHECK "--nics 8x400" LOG);
+}
+
+Test(check, a_file_of_the_first_release_needs_nvls_only_where_its_engine_had_it)
+{
+    static const struct {
+        int hosts, registration, released, today;
+    } cases[] = {{1, 0, 0, 1}, {1, 1, 1, 1}, {2, 0, 0, 3}, {2, 1, 0, 3}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        json_t *run = released_run(cases[i].hosts, cases[i].registration);
+        check_json(cases[i].released, run);
+        json_object_set_new(json_object_get(run, "muster"), "fallbacks", json_array());
+        check_json(cases[i].today, run);
+        json_decref(run);
+    }
 }
 
 Test(check, the_worst_run_decides_and_a_file_that_cannot_be_read_hides_none)

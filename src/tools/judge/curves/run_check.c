@@ -81,7 +81,10 @@ static bool crosses_network(const struct system_spec *system)
 /* NCCL's maintainers advise a ring to test a network. Inside a server, a ring only hides NVLS. */
 static bool may_use_nvls(const struct run_check *check, bool ring)
 {
-    return !ring && !(check->run->paths.forces_ring && crosses_network(&check->system));
+    const struct saved_paths *paths = &check->run->paths;
+    if (ring || (paths->is_first_release && paths->has_plain_buffers))
+        return false;
+    return !crosses_network(&check->system) || !(paths->forces_ring || paths->is_first_release);
 }
 
 /* The references are for sums of floats. Other reductions may be limited by arithmetic. */
