@@ -118,8 +118,8 @@ static void expect_rail_bytes(struct test_job *job, struct test_call call, uint6
     }
 }
 
-/* With slots of 16 KiB, two or three rings divide its slices evenly. */
-enum { RAIL_SHARD = 96 * KIB };
+/* With slots of 16 KiB, two or three rings divide its pairs of slices evenly. */
+enum { RAIL_SHARD = 192 * KIB };
 
 static void run_rings(struct test_job *job, const void *context)
 {

@@ -73,7 +73,8 @@ static muster_status add_algorithm(struct plan_store *store, int index, const st
             TRY(add_plan(store, algorithms[index], &ring, rank, root, plan, error));
             by_root[root] = (struct plan){.image = (const void *)(first * sizeof *plan),
                                           .chunks = plan->chunks,
-                                          .variants = variants};
+                                          .variants = variants,
+                                          .interleaves = plan->interleaves};
         }
     }
     return MUSTER_OK;

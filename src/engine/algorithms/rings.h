@@ -39,7 +39,11 @@ struct chain_node ring_chain_node(const struct layout *layout, int rank, int roo
 bool rings_apply_to_rails(const struct layout *layout);
 struct algo_cost rings_cost_on_rails(const struct layout *layout, struct algo_cost single);
 
-/* Defines NAME_ring and NAME_rail_rings. */
+/*
+ * Defines NAME_ring and NAME_rail_rings. A channel of a ring has only one slice on each hop, which
+ * does not fill a NIC in a large job. So the rails' rings interleave two. A chain has no such
+ * limit.
+ */
 #define DEFINE_RINGS(name, operation, describe, single_cost)                                 \
     static struct algo_cost rail_rings_cost(const struct layout *layout)                     \
     {                                                                                        \
@@ -48,6 +52,8 @@ struct algo_cost rings_cost_on_rails(const struct layout *layout, struct algo_co
     DEFINE_ALGORITHM(name##_ring, operation, ALGORITHM_RING, false, on_any_layout, describe, \
                      .cost = (single_cost));                                                 \
     DEFINE_ALGORITHM(name##_rail_rings, operation, ALGORITHM_RAIL_RINGS, false,              \
-                     rings_apply_to_rails, describe, .cost = rail_rings_cost)
+                     rings_apply_to_rails, describe, .cost = rail_rings_cost,                \
+                     .interleaves =                                                          \
+                         (operation) != OPERATION_BROADCAST && (operation) != OPERATION_REDUCE)
 
 #endif

@@ -43,7 +43,8 @@ static const struct link_model shared_gpu = {
  * This model and the next two are predictions, and their rates are fractions of the nominal rates.
  * The zero-copy and multicast fractions and `local_gbps` are fitted to published figures of A100
  * and H100 servers (docs/reference/algorithm-selection.md), and Simple loses 2% to its fences.
- * Scratch gets the rate of multicast.
+ * Scratch gets the rate of multicast. As across hosts, a quarter of an overlapped time still
+ * counts.
  */
 static const struct link_model nvlink = {
     .paths = {[PROTOCOL_LL] = {2.0, 0.35, 2 * KIB, .step_bytes = 64 * KIB},
@@ -54,6 +55,7 @@ static const struct link_model nvlink = {
               [DATA_PATH_SCRATCH] = {5.5, 0, 7 * KIB, .step_bytes = 56 * KIB}},
     .local_gbps = 5500,
     .sm_gbps = SM_GBPS,
+    .overlap = 0.75,
     .fan_out = 1,
     .channels = 8,
     .budget_bytes = 64 * MIB,

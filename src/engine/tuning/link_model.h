@@ -46,7 +46,8 @@ struct link_model {
     struct data_path_model paths[DATA_PATH_COUNT];
     double local_gbps; /* what one rank can read plus write in its own buffers */
     double sm_gbps;    /* what one channel can read plus write; 0 if that sets no limit */
-    double fan_out;    /* the factor on a path's rate when every rank sends to every other */
+    double overlap; /* the part of an interleaved plan's extra copies that the links' time hides */
+    double fan_out; /* the factor on a path's rate when every rank sends to every other */
     uint32_t channels;
     uint32_t multicast_channels; /* at most `channels`, like the next */
     uint32_t scratch_channels;

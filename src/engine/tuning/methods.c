@@ -93,6 +93,18 @@ static bool filter_applies(const struct selection *families, enum operation oper
     return applies;
 }
 
+/* The passes over its own buffers that a staged plan makes beyond those of its zero-copy form. */
+static double staging_passes(const struct algorithm *staged, const struct layout *layout)
+{
+    for (int i = 0; i < ALGORITHM_COUNT; i++) {
+        const struct algorithm *other = algorithms[i];
+        if (other->zero_copy && other->operation == staged->operation &&
+            other->family == staged->family)
+            return fmax(staged->cost(layout).passes - other->cost(layout).passes, 0);
+    }
+    return 0;
+}
+
 static void estimate_in_island(struct method *method, const struct methods *methods,
                                const struct layout *layout)
 {
@@ -103,6 +115,8 @@ static void estimate_in_island(struct method *method, const struct methods *meth
     const double hops = cost.pipelined ? (cost.hops + 1) / 2.0 : cost.hops;
     const struct algorithm *algorithm = algorithms[method->algorithm];
     const int slices_at_once = algorithm->interleaves && path == PROTOCOL_SIMPLE ? 2 : 1;
+    if (slices_at_once > 1) /* one slice is copied while the other crosses the links */
+        cost.passes -= methods->model.overlap * staging_passes(algorithm, layout);
     method->latency_us = hops * methods->model.paths[path].hop_us;
     method->us_per_byte = methods_us_per_byte(methods, &methods->sizes, path, &cost);
     method->min_slice = methods->model.paths[path].min_slice;

@@ -118,10 +118,19 @@ void net_cost_estimate(struct method *method, const struct methods *methods,
 
     /* Neither limit hides the other wholly, so the plan with more room under the second wins. */
     const double streaming = net_cost_streaming(model, path, &pipelined, slice, &method->limit);
-    const double round_bytes = slice * method->max_channels * pipelined.chunks;
+    const int slices_at_once =
+        algorithms[method->algorithm]->interleaves && path == PROTOCOL_SIMPLE ? 2 : 1;
+    const double round_bytes = slice * slices_at_once * method->max_channels * pipelined.chunks;
     const double stepping = round_us(model, path, &cost, slice) / round_bytes;
     method->us_per_byte = fmax(streaming + stepping / 4, stepping + streaming / 4);
     method->limit = stepping > streaming ? LIMIT_SLOTS : method->limit;
+
+    /*
+     * All ranks of a ring send from the start, and while one slice waits for a hop, others use the
+     * NIC. So the hops' time overlaps the bytes' time, again except for a quarter.
+     */
+    if (cost.variants > 0 && !cost.pipelined)
+        method->covered_bytes = 0.75 * total_us / method->us_per_byte;
 
     /* A slot costs the proxy the same however little it holds. */
     const uint64_t break_even_bytes =

@@ -220,12 +220,15 @@ static void publish_slots(const struct run_context *ctx, const struct step *step
     }
 }
 
-/* A CPU has one channel, so its slices take the variants in turn. */
-static const struct plan *plan_of_slice(const struct sliced_plan *sliced, uint64_t offset)
+/* A CPU has one channel, so its slices, or its pairs of slices, take the variants in turn. */
+static const struct plan *plan_of_slice(const struct sliced_plan *sliced, enum protocol protocol,
+                                        uint64_t offset)
 {
     const struct plan *plan = &sliced->plan;
-    return plan->variants ? &plan_variants(plan)[offset / sliced->slice_bytes % plan->variants]
-                          : plan;
+    if (!plan->variants)
+        return plan;
+    const bool pairs = plan->interleaves && protocol == PROTOCOL_SIMPLE;
+    return &plan_variants(plan)[(offset / sliced->slice_bytes >> pairs) % plan->variants];
 }
 
 /* Returns after each slice or pair of slices, so that a long operation notices an abort. */
@@ -233,7 +236,8 @@ static enum executor_progress run_slice(const struct run_context *ctx)
 {
     struct work_run *run = ctx->run;
     const uint32_t slice = run->sliced->slice_bytes;
-    const struct plan *plan = run->plan = plan_of_slice(run->sliced, run->start);
+    const struct plan *plan = run->plan =
+        plan_of_slice(run->sliced, ctx->work->protocol, run->start);
     const uint32_t pair = plan->interleaves && ctx->work->protocol == PROTOCOL_SIMPLE &&
                           run->start + slice < run->sliced->chunk_bytes;
     for (const uint32_t first = run->turn; run->turn < (uint32_t)plan->step_count << pair;

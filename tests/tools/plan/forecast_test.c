@@ -11,6 +11,7 @@
 #include "engine/tuning/select_p2p.h"
 #include "tests/engine/plan/plan_fixture.h"
 #include "tests/topology/servers.h"
+#include "tools/judge/thresholds/expected_busbw.h"
 #include "tools/plan/forecast.h"
 
 TestSuite(forecast, .timeout = 60);
@@ -352,11 +353,12 @@ Test(forecast, the_errors_against_published_figures_stay_within_their_bounds)
         {"rtx_4", NULL, 1, 0, OPERATION_ALL_GATHER, 13, 65},
         {"rtx_4", NULL, 1, 0, OPERATION_REDUCE_SCATTER, 13, 65},
         {"rtx_4", NULL, 1, 0, OPERATION_ALLTOALL, 13, 15},
+        {"h100", NULL, 2, 0, OPERATION_ALLTOALL, 79, 12},
         {"b200", NULL, 2, 0, OPERATION_ALL_GATHER, 383, 64},
         {"b200", NULL, 2, 0, OPERATION_REDUCE_SCATTER, 382, 65},
         {"b200", NULL, 2, 0, OPERATION_ALLTOALL, 49, 81},
-        {"b200", "NCCL_ALGO=Ring", 2, 0, OPERATION_ALL_GATHER, 383, 4},
-        {"b200", "NCCL_ALGO=Ring", 2, 0, OPERATION_REDUCE_SCATTER, 382, 4},
+        {"b200", "NCCL_ALGO=Ring", 2, 0, OPERATION_ALL_GATHER, 383, 0},
+        {"b200", "NCCL_ALGO=Ring", 2, 0, OPERATION_REDUCE_SCATTER, 382, 0},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         job(cases[i].server, cases[i].hosts, cases[i].gpus, cases[i].setting);
@@ -383,6 +385,8 @@ Test(forecast, one_and_two_h100_hosts_are_within_a_tenth_of_the_published_figure
     } cases[] = {
         {1, OPERATION_ALL_REDUCE, false, 480, "NVLS/Simple"},
         {1, OPERATION_ALL_REDUCE, true, 480, "NVLS/zero-copy"},
+        {1, OPERATION_ALL_GATHER, false, 361, "one-shot/Simple"},
+        {1, OPERATION_REDUCE_SCATTER, false, 363, "one-shot/Simple"},
         {1, OPERATION_ALL_GATHER, true, 361, "one-shot/zero-copy"},
         {1, OPERATION_REDUCE_SCATTER, true, 363, "one-shot/zero-copy"},
         {2, OPERATION_ALL_REDUCE, false, 487, "NVLSTree/Simple"},
@@ -401,11 +405,6 @@ Test(forecast, one_and_two_h100_hosts_are_within_a_tenth_of_the_published_figure
                       strcmp(forecast.method, cases[i].method) == 0,
                   "row %zu: %.1f by %s", i, forecast.bus_bandwidth, forecast.method);
     }
-
-    /* These two miss the tenth, because the model adds the time of their copies. */
-    job("h100", 1, 0, NULL);
-    cr_expect_geq(predict_in(false, OPERATION_ALL_GATHER, 8 * GIB).bus_bandwidth, 0.89 * 361);
-    cr_expect_geq(predict_in(false, OPERATION_REDUCE_SCATTER, 8 * GIB).bus_bandwidth, 0.89 * 363);
     clean_up();
 }
 
@@ -499,6 +498,28 @@ Test(forecast, a_ring_across_hosts_loads_every_nic_and_falls_with_their_rate)
     cr_assert_eq(scenario_make(&scenario, &request, NULL), MUSTER_OK);
     cr_expect(predict(OPERATION_ALL_REDUCE, 8 * GIB).bus_bandwidth < 2 * 50 &&
               notes("only 2 of its 8 rings"));
+    clean_up();
+}
+
+Test(forecast, healthy_rings_pass_muster_check_on_any_number_of_hosts)
+{
+    static const enum operation operations[] = {OPERATION_ALL_REDUCE, OPERATION_ALL_GATHER,
+                                                OPERATION_REDUCE_SCATTER};
+    for (int hosts = 2; hosts <= 128; hosts *= 2) {
+        job("h100", hosts, 0, "NCCL_ALGO=Ring");
+        const struct system_spec system = {"H100", 8, hosts, .nics = 8, .nic_gbps = 400};
+        for (size_t i = 0; i < COUNT_OF(operations); i++) {
+            for (uint64_t bytes = 64 * MIB; bytes <= 16 * GIB; bytes *= 2) {
+                const char *name = operation_names[operations[i]];
+                const struct expected_busbw expected =
+                    expected_busbw_at(NULL, &system, name, bytes, false);
+                const double limit = bytes < 8 * GIB ? expected.fails_below : expected.needed;
+                const double predicted = predict(operations[i], bytes).bus_bandwidth;
+                cr_expect_geq(predicted, limit, "%s of %lu MiB on %d hosts: %.1f, not %.1f", name,
+                              bytes / MIB, hosts, predicted, limit);
+            }
+        }
+    }
     clean_up();
 }
 

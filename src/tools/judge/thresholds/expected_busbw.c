@@ -367,12 +367,12 @@ static struct expected_busbw over_network(const struct busbw_query *query, bool 
 }
 
 /* Each rank adds latency: most to a ring over a network, and least to all_reduce's trees. */
-static double half_bytes_of(const struct busbw_query *query)
+static double half_bytes_of(const struct busbw_query *query, bool with_nvls)
 {
-    const bool is_ring = !is_collective(query, "all_reduce") && !is_collective(query, "alltoall") &&
-                         query->domains > 1;
+    const bool has_tree = is_collective(query, "all_reduce") && (with_nvls || query->domains == 1);
+    const bool is_ring = !has_tree && !is_collective(query, "alltoall") && query->domains > 1;
     const double mib = query->system->hosts == 1 ? 48 : 64 + (is_ring ? 4.0 : 1.0) * query->ranks;
-    return (double)MIB * (is_collective(query, "all_reduce") ? fmin(mib, 512) : mib);
+    return (double)MIB * (has_tree ? fmin(mib, 512) : mib);
 }
 
 /* A GPU that is not in the table of models is known by the end of its name. */
@@ -414,7 +414,7 @@ struct expected_busbw expected_busbw_at(const struct user_references *references
     query.family = family_of(query.model);
     query.domains = (system->hosts - 1) / system_nvlink_hosts(system) + 1;
 
-    query.half_bytes = half_bytes_of(&query);
+    query.half_bytes = half_bytes_of(&query, with_nvls);
     const struct reference *users = find_user_reference(references, &query);
     if (users)
         expected = from_reference(&query, users, EXPECTED_BY_USER, with_nvls);
