@@ -1,9 +1,11 @@
 /* The command line that the subcommands of `muster` share. */
 #include "tools/command.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/error.h"
 #include "common/settings/conf_file.h"
@@ -135,6 +137,14 @@ enum exit_status command_fail(const struct command_line *line, muster_status sta
 {
     fprintf(stderr, "muster %s: %s\n", line->command->name, error->text);
     return exit_status_of_failure(status);
+}
+
+muster_status command_set_output_aside(int *output, muster_error *error)
+{
+    *output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+    return *output < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0
+               ? FAIL_ERRNO(error, "cannot use the standard output")
+               : MUSTER_OK;
 }
 
 json_t *command_json(const struct command_line *line, json_t *members)

@@ -37,7 +37,8 @@ struct subcommand {
 };
 
 extern const struct subcommand topo_command, plan_command, doctor_command, links_command,
-    tune_command, analyze_command, check_command, compare_command, report_command, accept_command;
+    tune_command, analyze_command, check_command, compare_command, report_command, accept_command,
+    burn_command;
 
 /* Reads the words after the command's name, up to a NULL, and runs it or prints its help.
  * It moves the operands to their front. */
@@ -46,6 +47,9 @@ enum exit_status command_main(const struct subcommand *entry, char **words);
 /* Says why on stderr. MUSTER_INVALID is bad usage, and any other status could not finish. */
 enum exit_status command_fail(const struct command_line *line, muster_status status,
                               const muster_error *error);
+
+/* Sends the standard output to the standard error, and keeps the real one as `output`. */
+muster_status command_set_output_aside(int *output, muster_error *error);
 
 /* Makes a command's JSON: the format's name and version, then `members`, which it frees. */
 json_t *command_json(const struct command_line *line, json_t *members);

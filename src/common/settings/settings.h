@@ -12,6 +12,8 @@ enum fault_kind {
     FAULT_CORRUPT,  /* the rank damages one element of every result */
     FAULT_LINK,     /* the rank sends a wrong pattern in the first test of its links */
     FAULT_NVLS,     /* likewise in the test of NVLS */
+    FAULT_COMPUTE,  /* in `muster burn`, it flips one bit of a product in every round */
+    FAULT_MEMORY,   /* likewise one bit of its memory */
     FAULT_STALL,    /* it makes no progress in one operation */
     FAULT_SKIP,     /* it skips one operation */
     FAULT_MISMATCH, /* it calls one operation with half the count */

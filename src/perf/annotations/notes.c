@@ -195,7 +195,10 @@ void notes_on_job(struct job *job)
     else if (job->cpus.no_proxy_core && job->device != &device_host && !job->processes.one_host)
         output_note(job, "Ranks share cores with their proxy threads, which adds to times; try "
                          "mpirun --bind-to none, or srun -c 4");
-    if (job->settings.fault != FAULT_NONE)
+    if (job->settings.fault == FAULT_COMPUTE || job->settings.fault == FAULT_MEMORY)
+        output_note(job, "MUSTER_FAULT=%s acts only in muster burn",
+                    parse_environment("MUSTER_FAULT"));
+    else if (job->settings.fault != FAULT_NONE)
         output_note(job, "FAULT INJECTION: MUSTER_FAULT=%s makes rank %d misbehave",
                     parse_environment("MUSTER_FAULT"), job->settings.fault_rank);
     if (job->processes.has_no_secret)

@@ -1,4 +1,5 @@
-/* Starting the processes of `muster links`, which may have unequal numbers of GPUs. */
+/* Starting the processes of `muster links` or `muster burn`, which may have unequal numbers of
+ * GPUs. */
 #include "tools/links/job.h"
 
 #include <stdio.h>
@@ -38,6 +39,35 @@ uint64_t links_job_engine_timeout(const struct links_job *job)
 uint64_t links_job_timeout(const struct links_job *job)
 {
     return (uint64_t)(job->options.timeout_seconds * NS_PER_S) + 3 * links_job_engine_timeout(job);
+}
+
+/* The benchmarks' parser knows these options, their variables and their limits. */
+muster_status links_job_read_options(struct links_job *job, const struct command_line *line,
+                                     muster_error *error)
+{
+    const struct command_flag *flags = line->command->flags;
+    muster_error texts[1 + LINKS_JOB_FLAG_COUNT] = {{"muster"}};
+    char *words[2 + LINKS_JOB_FLAG_COUNT] = {texts[0].text};
+    int count = 1;
+    for (int i = 0; i < LINKS_JOB_FLAG_COUNT; i++) {
+        if (!line->values[i])
+            continue;
+        error_format(&texts[count], "--%s%s%s", flags[i].name, flags[i].value ? "=" : "",
+                     line->values[i]);
+        words[count] = texts[count].text;
+        count++;
+    }
+    TRY(options_parse(&job->options, count, words, error));
+    job->options.min_bandwidth = OPTION_UNSET;
+    job->options.engine = ENGINE_MUSTER;
+    job->options.gpus = line->values[LINKS_JOB_FLAG_GPUS] ? job->options.gpus : OPTION_UNSET;
+
+    /* Streams that share one of the GPU's queues would wait for each other's kernels. */
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+    TRY(launcher_detect(&job->group.launch, error));
+    job->watchdog->timeout_ns = links_job_timeout(job);
+    job->watchdog->has_launcher = job->group.launch.merges_output;
+    return MUSTER_OK;
 }
 
 static muster_status describe_process(struct links_job *job, struct process_info *mine,
@@ -143,12 +173,22 @@ static muster_status assign_gpus(struct links_job *job, muster_error *error)
 muster_status links_job_join(struct links_job *job, muster_error *error)
 {
     struct process_group *group = &job->group;
-    group->program = "muster links";
     group->watchdog = job->watchdog;
     group->timeout_ns = (uint64_t)(job->options.timeout_seconds * NS_PER_S);
     TRY(process_group_join(group, MUSTER_OK, error));
     TRY(assign_gpus(job, error));
     return process_group_create_id(group, &job->id, error);
+}
+
+void links_job_end(struct links_job *job, muster_status status, const muster_error *error)
+{
+    if (status != MUSTER_OK && !job->group.failure_is_agreed) {
+        watchdog_fail(job->watchdog, status, error->text);
+        return;
+    }
+    if (status != MUSTER_OK)
+        job->watchdog->exit_status = process_group_report(&job->group, status, error);
+    process_group_leave(&job->group);
 }
 
 void links_job_free(struct links_job *job)

@@ -1,10 +1,11 @@
-/* The processes of `muster links`: their options, their group, and the GPUs of their ranks. */
+/* The processes of `muster links` or `muster burn`: their options, group and GPUs. */
 #ifndef MUSTER_TOOLS_LINKS_JOB_H
 #define MUSTER_TOOLS_LINKS_JOB_H
 
 #include "launch/process_group.h"
 #include "launch/watchdog.h"
 #include "perf/cli/options.h"
+#include "tools/command.h"
 #include "tools/links/link_graph.h"
 #include "topology/topology.h"
 
@@ -13,7 +14,7 @@ struct links_job {
     struct options options; /* `gpus` may be OPTION_UNSET */
     bool quick, skips_rails;
     struct link_limits limits;
-    struct process_group group;
+    struct process_group group; /* with its `program` */
     struct watchdog *watchdog;
 
     struct settings settings;
@@ -26,8 +27,26 @@ struct links_job {
     muster_id id;                 /* of the ranks' bootstrap */
 };
 
-/* Collective. Leave the group and free the job whether or not this succeeds. */
+/* The first flags of the command. */
+enum { LINKS_JOB_FLAG_GPUS = 0, LINKS_JOB_FLAG_COUNT = 4 };
+
+// clang-format off
+#define LINKS_JOB_FLAGS                                                                \
+    {"ngpus", "N", "ranks in this process; its share of the GPUs that it sees", 'g'},  \
+    {"device", "auto|gpu|cpu", "where the ranks run; also MUSTER_DEVICE", 0},          \
+    {"oversubscribe", NULL, "lets ranks share a GPU; also MUSTER_OVERSUBSCRIBE", 0},   \
+    {"timeout", "SECONDS", "the longest wait for another process; 60", 'T'}
+// clang-format on
+
+/* Reads those flags and the launcher's variables, and sets the watchdog's timeout. */
+muster_status links_job_read_options(struct links_job *job, const struct command_line *line,
+                                     muster_error *error);
+
+/* Collective. End and free the job whether or not this succeeds. */
 muster_status links_job_join(struct links_job *job, muster_error *error);
+
+/* Leaves the group, unless the work has a failure that only this process knows of. */
+void links_job_end(struct links_job *job, muster_status status, const muster_error *error);
 void links_job_free(struct links_job *job);
 
 /* The longest that a link may be silent, that the engine may wait, and that ranks wait for all. */

@@ -1,5 +1,4 @@
 /* `muster links`: a thread for each rank, under a watchdog that reports any failure. */
-#include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -13,24 +12,10 @@
 #include "tools/links/print.h"
 #include "tools/links/rounds.h"
 
-enum {
-    FLAG_GPUS,
-    FLAG_DEVICE,
-    FLAG_OVERSUBSCRIBE,
-    FLAG_TIMEOUT,
-    FLAG_QUICK,
-    FLAG_TOLERANCE,
-    FLAG_NIC_SPEED,
-    FLAG_RAW,
-    FLAG_NO_RAILS
-};
+enum { FLAG_QUICK = LINKS_JOB_FLAG_COUNT, FLAG_TOLERANCE, FLAG_NIC_SPEED, FLAG_RAW, FLAG_NO_RAILS };
 
 static const struct command_flag flags[] = {
-    [FLAG_GPUS] = {"ngpus", "N", "ranks in this process; its share of the GPUs that it sees", 'g'},
-    [FLAG_DEVICE] = {"device", "auto|gpu|cpu", "where the ranks run; also MUSTER_DEVICE", 0},
-    [FLAG_OVERSUBSCRIBE] = {"oversubscribe", NULL,
-                            "lets ranks share a GPU; also MUSTER_OVERSUBSCRIBE", 0},
-    [FLAG_TIMEOUT] = {"timeout", "SECONDS", "the longest wait for another process; 60", 'T'},
+    LINKS_JOB_FLAGS,
     [FLAG_QUICK] = {"quick", NULL, "shorter transfers", 0},
     [FLAG_TOLERANCE] = {"tolerance", "PERCENT",
                         "how much slower a link may be; 10, or 15 for PCIe and TCP", 0},
@@ -163,46 +148,19 @@ static muster_status measure_and_print(struct links_command_ctx *ctx, muster_err
 static void work(void *context)
 {
     struct links_command_ctx *ctx = context;
-    struct process_group *group = &ctx->job.group;
     muster_error error;
-    const muster_status status = measure_and_print(ctx, &error);
-    if (status != MUSTER_OK && !group->failure_is_agreed) {
-        watchdog_fail(&ctx->watchdog, status, error.text);
-        return;
-    }
-    if (status != MUSTER_OK)
-        ctx->watchdog.exit_status = process_group_report(group, status, &error);
-    process_group_leave(group);
+    links_job_end(&ctx->job, measure_and_print(ctx, &error), &error);
 }
 
-/* The benchmarks' parser knows these options, their variables and their limits. */
 static muster_status read_options(const struct command_line *line, struct links_job *job,
                                   muster_error *error)
 {
-    muster_error texts[1 + FLAG_QUICK] = {{"muster"}};
-    char *words[2 + FLAG_QUICK] = {texts[0].text};
-    int count = 1;
-    for (int i = 0; i < FLAG_QUICK; i++) {
-        if (!line->values[i])
-            continue;
-        error_format(&texts[count], "--%s%s%s", flags[i].name, flags[i].value ? "=" : "",
-                     line->values[i]);
-        words[count] = texts[count].text;
-        count++;
-    }
-    TRY(options_parse(&job->options, count, words, error));
-    job->options.min_bandwidth = OPTION_UNSET;
-    job->options.engine = ENGINE_MUSTER;
-    job->options.gpus = line->values[FLAG_GPUS] ? job->options.gpus : OPTION_UNSET;
+    TRY(links_job_read_options(job, line, error));
     job->quick = line->values[FLAG_QUICK] != NULL;
     job->skips_rails = line->values[FLAG_NO_RAILS] != NULL;
     job->limits.raw_only = line->values[FLAG_RAW] != NULL;
-    TRY(link_limits_read(&job->limits, line->values[FLAG_TOLERANCE], line->values[FLAG_NIC_SPEED],
-                         error));
-
-    /* Streams that share one of the GPU's queues would wait for each other's kernels. */
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-    return launcher_detect(&job->group.launch, error);
+    return link_limits_read(&job->limits, line->values[FLAG_TOLERANCE],
+                            line->values[FLAG_NIC_SPEED], error);
 }
 
 static enum exit_status run(const struct command_line *line)
@@ -210,19 +168,16 @@ static enum exit_status run(const struct command_line *line)
     struct links_command_ctx ctx = {
         .watchdog = {.work = work, .report = report, .interrupt = interrupt, .context = &ctx},
         .line = line,
-        .job = {.watchdog = &ctx.watchdog},
+        .job = {.group.program = "muster links", .watchdog = &ctx.watchdog},
         .shared = {.lock = PTHREAD_MUTEX_INITIALIZER},
         .started_ns = clock_now(),
     };
     muster_error error;
-    const muster_status status = read_options(line, &ctx.job, &error);
+    muster_status status = read_options(line, &ctx.job, &error);
+    if (status == MUSTER_OK)
+        status = command_set_output_aside(&ctx.output, &error);
     if (status != MUSTER_OK)
         return command_fail(line, status, &error);
-    ctx.output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
-    if (ctx.output < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
-        return command_fail(line, FAIL_ERRNO(&error, "cannot use the standard output"), &error);
-    ctx.watchdog.timeout_ns = links_job_timeout(&ctx.job);
-    ctx.watchdog.has_launcher = ctx.job.group.launch.merges_output;
 
     const enum exit_status verdict = watchdog_run(&ctx.watchdog);
     for (int i = 0; ctx.threads && i < ctx.job.options.gpus; i++)

@@ -9,7 +9,8 @@
 TestSuite(links_siblings, .timeout = 120);
 
 static struct watchdog watchdog;
-static struct links_job job = {.watchdog = &watchdog, .quick = true};
+static struct links_job job = {
+    .group.program = "muster links", .watchdog = &watchdog, .quick = true};
 
 /* Measures the rail, and tells whether a sibling delivered the same data meanwhile. */
 static bool sibling_carried(struct rank_state *state, int link, uint32_t serial, bool alone)
