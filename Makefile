@@ -59,7 +59,7 @@ mocks := $(patsubst tests/mocks/%.c,$(BUILDDIR)/mocks/lib%.so,$(call sources_in,
 fuzzers := $(patsubst tests/%.c,$(BUILDDIR)/%,$(filter %_fuzz.c,$(call sources_in,tests/fuzz/)))
 tools := $(BUILDDIR)/copy_rate $(BUILDDIR)/verify_time
 products := $(benchmarks) $(BUILDDIR)/muster $(library_links) $(BUILDDIR)/$(nccl_alias) $(tools) \
-	$(BUILDDIR)/perf_series
+	$(BUILDDIR)/perf_series $(BUILDDIR)/burn_targets
 ptx_files := $(patsubst src/kernels/%.cu,$(BUILDDIR)/ptx/%.ptx,$(filter src/kernels/%.cu,$(sources)))
 
 all: $(products)
@@ -84,6 +84,11 @@ $(tools): $(BUILDDIR)/%: $(BUILDDIR)/obj/src/tools/bench/%.c.o \
 
 $(BUILDDIR)/perf_series: $(call objects_in,src/tools/bench/perf_series.c) $(harness_objects) \
 		$(library_objects) $(BUILDDIR)/flags/link
+	$(call link,-Xlinker --gc-sections $(mpi_libraries) $(jansson_libraries))
+
+$(BUILDDIR)/burn_targets: $(call objects_in,src/tools/bench/burn_targets.c \
+		$(addprefix src/tools/burn/,cublaslt device_load kernels_ results sensors)) \
+		$(harness_objects) $(library_objects) $(BUILDDIR)/flags/link
 	$(call link,-Xlinker --gc-sections $(mpi_libraries) $(jansson_libraries))
 
 $(BUILDDIR)/muster: $(command_main_object) $(command_objects) $(harness_objects) \

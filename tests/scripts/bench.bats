@@ -171,6 +171,18 @@ bench() {
     expect 3 "FAILED, it exited with status 3: verify_time"
 }
 
+@test "the burn is held to its power, its rate, its planted bits and its false alarms" {
+    fake burn_targets 'for run in 1 2 3; do echo "rate fp8 1000 690 ${FAKE_RATE-950} 680"; done
+        echo "planted fp8 ${FAKE_FOUND-25} 25"; echo "planted memory 25 25"; echo "absent int8 no"'
+    fake muster 'jq -n "{seconds: 20, ranks: [{loads: {fp8: {wrong: ${FAKE_WRONG-0}}},
+        sensors: {steady_watts: ${FAKE_WATTS-640}, limit_watts: 700}}]}" >"${5#--out=}"
+        exit "${FAKE_WRONG-0}"'
+    bench --benchmark burn --burn-seconds 20
+    expect 0 "fp8 1000.0 950.0 0.950 690 680" "50 of 50" "short burn, a run of 300 s" "4 met, 0 missed"
+    FAKE_RATE=890 FAKE_FOUND=24 FAKE_WATTS=620 FAKE_WRONG=1 bench --benchmark burn
+    expect 3 "0 met, 4 missed" "it exited with status 1: muster burn"
+}
+
 @test "sm-budget gives both engines the same SMs, and judges each buffer mode" {
     bench --benchmark sm-budget --ranks 2
     expect 0 "all_gather 4 278.4 445.5 1.60 278.4 445.5 1.60" "4 met, 0 missed" \

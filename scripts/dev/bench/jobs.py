@@ -45,6 +45,7 @@ class Setup:
     iterations: Optional[int]
     factor: int
     timeout: int
+    burn_seconds: int = 0
 
     @property
     def device(self) -> str:
