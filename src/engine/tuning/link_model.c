@@ -26,10 +26,11 @@ enum { HOPPER_MULTICAST_CHANNELS = 16, BLACKWELL_MULTICAST_CHANNELS = 24 };
  * L2 cache, and a step is a whole number of the worker warps' passes of 7 KiB.
  */
 static const struct link_model shared_gpu = {
-    .paths = {[PROTOCOL_LL] = {4.76, 660, 2 * KIB, 64 * KIB, 0.384, 1.21, 4 * KIB},
+    .paths = {[PROTOCOL_LL] = {4.76, 660, 2 * KIB, 64 * KIB, 0.384, 1.21, 4 * KIB, 3.3},
               [PROTOCOL_SIMPLE] = {4.92, 1360, 7 * KIB, .step_bytes = 196 * KIB},
               [DATA_PATH_LL128] = {6, 900, 4 * KIB, .step_bytes = 240 * KIB},
-              [DATA_PATH_ZERO_COPY] = {3.17, 2280, 7 * KIB, .step_bytes = 56 * KIB}},
+              [DATA_PATH_ZERO_COPY] = {3.17, 2280, 7 * KIB, 56 * KIB, .fixed_slice = 4 * KIB,
+                                       .fixed_saves_us = 0.35}},
     .local_gbps = 1070,
     .sm_gbps = SM_GBPS,
     .fan_out = 1,
@@ -267,16 +268,17 @@ static void size_multicast(struct link_model *model, int ranks, const struct set
 
 /*
  * With fewer channels than usual, the SMs set the rate, and they pause for a microsecond at every
- * step. So steps grow until the channels together have as much under way as before. Bulk loads gain
- * nothing where ranks share a GPU and wait for its memory.
+ * step. So steps grow, and faster than the channels fall, because the L2 cache matters less and
+ * less. Bulk loads gain nothing where ranks fill a shared GPU and wait for its memory.
  */
 static void size_steps(struct link_model *model, uint32_t usual_channels, bool over_nvlink)
 {
-    enum { MAX_STEP_SCALE = 16, SHARED_GPU_BULK_SCALE = 4 };
-    model->step_scale = size_min(size_max(usual_channels / model->channels, 1), MAX_STEP_SCALE);
+    enum { MAX_STEP_SCALE = 32 };
+    const uint32_t shortage = size_max(usual_channels / model->channels, 1);
+    model->step_scale = size_min((uint64_t)shortage * shortage, MAX_STEP_SCALE);
     model->paths[PROTOCOL_SIMPLE].step_bytes *= model->step_scale;
     model->paths[DATA_PATH_ZERO_COPY].step_bytes *= model->step_scale;
-    model->bulk_loads = over_nvlink || model->step_scale >= SHARED_GPU_BULK_SCALE;
+    model->bulk_loads = over_nvlink || shortage > 1;
 }
 
 struct link_model link_model_for(const struct link_map *map, struct gpu_sharing gpu_sharing,

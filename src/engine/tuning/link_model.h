@@ -24,9 +24,12 @@ struct data_path_model {
     double gbps;         /* what a rank can send round the ring, in GB/s; 0 where not allowed */
     uint32_t min_slice;  /* below this, another channel costs more than it gains */
     uint32_t step_bytes; /* the most that a channel has under way: over all links, or per buffer */
-    double covered_rounds;   /* how many rounds of slices the hops' time already includes */
-    double pass_overhead;    /* extra time of passes over its own buffers, as a fraction */
-    uint32_t one_shot_slice; /* up to which a one-shot takes no longer than its hop; 0 if unknown */
+    double covered_rounds; /* how many rounds of slices the hops' time already includes */
+    double pass_overhead;  /* extra time of passes over its own buffers, as a fraction */
+
+    /* For the kernels of fixed shape. Both are 0 where they have not been measured. */
+    uint32_t fixed_slice;  /* a round of such slices takes little more than the hops' time */
+    double fixed_saves_us; /* against the general kernel, in a plan of two hops */
 };
 
 /* Between islands, where every data path sends by a protocol. */

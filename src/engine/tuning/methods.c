@@ -105,6 +105,31 @@ static double staging_passes(const struct algorithm *staged, const struct layout
     return 0;
 }
 
+/* The two fractions are fitted like the model of a shared GPU. With a root, no rank waits for LL.
+ */
+static void estimate_fixed_shape(struct method *method, const struct methods *methods,
+                                 const struct algo_cost *cost)
+{
+    const struct algorithm *algorithm = algorithms[method->algorithm];
+    const struct data_path_model *path = &methods->model.paths[method->data_path];
+    const bool under_ll = method->data_path == PROTOCOL_LL;
+    const bool has_root = collective_has_root(algorithm->operation);
+    const bool is_two_shot = under_ll && algorithm->family == ALGORITHM_TWO_SHOT;
+    const uint64_t round = (uint64_t)path->fixed_slice * methods->sizes.channels * cost->chunks;
+    if (under_ll && algorithm->family == ALGORITHM_ONE_SHOT) {
+        method->one_shot_bytes = round;
+        const double to_further_peers = cost->traffic * (1 - 1.0 / fmax(cost->peers, 1));
+        method->one_shot_us_per_byte = has_root ? 0 : 0.45 * to_further_peers / path->gbps / 1e3;
+    }
+    if (is_two_shot)
+        method->max_slice = size_min(method->max_slice, FIXED_SHAPE_SLICE_BYTES);
+    if (is_two_shot ||
+        (algorithm->zero_copy && !has_root && algorithm->operation != OPERATION_ALLTOALL)) {
+        method->latency_us -= path->fixed_saves_us;
+        method->covered_bytes = 0.9 * (double)round;
+    }
+}
+
 static void estimate_in_island(struct method *method, const struct methods *methods,
                                const struct layout *layout)
 {
@@ -121,19 +146,14 @@ static void estimate_in_island(struct method *method, const struct methods *meth
     method->us_per_byte = methods_us_per_byte(methods, &methods->sizes, path, &cost);
     method->min_slice = methods->model.paths[path].min_slice;
     method->max_slice = max_slice_of(methods, &methods->sizes, path, cost.peers * slices_at_once);
-    if (algorithm->family == ALGORITHM_TWO_SHOT && path == PROTOCOL_LL &&
-        layout->ranks <= FIXED_SHAPE_RANKS)
-        method->max_slice = size_min(method->max_slice, FIXED_SHAPE_SLICE_BYTES);
 
     /* With a root a round has one step, not two; and a thread polls only a few chunks for free. */
     const double rounds = methods->model.paths[path].covered_rounds *
                           (collective_has_root(algorithms[method->algorithm]->operation) ? 2.5 : 1);
     method->covered_bytes =
         rounds * methods->sizes.channels * method->max_slice * (double)size_min(cost.chunks, 3);
-    if (algorithms[method->algorithm]->family == ALGORITHM_ONE_SHOT &&
-        layout->ranks <= FIXED_SHAPE_RANKS)
-        method->one_shot_bytes = (uint64_t)methods->model.paths[path].one_shot_slice *
-                                 methods->sizes.channels * cost.chunks;
+    if (layout->ranks <= FIXED_SHAPE_RANKS)
+        estimate_fixed_shape(method, methods, &cost);
 }
 
 static struct method estimate(const struct methods *methods, const struct layout *layout, int index,
@@ -241,13 +261,13 @@ static void estimate_p2p(struct methods *methods)
         const struct data_path_model *rates = &methods->model.paths[path];
         if (path == DATA_PATH_LL128)
             continue;
-        methods->p2p[path] =
-            (struct method){.latency_us = cost.hops * rates->hop_us,
-                            .us_per_byte = methods_us_per_byte(methods, sizes, path, &cost),
-                            .covered_bytes = rates->covered_rounds * sizes->channels *
-                                             max_slice_of(methods, sizes, path, 1),
-                            .one_shot_bytes = rates->one_shot_slice ? methods->max_ll_bytes : 0,
-                            .max_slice = max_slice_of(methods, sizes, path, 1)};
+        methods->p2p[path] = (struct method){
+            .latency_us = cost.hops * rates->hop_us,
+            .us_per_byte = methods_us_per_byte(methods, sizes, path, &cost),
+            .covered_bytes =
+                rates->covered_rounds * sizes->channels * max_slice_of(methods, sizes, path, 1),
+            .one_shot_bytes = path == PROTOCOL_LL && rates->fixed_slice ? methods->max_ll_bytes : 0,
+            .max_slice = max_slice_of(methods, sizes, path, 1)};
     }
 }
 

@@ -18,7 +18,8 @@ struct method {
     double latency_us;
     double us_per_byte; /* beyond those that the latency covers */
     double covered_bytes;
-    uint64_t one_shot_bytes; /* up to here a kernel of fixed shape runs it, within the latency */
+    uint64_t one_shot_bytes; /* up to here the one-shot kernel runs it, at the following rate */
+    double one_shot_us_per_byte;
     uint32_t max_channels;
     uint32_t min_slice;
     uint32_t max_slice;
@@ -27,9 +28,10 @@ struct method {
 
 static inline double methods_time_us(const struct method *method, uint64_t bytes)
 {
+    if (bytes <= method->one_shot_bytes)
+        return method->latency_us + (double)bytes * method->one_shot_us_per_byte;
     const double beyond = (double)bytes - method->covered_bytes;
-    return method->latency_us +
-           (beyond > 0 && bytes > method->one_shot_bytes ? beyond * method->us_per_byte : 0);
+    return method->latency_us + (beyond > 0 ? beyond * method->us_per_byte : 0);
 }
 
 struct methods {

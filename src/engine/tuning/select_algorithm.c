@@ -66,7 +66,9 @@ static const struct method *fastest(const struct methods *methods, const struct 
     double least = __builtin_inf();
     for (int i = methods->starts[work->operation]; i < methods->starts[work->operation + 1]; i++) {
         const struct method *method = &methods->allowed[i];
-        const double us = methods_time_us(method, work->bytes);
+        /* Zero-copy wins a near tie, since it leaves the application more of the memory's rate. */
+        const double us = methods_time_us(method, work->bytes) *
+                          (methods_is_zero_copy(method->data_path) ? 0.99 : 1);
         if (paths >> (method->is_fallback ? DATA_PATH_COUNT : method->data_path) & 1 &&
             us < least && families >> algorithms[method->algorithm]->family & 1) {
             best = method;
@@ -159,7 +161,7 @@ static const struct method *staged_for(const struct methods *methods, const stru
 static bool wants_bulk_loads(const struct methods *methods, const struct method *method,
                              const struct work *work)
 {
-    enum { MIN_CHANNEL_BYTES = 512 * KIB };
+    enum { MIN_CHANNEL_BYTES = MIB };
     return methods->model.bulk_loads &&
            work->bytes >= (uint64_t)work->channels * MIN_CHANNEL_BYTES &&
            (method->data_path == PROTOCOL_SIMPLE || method->data_path == DATA_PATH_ZERO_COPY);

@@ -216,19 +216,44 @@ Test(methods, every_choice_can_be_run_on_every_class_of_link_with_1_to_128_ranks
     }
 }
 
-static const char *message_on(enum p2p_type p2p_type, int ranks, uint64_t bytes)
+static const struct methods *methods_on(enum p2p_type p2p_type, int ranks, int max_channels)
 {
     static struct link_map link_map;
     static struct methods methods;
     link_map.layout = one_island(ranks);
     memset(link_map.p2p_type, p2p_type, ranks * sizeof *link_map.p2p_type);
     const int ranks_per_gpu = p2p_type == P2P_TYPE_SAME_GPU ? ranks : 1;
-    const struct settings settings = {0};
+    const struct settings settings = {.max_channels = max_channels};
     const struct link_model model = link_model_for(
         &link_map, (struct gpu_sharing){ranks_per_gpu, 128 / ranks_per_gpu}, &settings);
     methods_init(&methods, &model, &link_map.layout, &settings);
+    return &methods;
+}
+
+static const char *message_on(enum p2p_type p2p_type, int ranks, uint64_t bytes)
+{
+    const struct methods *methods = methods_on(p2p_type, ranks, 0);
     struct p2p_op p2p_op = {.bytes = bytes, .operation = OPERATION_P2P};
-    return select_p2p(&methods, true, &methods.sizes, false, &p2p_op);
+    return select_p2p(methods, true, &methods->sizes, false, &p2p_op);
+}
+
+static const char *all_reduce_on_one_gpu(int ranks, int channels, bool windows, uint64_t bytes)
+{
+    const struct work work = {.bytes = bytes, .operation = OPERATION_ALL_REDUCE};
+    return select_algorithm_name(
+        select_algorithm_fastest(methods_on(P2P_TYPE_SAME_GPU, ranks, channels), windows, &work));
+}
+
+/* Each was the fastest by a wide margin when all methods were measured on an H200. */
+Test(methods, a_shared_gpu_gets_the_kernels_of_fixed_shape_where_they_are_fastest)
+{
+    cr_expect_str_eq(all_reduce_on_one_gpu(8, 0, false, 32 * KIB), "one-shot/LL");
+    cr_expect_str_eq(all_reduce_on_one_gpu(8, 0, false, 256 * KIB), "two-shot/LL");
+    cr_expect_str_eq(all_reduce_on_one_gpu(8, 0, false, 2 * MIB), "two-shot/Simple");
+    cr_expect_str_eq(all_reduce_on_one_gpu(4, 0, false, MIB), "two-shot/LL");
+    cr_expect_str_eq(all_reduce_on_one_gpu(8, 0, true, 512 * KIB), "two-shot/zero-copy");
+    cr_expect_str_eq(all_reduce_on_one_gpu(8, 1, true, 64 * KIB), "two-shot/zero-copy");
+    cr_expect_str_eq(all_reduce_on_one_gpu(2, 2, false, 256 * MIB), "two-shot/Simple");
 }
 
 Test(methods, a_send_uses_ll_while_it_fits_the_slots_and_its_share_of_the_nvlinks)
