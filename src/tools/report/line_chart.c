@@ -1,16 +1,16 @@
-/* Charts in SVG: curves against size, and a soak against time. Size and latency are logarithmic. */
+/* Charts in SVG: curves against size, and figures against time. Size and latency are logarithmic.
+ */
 #include "tools/report/line_chart.h"
 
 #include <math.h>
 
 #include "common/error.h"
 #include "common/format.h"
-#include "tools/json_fields.h"
 
 enum { WIDTH = 480, HEIGHT = 270, LEFT = 54, RIGHT = 456, TOP = 12, BOTTOM = 242 };
 enum { COLOURS = 8, DASHES = 3, MAX_TICKS = 6, MAX_DOTS = 40, MAX_DOTTED_CURVES = 8 };
 
-/* The units are linear on the page: log2 of bytes, log10 of microseconds, GB/s, or seconds. */
+/* The units are linear on the page: log2 of bytes, log10 of microseconds, or the figure itself. */
 struct chart_axis {
     double low, high, step;
 };
@@ -246,33 +246,68 @@ void line_chart_print(struct markup *out, enum chart_kind kind, const struct cha
 }
 
 /* The bounds keep the axes finite whatever a file says. */
-static double bounded(const json_t *point, const char *key)
+static double bounded(double value)
 {
-    return fmin(fmax(json_field_number(point, key), 0), 1e15);
+    return fmin(fmax(value, 0), 1e15);
 }
 
-void line_chart_print_soak(struct markup *out, const char *title, const json_t *points)
+/* Shading that is narrower than a few columns would only blur the chart, and swell the page. */
+static void print_shading(const struct line_chart *chart, const struct chart_times *times,
+                          double unit)
 {
-    double max_seconds = 0, max_busbw = 0;
-    const json_t *point;
-    for (size_t i = 0; (point = json_array_get(points, i)); i++) {
-        max_seconds = fmax(max_seconds, bounded(point, "seconds"));
-        max_busbw = fmax(max_busbw, bounded(point, "busbw"));
+    enum { MIN_WIDTH = 2 };
+    for (size_t first = 0, end = 0; times->shaded && first < times->count; first = end + 1) {
+        end = first;
+        while (end < times->count && times->shaded[end])
+            end++;
+        const double left = x_at(chart, first ? bounded(times->seconds[first - 1]) / unit : 0);
+        const double right = end > first ? x_at(chart, bounded(times->seconds[end - 1]) / unit) : 0;
+        if (right - left >= MIN_WIDTH)
+            markup_print(chart->out, "<path class=\"shade\" d=\"M%.1f %dH%.1fV%dH%.1fZ\"/>", left,
+                         TOP, right, BOTTOM, left);
     }
-    const struct line_chart chart = {out, CHART_BUSBW, from_zero(max_seconds), from_zero(max_busbw),
-                                     CURVE_BEST};
-    open_chart(&chart, title, "time");
-    for (int tick = 0; is_on_axis(&chart.across, tick); tick++)
-        print_tick(&chart, tick * chart.across.step, phrase("%g s", tick * chart.across.step).text);
-    open_style(out, 0);
-    struct svg_path path = path_begin(out);
-    for (size_t i = 0; (point = json_array_get(points, i)); i++)
-        path_add(&path, x_at(&chart, bounded(point, "seconds")),
-                 y_at(&chart, bounded(point, "busbw")));
+}
+
+static void print_time_line(const struct line_chart *chart, const struct chart_times *times,
+                            double unit, const struct time_line *line)
+{
+    open_style(chart->out, line->style);
+    struct svg_path path = path_begin(chart->out);
+    for (size_t i = 0; i < times->count; i++)
+        if (!isnan(line->values[i]))
+            path_add(&path, x_at(chart, bounded(times->seconds[i]) / unit),
+                     y_at(chart, bounded(line->values[i])));
     path_end(&path);
     if (path.columns == 1)
-        markup_print(out, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"2.4\"/>", path.x, path.column.high);
-    markup_print(out, "</g>\n</svg></figure>\n");
+        markup_print(chart->out, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"2.4\"/>", path.x,
+                     path.column.high);
+    markup_print(chart->out, "</g>\n");
+}
+
+void line_chart_print_times(struct markup *out, const char *title, const struct chart_times *times,
+                            const struct time_line *lines, size_t count)
+{
+    double last = 0, highest = -1;
+    for (size_t i = 0; i < times->count; i++) {
+        last = fmax(last, bounded(times->seconds[i]));
+        for (const struct time_line *line = lines; line < lines + count; line++)
+            highest = isnan(line->values[i]) ? highest : fmax(highest, bounded(line->values[i]));
+    }
+    if (highest < 0)
+        return;
+    const double unit = last <= 300 ? 1 : last <= 2 * 3600 ? 60 : 3600;
+    const char *unit_name = unit == 1 ? "s" : unit == 60 ? "min" : "h";
+    struct line_chart chart = {out, CHART_BUSBW, from_zero(last / unit), from_zero(highest),
+                               CURVE_BEST};
+    chart.across.high = fmax(last / unit, chart.across.step);
+    open_chart(&chart, title, "time");
+    print_shading(&chart, times, unit);
+    for (int tick = 0; is_on_axis(&chart.across, tick); tick++)
+        print_tick(&chart, tick * chart.across.step,
+                   phrase("%g %s", tick * chart.across.step, unit_name).text);
+    for (size_t i = count; i-- > 0;)
+        print_time_line(&chart, times, unit, &lines[i]);
+    markup_print(out, "</svg></figure>\n");
 }
 
 void line_chart_print_sample(struct markup *out, size_t style)

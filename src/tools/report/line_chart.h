@@ -1,4 +1,4 @@
-/* Charts in SVG: curves against size, and a soak against time. */
+/* Charts in SVG: curves against size, and any figures against time. */
 #ifndef MUSTER_TOOLS_REPORT_LINE_CHART_H
 #define MUSTER_TOOLS_REPORT_LINE_CHART_H
 
@@ -21,8 +21,20 @@ struct chart_line {
 void line_chart_print(struct markup *out, enum chart_kind kind, const struct chart_line *lines,
                       size_t count);
 
-/* `points` is a list of objects with seconds and busbw. */
-void line_chart_print_soak(struct markup *out, const char *title, const json_t *points);
+struct chart_times {
+    const double *seconds; /* at which each sample ends */
+    const bool *shaded;    /* by sample; may be NULL */
+    size_t count;
+};
+
+struct time_line {
+    const double *values; /* by sample; NAN where it is not known */
+    size_t style;
+};
+
+/* The first line lies on top. It prints nothing if no value is known. */
+void line_chart_print_times(struct markup *out, const char *title, const struct chart_times *times,
+                            const struct time_line *lines, size_t count);
 
 /* A sample of a line, for a legend. */
 void line_chart_print_sample(struct markup *out, size_t style);

@@ -51,15 +51,22 @@ static void print_hosts(struct markup *out, const json_t *acceptance)
     markup_print(out, "</dd></div>\n");
 }
 
+/* The document that describes the job; or NULL. */
+static const json_t *main_document(const struct report_page *page)
+{
+    return page->acceptance ? page->acceptance : page->burn ? page->burn : page->links;
+}
+
 static void print_details(const struct report_page *page)
 {
-    const json_t *document = page->acceptance ? page->acceptance : page->links;
+    const json_t *document = main_document(page);
     if (!document)
         return;
     struct markup *out = page->out;
     const double ranks =
         json_field_number(document, "ranks") + (double)json_field_count(document, "ranks");
-    const char *gpu = json_field_text(json_field_item(page->links, "ranks", 0), "name");
+    const char *gpu = json_field_text(
+        json_field_item(page->links ? page->links : page->burn, "ranks", 0), "name");
     markup_print(out, "<dl>\n");
     print_hosts(out, document);
     if (ranks > 0)
@@ -70,9 +77,11 @@ static void print_details(const struct report_page *page)
                                                           : json_field_text(document, "device"));
     print_detail(out, "Mode", json_field_text(document, "mode"));
     print_detail(out, "Started", json_field_text(document, "started"));
-    if (json_field_number(document, "seconds") > 0)
-        markup_print(out, "<div><dt>Took</dt><dd>%s s</dd></div>\n",
-                     three_digits(json_field_number(document, "seconds")).text);
+    const double seconds = json_field_number(document, "seconds");
+    if (seconds > 0)
+        markup_print(out, "<div><dt>Took</dt><dd>%s %s</dd></div>\n",
+                     three_digits(seconds > 2 * 3600 ? seconds / 3600 : seconds).text,
+                     seconds > 2 * 3600 ? "h" : "s");
     print_detail(out, "Muster", json_field_text(document, "muster_version"));
     markup_print(out, "</dl>\n");
 }
@@ -144,11 +153,12 @@ static void print_sections(const struct report_page *page, enum verdict verdict)
 {
     const json_t *links_after = json_object_get(page->acceptance, "links_after");
     const bool links_first = json_field_count(page->links, "findings") > 0;
+    const bool burn_first = json_field_count(page->burn, "findings") > 0;
     const bool soaks_first = soak_is_at_fault(page->acceptance);
     /* The parts at fault sum up the other findings, which then only add detail. */
     const bool findings_first =
         verdict > VERDICT_PASS && json_field_count(page->acceptance, "findings") == 0;
-    const json_t *document = page->acceptance ? page->acceptance : page->links;
+    const json_t *document = main_document(page);
     const json_t *inventory = json_object_get(document, "inventory");
     section_parts_print(page);
     section_checks_print(page, true);
@@ -157,6 +167,8 @@ static void print_sections(const struct report_page *page, enum verdict verdict)
     section_differences_print(page->out, inventory);
     if (verdict == VERDICT_PASS)
         section_checks_print(page, false);
+    if (burn_first)
+        section_burn_print(page->out, page->burn);
     if (soaks_first)
         section_soaks_print(page);
     if (links_first)
@@ -164,6 +176,8 @@ static void print_sections(const struct report_page *page, enum verdict verdict)
     if (json_field_count(links_after, "findings") > 0)
         section_links_print(page->out, links_after, "links-after", "Links after the load");
     section_sweeps_print(page);
+    if (!burn_first)
+        section_burn_print(page->out, page->burn);
     if (!soaks_first)
         section_soaks_print(page);
     if (!links_first)
@@ -190,8 +204,13 @@ static void print_page(const struct report_page *page, const struct page_verdict
 muster_status page_write(FILE *stream, const struct page_content *content, muster_error *error)
 {
     struct markup out = {.stream = stream};
-    struct report_page page = {
-        &out, content->acceptance, page_content_links(content), content->comparison, NULL, 0};
+    struct report_page page = {&out,
+                               content->acceptance,
+                               page_content_links(content),
+                               page_content_burn(content),
+                               content->comparison,
+                               NULL,
+                               0};
     const struct page_verdict verdict = page_verdict(content);
     const muster_status status = gather_runs(&page, content, error);
     if (status == MUSTER_OK)

@@ -12,6 +12,7 @@ struct page_content {
     const json_t *links;                 /* of `muster links`; by default the acceptance's */
     const struct saved_runs *runs;       /* the acceptance's */
     const struct comparison *comparison; /* of other runs, as a fleet */
+    const json_t *burn;                  /* of `muster burn`; by default the acceptance's */
 };
 
 /* The caller checks the stream for write errors. */
@@ -24,6 +25,9 @@ enum verdict page_verdict_of_check(const json_t *check);
 enum verdict page_verdict_of_acceptance(const json_t *acceptance);
 enum verdict page_verdict_of_link_finding(const json_t *finding);
 
+/* VERDICT_PASS stands for a warning. */
+enum verdict page_verdict_of_burn_finding(const json_t *finding);
+
 /* The verdict of an entry in an acceptance's findings, which is never better than INCONCLUSIVE. */
 enum verdict page_verdict_of_part(const json_t *finding);
 
@@ -32,7 +36,8 @@ bool check_is_required(const json_t *check);
 /* An advisory check that failed or was inconclusive. */
 bool check_is_warning(const json_t *check);
 
-/* Returns NULL if there are no links. */
+/* Each returns NULL if there is no such document. */
+const json_t *page_content_burn(const struct page_content *content);
 const json_t *page_content_links(const struct page_content *content);
 
 struct page_verdict {

@@ -68,6 +68,7 @@ static const char charts[] =
     ".range{stroke-width:5;opacity:.3}\n"
     ".d1 .line{stroke-dasharray:7 3}.d2 .line{stroke-dasharray:2 2.5}\n"
     ".reference{color:var(--ink);opacity:.35}.reference .line{stroke-width:6}\n"
+    ".shade{fill:var(--faint);opacity:.12}.legend+.charts{margin-top:10px}\n"
     ".crowd .line{stroke-width:1}.crowd{color:var(--faint);opacity:.45}\n"
     ".legend{display:grid;grid-template-columns:1fr 1fr;gap:2px "
     "28px;margin-top:6px;font-size:14px}\n"

@@ -48,15 +48,26 @@ enum verdict page_verdict_of_link_finding(const json_t *finding)
     return json_field_is(finding, "problem", "unmeasured") ? VERDICT_INCONCLUSIVE : VERDICT_FAIL;
 }
 
-static const json_t *accepted_links(const struct page_content *content)
+enum verdict page_verdict_of_burn_finding(const json_t *finding)
 {
-    const json_t *links = json_object_get(content->acceptance, "links");
-    return json_is_object(links) ? links : NULL;
+    return json_field_is(finding, "outcome", "warning") ? VERDICT_PASS
+                                                        : page_verdict_of_part(finding);
+}
+
+static const json_t *accepted(const struct page_content *content, const char *key)
+{
+    const json_t *document = json_object_get(content->acceptance, key);
+    return json_is_object(document) ? document : NULL;
+}
+
+const json_t *page_content_burn(const struct page_content *content)
+{
+    return json_is_object(content->burn) ? content->burn : accepted(content, "burn");
 }
 
 const json_t *page_content_links(const struct page_content *content)
 {
-    return json_is_object(content->links) ? content->links : accepted_links(content);
+    return json_is_object(content->links) ? content->links : accepted(content, "links");
 }
 
 __attribute__((format(printf, 3, 4))) static void
@@ -108,6 +119,22 @@ static void add_links_verdict(struct page_verdict *page, const json_t *links)
         add_sentence(page, VERDICT_INCONCLUSIVE, "No link was judged.");
 }
 
+static void add_burn_verdict(struct page_verdict *page, const json_t *burn)
+{
+    enum verdict verdict =
+        json_field_is(burn, "verdict", "FAIL") ? VERDICT_FAIL
+        : json_field_is(burn, "verdict", "PASS") && json_field_count(burn, "ranks")
+            ? VERDICT_PASS
+            : VERDICT_INCONCLUSIVE;
+    for (size_t i = 0; i < json_field_count(burn, "findings"); i++)
+        verdict = verdict_worse(verdict,
+                                page_verdict_of_burn_finding(json_field_item(burn, "findings", i)));
+    add_sentence(page, verdict, "The burn %s.",
+                 verdict == VERDICT_FAIL   ? "failed"
+                 : verdict == VERDICT_PASS ? "passed"
+                                           : "is inconclusive");
+}
+
 struct page_verdict page_verdict(const struct page_content *content)
 {
     struct page_verdict page = {VERDICT_SKIPPED, {""}};
@@ -119,8 +146,10 @@ struct page_verdict page_verdict(const struct page_content *content)
     }
     if (content->comparison)
         add_runs_verdict(&page, content->comparison, content->acceptance ? "other " : "");
-    if (page_content_links(content) && !accepted_links(content))
+    if (page_content_links(content) && !accepted(content, "links"))
         add_links_verdict(&page, page_content_links(content));
+    if (page_content_burn(content) && !accepted(content, "burn"))
+        add_burn_verdict(&page, page_content_burn(content));
     if (page.verdict == VERDICT_SKIPPED)
         add_sentence(&page, VERDICT_INCONCLUSIVE, "There is nothing to judge.");
     return page;

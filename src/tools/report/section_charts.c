@@ -266,6 +266,22 @@ void section_sweeps_print(const struct report_page *page)
     free(room);
 }
 
+static void print_soak(struct markup *out, const char *title, const json_t *points)
+{
+    const size_t count = json_array_size(points);
+    double *seconds = markup_allocate(out, 2 * count, sizeof *seconds);
+    if (!seconds)
+        return;
+    double *rates = seconds + count;
+    for (size_t i = 0; i < count; i++) {
+        seconds[i] = json_field_number(json_array_get(points, i), "seconds");
+        rates[i] = json_field_number(json_array_get(points, i), "busbw");
+    }
+    line_chart_print_times(out, title, &(struct chart_times){seconds, NULL, count},
+                           &(struct time_line){rates, 0}, 1);
+    free(seconds);
+}
+
 void section_soaks_print(const struct report_page *page)
 {
     if (json_field_count(page->acceptance, "soak_series") == 0)
@@ -277,7 +293,7 @@ void section_soaks_print(const struct report_page *page)
         const muster_error title =
             phrase("%s of %s: bus bandwidth (GB/s)", json_field_text(series, "collective"),
                    format_size(bytes).text);
-        line_chart_print_soak(page->out, title.text, json_object_get(series, "points"));
+        print_soak(page->out, title.text, json_object_get(series, "points"));
     }
     markup_print(page->out, "</article>\n</section>\n");
 }

@@ -1,4 +1,4 @@
-/* The sections of findings: the faulty parts, and what links, doctor and the comparison found. */
+/* The sections of findings: the faulty parts, and what each command has found. */
 #include "tools/json_fields.h"
 #include "tools/report/sections.h"
 
@@ -9,7 +9,6 @@ struct finding_list {
     struct markup *out;   /* NULL to count */
     enum verdict verdict; /* of the findings that it takes now */
     size_t count;
-    bool has_evidence; /* an acceptance shows it once, with its parts at fault */
 };
 
 /* Returns whether the caller is to print the rest of the item. */
@@ -52,16 +51,21 @@ static void close_list(struct markup *out, size_t count)
     markup_print(out, "</section>\n");
 }
 
-static void print_part(const struct finding_list *list, const json_t *finding, const char *kind,
+/* An acceptance shows the evidence once, with its parts at fault. */
+static void close_with_evidence(const struct finding_list *list, const json_t *finding,
+                                bool has_evidence)
+{
+    print_text(list->out, json_field_text(finding, "text"), json_field_text(finding, "advice"));
+    if (has_evidence)
+        section_print_evidence(list->out, finding, list->count <= MAX_OPEN_EVIDENCE);
+    markup_print(list->out, "</div></li>\n");
+}
+
+static void print_part(struct markup *out, const json_t *finding, const char *kind,
                        const char *when)
 {
-    struct markup *out = list->out;
     markup_print(out, "<b>%s</b> <small>%s%s%s</small>", json_field_text(finding, "part"), kind,
                  when, json_is_true(json_object_get(finding, "in_doubt")) ? ", in doubt" : "");
-    print_text(out, json_field_text(finding, "text"), json_field_text(finding, "advice"));
-    if (list->has_evidence)
-        section_print_evidence(out, finding, list->count <= MAX_OPEN_EVIDENCE);
-    markup_print(out, "</div></li>\n");
 }
 
 void section_parts_print(const struct report_page *page)
@@ -70,12 +74,15 @@ void section_parts_print(const struct report_page *page)
         return;
     markup_print(page->out, "<section id=\"parts\" class=\"findings\">\n<h2>Parts at fault</h2>\n"
                             "<ul>\n");
-    struct finding_list list = {.out = page->out, .has_evidence = true};
+    struct finding_list list = {.out = page->out};
     const json_t *finding;
     for (list.verdict = VERDICT_FAIL; list.verdict > VERDICT_PASS; list.verdict--)
-        for (size_t i = 0; (finding = json_field_item(page->acceptance, "findings", i)); i++)
-            if (open_item(&list, page_verdict_of_part(finding)))
-                print_part(&list, finding, json_field_text(finding, "blame"), "");
+        for (size_t i = 0; (finding = json_field_item(page->acceptance, "findings", i)); i++) {
+            if (!open_item(&list, page_verdict_of_part(finding)))
+                continue;
+            print_part(page->out, finding, json_field_text(finding, "blame"), "");
+            close_with_evidence(&list, finding, true);
+        }
     close_list(page->out, list.count);
 }
 
@@ -85,12 +92,29 @@ static enum verdict at_most(enum verdict verdict, enum verdict limit)
 }
 
 static void list_links(struct finding_list *list, const json_t *links, enum verdict limit,
-                       const char *when)
+                       const char *when, bool has_evidence)
 {
     const json_t *finding;
-    for (size_t i = 0; (finding = json_field_item(links, "findings", i)); i++)
-        if (open_item(list, at_most(page_verdict_of_link_finding(finding), limit)))
-            print_part(list, finding, json_field_text(finding, "problem"), when);
+    for (size_t i = 0; (finding = json_field_item(links, "findings", i)); i++) {
+        if (!open_item(list, at_most(page_verdict_of_link_finding(finding), limit)))
+            continue;
+        print_part(list->out, finding, json_field_text(finding, "problem"), when);
+        close_with_evidence(list, finding, has_evidence);
+    }
+}
+
+static void list_burn(struct finding_list *list, const json_t *burn, enum verdict limit,
+                      bool has_evidence)
+{
+    const json_t *finding;
+    for (size_t i = 0; (finding = json_field_item(burn, "findings", i)); i++) {
+        if (!open_item(list, at_most(page_verdict_of_burn_finding(finding), limit)))
+            continue;
+        markup_print(list->out, "<b>%s %s</b> <small>burn: %s</small>",
+                     json_field_text(finding, "host"), json_field_text(finding, "bus"),
+                     json_field_text(finding, "problem"));
+        close_with_evidence(list, finding, has_evidence);
+    }
 }
 
 static void list_doctor(struct finding_list *list, const json_t *acceptance, enum verdict limit)
@@ -147,11 +171,14 @@ static size_t list_all(const struct report_page *page, struct markup *out)
     /* A finding that an acceptance has judged is never shown as worse than its verdict. */
     const enum verdict limit = page_verdict_of_acceptance(page->acceptance);
     const bool links_are_judged = page->links == json_object_get(page->acceptance, "links");
-    struct finding_list list = {.out = out, .has_evidence = !links_are_judged};
+    const bool burn_is_judged = page->burn == json_object_get(page->acceptance, "burn");
+    struct finding_list list = {.out = out};
     for (list.verdict = VERDICT_FAIL; list.verdict >= VERDICT_PASS; list.verdict--) {
-        list_links(&list, page->links, links_are_judged ? limit : VERDICT_FAIL, "");
+        list_links(&list, page->links, links_are_judged ? limit : VERDICT_FAIL, "",
+                   !links_are_judged);
         list_links(&list, json_object_get(page->acceptance, "links_after"), limit,
-                   " after the load");
+                   " after the load", false);
+        list_burn(&list, page->burn, burn_is_judged ? limit : VERDICT_FAIL, !burn_is_judged);
         list_doctor(&list, page->acceptance, limit);
         if (page->comparison) {
             list_comparison(&list, page);

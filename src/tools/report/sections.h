@@ -16,7 +16,7 @@ struct shown_run {
 
 struct report_page {
     struct markup *out;
-    const json_t *acceptance, *links;
+    const json_t *acceptance, *links, *burn;
     const struct comparison *comparison; /* or NULL */
     struct shown_run *runs;
     size_t run_count;
@@ -36,6 +36,7 @@ void section_checks_print(const struct report_page *page, bool decisive);
 void section_runs_print(const struct report_page *page);
 void section_sweeps_print(const struct report_page *page);
 void section_soaks_print(const struct report_page *page);
+void section_burn_print(struct markup *out, const json_t *burn);
 void section_links_print(struct markup *out, const json_t *links, const char *id,
                          const char *title);
 

@@ -1,4 +1,4 @@
-/* `muster report`: one HTML page from saved runs, an acceptance and links. */
+/* `muster report`: one HTML page from saved runs, an acceptance, links and a burn. */
 #include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -20,9 +20,9 @@
 
 /* Start from zeros. */
 struct report_inputs {
-    json_t *acceptance, *links;
+    json_t *acceptance, *links, *burn;
     struct saved_runs accepted_runs;
-    struct run_files others; /* the files that hold neither, or cannot be read */
+    struct run_files others; /* the files that hold none of these, or cannot be read */
 };
 
 enum { KNOWN_VERSION = 1 };
@@ -48,6 +48,16 @@ static muster_status add_links(struct report_inputs *inputs, json_t *links, must
     return MUSTER_OK;
 }
 
+static muster_status add_burn(struct report_inputs *inputs, json_t *burn, muster_error *error)
+{
+    TRY(check_version(burn, "muster-burn", error));
+    if (inputs->burn)
+        return FAIL(error, MUSTER_INVALID,
+                    "it holds a burn, as an earlier file does; a page shows one");
+    inputs->burn = json_incref(burn);
+    return MUSTER_OK;
+}
+
 static muster_status add_acceptance(struct report_inputs *inputs, json_t *acceptance,
                                     muster_error *error)
 {
@@ -57,6 +67,9 @@ static muster_status add_acceptance(struct report_inputs *inputs, json_t *accept
                     "it is a second acceptance, and a page shows one; muster compare takes many");
     inputs->acceptance = json_incref(acceptance);
     json_t *links = json_object_get(acceptance, "links");
+    json_t *burn = json_object_get(acceptance, "burn");
+    if (json_is_object(burn))
+        TRY(add_burn(inputs, burn, error));
     return json_is_object(links) ? add_links(inputs, links, error) : MUSTER_OK;
 }
 
@@ -64,7 +77,8 @@ static muster_status add_acceptance(struct report_inputs *inputs, json_t *accept
 static muster_status parse_document(const char *text, json_t **document, muster_error *error)
 {
     if (!strchr("{[", text[strspn(text, " \t\n")]) ||
-        !(strstr(text, "\"muster-accept\"") || strstr(text, "\"muster-links\"")))
+        !(strstr(text, "\"muster-accept\"") || strstr(text, "\"muster-links\"") ||
+          strstr(text, "\"muster-burn\"")))
         return MUSTER_OK;
     char *valid = text_format_utf8(text);
     if (!valid)
@@ -85,8 +99,11 @@ static muster_status add_document(struct report_inputs *inputs, json_t *document
         return add_acceptance(inputs, document, error);
     if (json_field_is(document, "format", "muster-links"))
         return add_links(inputs, document, error);
-    return FAIL(error, MUSTER_INVALID,
-                "it holds an acceptance or links inside other JSON; give that document alone");
+    if (json_field_is(document, "format", "muster-burn"))
+        return add_burn(inputs, document, error);
+    return FAIL(
+        error, MUSTER_INVALID,
+        "it holds an acceptance, links or a burn inside other JSON; give that document alone");
 }
 
 static muster_status add_runs(struct report_inputs *inputs, const char *path,
@@ -101,7 +118,7 @@ static muster_status add_runs(struct report_inputs *inputs, const char *path,
                          &named, error);
 }
 
-/* Takes runs, an acceptance or its folder, or links. The path must outlive the inputs. */
+/* Takes runs, an acceptance or its folder, links or a burn. The path must outlive the inputs. */
 static muster_status report_inputs_add(struct report_inputs *inputs, const char *path,
                                        muster_error *error)
 {
@@ -132,6 +149,7 @@ static void report_inputs_free(struct report_inputs *inputs)
 {
     json_decref(inputs->acceptance);
     json_decref(inputs->links);
+    json_decref(inputs->burn);
     saved_runs_free(&inputs->accepted_runs);
     run_files_free(&inputs->others);
 }
@@ -246,7 +264,7 @@ static enum exit_status run(const struct command_line *line)
     if (status == MUSTER_OK)
         status = comparison_make(&comparison, &fleet, &error);
     const struct page_content content = {inputs.acceptance, inputs.links, &inputs.accepted_runs,
-                                         &comparison};
+                                         &comparison, inputs.burn};
     if (status == MUSTER_OK)
         status = save(path, &content, &error);
     const enum exit_status verdict = status == MUSTER_OK ? print_result(line, path, &content)
@@ -264,10 +282,10 @@ const struct subcommand report_command = {
     .name = "report",
     .operand = "RUN...",
     .takes_many_operands = true,
-    .summary = "Writes saved runs, an acceptance or links as one HTML page that works offline",
+    .summary = "Writes saved runs, an acceptance, links or a burn as one offline HTML page",
     .details =
         "A RUN is a log or a -J file of Muster or nccl-tests, an accept.json or its folder, or\n"
-        "the output of muster links --json. FILE is replaced only if it is a page already.\n"
+        "the JSON of muster links or burn. FILE is replaced only if it is a page already.\n"
         "Runs outside an acceptance are judged as muster compare --fleet judges them.\n\n"
         "Exit status: 0 the page says PASS; 1 it says FAIL; 2 bad usage or input; 3 it says\n"
         "INCONCLUSIVE, or could not be written.\n",
