@@ -16,7 +16,8 @@ static bool has_text(const json_t *object, const char *key, const char *text)
 static bool is_of_finding(const json_t *rise, const json_t *finding)
 {
     const bool is_gpu = json_field_is(finding, "blame", "gpu");
-    const bool is_device = is_gpu || json_field_is(finding, "blame", "nic");
+    const bool is_device =
+        is_gpu || json_field_is(finding, "blame", "nic") || *json_field_text(finding, "bus");
     const char *name = json_string_value(json_field_item(finding, "devices", 0));
     bool is_on_host = false;
     const json_t *part;
@@ -73,4 +74,14 @@ json_t *evidence_add_to_links(json_t *links, const struct reproduce_job *job)
             links,
             json_object_set_new(finding, "reproduce", reproduce_link_finding(job, links, finding)));
     return evidence_add_to_findings(links, json_object_get(links, "ranks"));
+}
+
+json_t *evidence_add_to_burn(json_t *burn, const struct reproduce_job *job)
+{
+    burn = json_with(burn, "inventory", json_incref((json_t *)job->inventory));
+    json_t *finding;
+    for (size_t i = 0; (finding = json_array_get(json_object_get(burn, "findings"), i)); i++)
+        burn = json_unless_failed(
+            burn, json_object_set_new(finding, "reproduce", reproduce_burn_finding(job, finding)));
+    return evidence_add_to_findings(burn, NULL);
 }

@@ -14,7 +14,9 @@
  */
 json_t *evidence_add_to_findings(json_t *document, const json_t *ranks);
 
-/* For the JSON of `muster links`. It adds the inventory and the commands too. */
+/* For the JSON of `muster links` and of `muster burn`. They add the inventory and the commands too.
+ */
+json_t *evidence_add_to_burn(json_t *burn, const struct reproduce_job *job);
 json_t *evidence_add_to_links(json_t *links, const struct reproduce_job *job);
 
 #endif

@@ -41,6 +41,14 @@ static struct host_set all_hosts(const struct reproduce_job *job)
     return set;
 }
 
+static void add_host(struct host_set *set, const struct reproduce_job *job, const json_t *name)
+{
+    const json_t *wanted = inventory_find_host(job->inventory, json_string_value(name)), *host;
+    for (int i = 0; (host = json_field_item(job->inventory, "hosts", (size_t)i)); i++)
+        if (host == wanted)
+            host_set_add(set, i);
+}
+
 static const char *find_setting(const struct reproduce_job *job, const char *start)
 {
     const char *entry;
@@ -187,6 +195,36 @@ json_t *reproduce_doctor_finding(const struct reproduce_job *job, const json_t *
     return list;
 }
 
+/* ---- The findings of a burn */
+
+/* dcgmi loads all GPUs of the host, which heats the bad GPU as the burn did. */
+json_t *reproduce_burn_finding(const struct reproduce_job *job, const json_t *finding)
+{
+    static const struct {
+        const char *problem, *dcgmi_test;
+        bool needs_peers;
+    } problems[] = {{"wrong_gemm", "diagnostic", false},
+                    {"wrong_memory", "memtest", false},
+                    {"slow_gemm", "diagnostic", true},
+                    {"slow_memory", "memory_bandwidth", true},
+                    {"throttled", "targeted_power", false}};
+    const json_t *host = inventory_find_host(job->inventory, json_field_text(finding, "host"));
+    for (size_t i = 0; host && i < COUNT_OF(problems); i++) {
+        if (!json_field_is(finding, "problem", problems[i].problem))
+            continue;
+        struct host_set set = {0};
+        add_host(&set, job, json_object_get(finding, "host"));
+        if (find_setting(job, "MUSTER_FAULT=") ||
+            (problems[i].needs_peers && json_field_count(host, "gpus") < MIN_RANKS_TO_COMPARE))
+            set = all_hosts(job);
+        json_t *list = repeat_on(job, &set);
+        return *json_field_text(finding, "bus")
+                   ? add_tool(list, host, "dcgmi diag -v -r", problems[i].dcgmi_test)
+                   : list;
+    }
+    return reproduce_whole_job(job);
+}
+
 /* ---- Counters */
 
 static json_t *counter_commands(const json_t *host, const json_t *rise)
@@ -230,14 +268,6 @@ json_t *reproduce_add_counter(json_t *list, const json_t *inventory, const json_
 }
 
 /* ---- The findings of `muster links` */
-
-static void add_host(struct host_set *set, const struct reproduce_job *job, const json_t *name)
-{
-    const json_t *wanted = inventory_find_host(job->inventory, json_string_value(name)), *host;
-    for (int i = 0; (host = json_field_item(job->inventory, "hosts", (size_t)i)); i++)
-        if (host == wanted)
-            host_set_add(set, i);
-}
 
 static void add_named_hosts(struct host_set *set, const struct reproduce_job *job,
                             const json_t *finding)

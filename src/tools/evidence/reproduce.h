@@ -20,6 +20,9 @@ json_t *reproduce_link_finding(const struct reproduce_job *job, const json_t *li
 /* `finding` is an entry of an acceptance's `doctor`. */
 json_t *reproduce_doctor_finding(const struct reproduce_job *job, const json_t *finding);
 
+/* `finding` is of `muster burn`. */
+json_t *reproduce_burn_finding(const struct reproduce_job *job, const json_t *finding);
+
 /* `run` is a benchmark's JSON. */
 json_t *reproduce_benchmark(const struct reproduce_job *job, const json_t *run);
 

@@ -94,6 +94,53 @@ static json_t *links_of(json_t *links, json_t *findings)
                      "findings", findings);
 }
 
+/* Over 24 hours, the rank `hot` heats up and slows down. */
+static json_t *burn_of(const char *text, int ranks, int times, int hot)
+{
+    json_t *list = json_array(), *seconds = json_array(), *pulsed = json_array();
+    for (int time = 1; time <= times; time++) {
+        seconds = json_appended(seconds, json_real(86400.0 * time / times));
+        pulsed = json_appended(pulsed, json_boolean(time == times));
+    }
+    for (int rank = 0; rank < ranks; rank++) {
+        json_t *rates = json_array(), *degrees = json_array();
+        for (int time = 0; time < times; time++) {
+            const double heat = rank == hot ? (double)time / times : 0;
+            rates = json_appended(rates, json_real(600 - 300 * heat));
+            degrees = json_appended(degrees, json_real(60 + 35 * heat));
+        }
+        list = json_appended(list, json_pack("{s:s, s:s, s:{s:{s:f, s:f}}, s:{s:o, s:o, s:[n]}}",
+                                             "host", text, "bus", text, "loads", text, "rate",
+                                             600.0, "of_peers", rank == hot ? 0.75 : 1, "samples",
+                                             "gemm_tflops", rates, "celsius", degrees, "watts"));
+    }
+    return json_pack("{s:s, s:i, s:s, s:o, s:{s:o, s:o}, s:[{s:s, s:i, s:s, s:s, s:s}]}", "format",
+                     "muster-burn", "version", 1, "verdict", "FAIL", "ranks", list, "samples",
+                     "seconds", seconds, "pulsed", pulsed, "findings", "outcome", "fail", "rank",
+                     hot, "problem", text, "host", text, "text", text);
+}
+
+/* The keys that a document has for a vendor, and those that its finding has. */
+static json_t *with_evidence(json_t *document, const char *text)
+{
+    json_t *part = json_pack("{s:s, s:s, s:s, s:s+}", "kind", "gpu", "host", text, "name", text,
+                             "serial", "sn-", text);
+    json_t *rise =
+        json_pack("{s:s, s:s+, s:s, s:s, s:s, s:f}", "host", text, "text", "rose ", text, "counter",
+                  text, "limit", text, "severity", "fault", "from_unix_us", 1e15);
+    json_object_update_new(json_array_get(json_object_get(document, "findings"), 0),
+                           json_pack("{s:[O], s:[O], s:[{s:s, s:s, s:s+}]}", "identity", part,
+                                     "counters", rise, "reproduce", "tool", text, "host", text,
+                                     "command", "run ", text));
+    return json_merged(
+        document,
+        json_pack("{s:{s:s, s:[s], s:[{s:s, s:[O], s:[O]}], s:[{s:s, s:s, s:s, s:[o]}]}, "
+                  "s:{s:[o], s:[{s:s, s:s}]}}",
+                  "inventory", "command", text, "env", text, "hosts", "host", text, "gpus", part,
+                  "nics", part, "differences", "item", text, "value", text, "usual", text, "parts",
+                  part, "counters", "rises", rise, "unchecked", "host", text, "text", text));
+}
+
 /* With `text` wherever a document has one. */
 static json_t *acceptance_full_of(const char *text)
 {
@@ -111,6 +158,7 @@ static json_t *acceptance_full_of(const char *text)
         "points", "seconds", 0.0, "busbw", 40.0, "seconds", 60.0, "busbw", 20.0, "baseline_runs",
         "source", text, "collective", "all_reduce", "engine", text, "type", text, "redop", text,
         "points", "size", 1024, "busbw", 777.0, "time_us", 2.5);
+    evidence = json_with(with_evidence(evidence, text), "burn", burn_of(text, 1, 2, 0));
     return json_merged(
         json_merged(acceptance("FAIL", json_pack("[o]", check(text, true, "fail"))), evidence),
         json_pack("{s:s, s:s, s:s, s:[s], s:o, s:[{s:s, s:s, s:s, s:s, s:s}]}", "summary", text,
@@ -210,6 +258,11 @@ Test(tools_report, the_evidence_for_a_failure_comes_first)
     save("accept.json", document);
     report(1, ".");
     SHOWS_IN_ORDER("<b>x</b> <small>x, in doubt</small>", "saw soak");
+    SHOWS_IN_ORDER("<dt>Serial</dt><dd>sn-x", "rose x");
+    SHOWS_IN_ORDER("rose x", "<pre>run x</pre>");
+    SHOWS_IN_ORDER("<pre>run x</pre>", "saw soak");
+    SHOWS("<dt>BIOS</dt><dd><i>unknown</i>");
+    SHOWS("Hosts that differ");
     SHOWS_IN_ORDER("saw soak", "x of 1 KiB: bus bandwidth");
     SHOWS_IN_ORDER(">60 s</text>", "Links after the load");
     SHOWS_IN_ORDER("Links after the load", "<b>baseline</b> x");
@@ -296,6 +349,27 @@ Test(tools_report, a_large_cluster_shows_its_bad_nics_first_and_stays_small)
     cr_assert_eq(occurrences(page, "<td class=slow"), 2);
     cr_assert_eq(occurrences(page, "<td class=bad"), 2 * 3);
     cr_assert_lt(strlen(page), 64 * KIB * 3);
+}
+
+Test(tools_report, a_day_of_a_thousand_gpus_shows_the_bad_one_and_stays_small)
+{
+    save("burn.json", burn_of("n", 1024, 48, 777));
+    report(1, "burn.json");
+    SHOWS("The burn failed.");
+    SHOWS(">20 h</text>");
+    SHOWS("the median of all 1024 ranks");
+    SHOWS("</thead>\n<tr><td><b>n</b> n <small>rank 777</small> <span class=\"badge g3\">fail"
+          "</span><td>75.0%");
+
+    /* The power was not measured. The others have the bad GPU, the two extremes and the median. */
+    cr_assert_eq(occurrences(page, "against time"), 2);
+    cr_assert_eq(occurrences(strstr(page, "against time"), "class=\"line\""), 2 * 4);
+    cr_assert_lt(strlen(page), 32 * KIB);
+
+    /* A verdict that its findings contradict does not pass. */
+    save("burn.json", json_with(burn_of("n", 1, 1, 0), "verdict", json_string("PASS")));
+    report(1, "burn.json");
+    command_refused(2, "a page shows one", "muster report burn.json burn.json");
 }
 
 /* Into `page`, and as junit.xml. */
