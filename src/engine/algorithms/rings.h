@@ -39,21 +39,21 @@ struct chain_node ring_chain_node(const struct layout *layout, int rank, int roo
 bool rings_apply_to_rails(const struct layout *layout);
 struct algo_cost rings_cost_on_rails(const struct layout *layout, struct algo_cost single);
 
-/*
- * Defines NAME_ring and NAME_rail_rings. A channel of a ring has only one slice on each hop, which
- * does not fill a NIC in a large job. So the rails' rings interleave two. A chain has no such
- * limit.
+/* One slice on each hop of a ring would leave its links idle between hops. A chain never waits so.
  */
+#define RING_INTERLEAVES(operation) \
+    ((operation) != OPERATION_BROADCAST && (operation) != OPERATION_REDUCE)
+
+/* Defines NAME_ring and NAME_rail_rings. */
 #define DEFINE_RINGS(name, operation, describe, single_cost)                                 \
     static struct algo_cost rail_rings_cost(const struct layout *layout)                     \
     {                                                                                        \
         return rings_cost_on_rails(layout, single_cost(layout));                             \
     }                                                                                        \
     DEFINE_ALGORITHM(name##_ring, operation, ALGORITHM_RING, false, on_any_layout, describe, \
-                     .cost = (single_cost));                                                 \
+                     .cost = (single_cost), .interleaves = RING_INTERLEAVES(operation));     \
     DEFINE_ALGORITHM(name##_rail_rings, operation, ALGORITHM_RAIL_RINGS, false,              \
                      rings_apply_to_rails, describe, .cost = rail_rings_cost,                \
-                     .interleaves =                                                          \
-                         (operation) != OPERATION_BROADCAST && (operation) != OPERATION_REDUCE)
+                     .interleaves = RING_INTERLEAVES(operation))
 
 #endif

@@ -95,7 +95,7 @@ void plan_add_barriers(struct plan_builder *builder);
 muster_status plan_finish(struct plan_builder *builder, struct plan *plan, muster_error *error);
 void plan_free(struct plan *plan);
 
-/* All zeros unless the one-shot kernel would do exactly what the plan does. */
+/* All zeros unless the code for a fixed shape would do exactly what the plan does. */
 struct fixed_shape fixed_shape_of(const struct plan *plan, int rank, int ranks);
 
 #endif

@@ -93,20 +93,19 @@ static bool filter_applies(const struct selection *families, enum operation oper
     return applies;
 }
 
-/* The passes over its own buffers that a staged plan makes beyond those of its zero-copy form. */
+/* The passes over its own buffers that a staged plan makes beyond those of a zero-copy plan. */
 static double staging_passes(const struct algorithm *staged, const struct layout *layout)
 {
     for (int i = 0; i < ALGORITHM_COUNT; i++) {
         const struct algorithm *other = algorithms[i];
         if (other->zero_copy && other->operation == staged->operation &&
-            other->family == staged->family)
+            !algorithm_uses_nvls(other))
             return fmax(staged->cost(layout).passes - other->cost(layout).passes, 0);
     }
     return 0;
 }
 
-/* The two fractions are fitted like the model of a shared GPU. With a root, no rank waits for LL.
- */
+/* The two fractions are fitted like the model of a shared GPU. */
 static void estimate_fixed_shape(struct method *method, const struct methods *methods,
                                  const struct algo_cost *cost)
 {
