@@ -94,12 +94,14 @@ static const char maps[] =
     ".key i{display:inline-block;width:20px;height:18px;vertical-align:middle;\n"
     "font:normal 12px/18px system-ui,sans-serif;text-align:center}\n";
 
+/* A command with a long list of hosts is scrolled to its end, which says what it runs. */
 static const char evidence[] =
     ".findings li>div{min-width:0;width:100%}.evidence i{color:var(--faint)}\n"
     ".evidence dl{gap:2px 22px;margin:8px 0;padding-top:8px;border-top:1px solid var(--rule)}\n"
     ".evidence>p{margin-top:8px}.evidence pre{margin:2px 0 0;padding:6px 10px;max-height:170px;\n"
     "overflow:auto;border-radius:4px;background:var(--page);white-space:pre-wrap;\n"
     "font:13px/1.4 ui-monospace,monospace;user-select:all}\n"
+    "#counters ul{margin-top:8px}details>pre{display:flex;flex-direction:column-reverse}\n"
     ".parts{margin:8px 0;overflow-x:auto}.parts table{border-spacing:0;white-space:nowrap}\n"
     ".parts th,.parts td{padding:1px 22px 1px 0;font-size:13px;font-weight:400;text-align:left}\n";
 

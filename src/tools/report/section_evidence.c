@@ -95,7 +95,7 @@ void section_print_evidence(struct markup *out, const json_t *finding, bool is_o
         markup_print(out, "<p>The JSON has %zu more counters.</p>\n", rises - MAX_RISES_OF_A_PART);
     for (size_t i = 0; (entry = json_field_item(finding, "reproduce", i)); i++) {
         const char *host = json_field_text(entry, "host");
-        markup_print(out, "<p class=\"faint\">Reproduce it with %s%s%s:</p><pre>%s</pre>\n",
+        markup_print(out, "<p class=\"faint\">To see it with %s%s%s:</p><pre>%s</pre>\n",
                      json_field_text(entry, "tool"), *host ? ", on " : "", host,
                      json_field_text(entry, "command"));
     }
@@ -104,19 +104,23 @@ void section_print_evidence(struct markup *out, const json_t *finding, bool is_o
 
 /* ---- Counters */
 
+/* Normal rises are folded away. */
 static void print_rises(struct markup *out, const json_t *counters, const char *severity)
 {
+    const bool is_normal = strcmp(severity, "normal") == 0;
     size_t count = 0;
     const json_t *rise;
     for (size_t i = 0; (rise = json_field_item(counters, "rises", i)); i++) {
         if (!json_field_is(rise, "severity", severity) || count++ >= MAX_LISTED)
             continue;
-        markup_print(out, "<li>");
+        if (count == 1 && is_normal)
+            markup_print(out, "<details><summary>Rises that healthy hardware has</summary>");
+        markup_print(out, count == 1 ? "<ul>\n<li>" : "<li>");
         if (strcmp(severity, "warning") == 0)
             page_print_warning_badge(out);
         else
             markup_print(out, "<span class=\"badge g%d\">%s</span>",
-                         strcmp(severity, "fault") == 0 ? VERDICT_FAIL : VERDICT_SKIPPED, severity);
+                         is_normal ? VERDICT_SKIPPED : VERDICT_FAIL, severity);
         markup_print(out, "<div>");
         print_rise(out, rise);
         markup_print(out, "</div></li>\n");
@@ -124,6 +128,8 @@ static void print_rises(struct markup *out, const json_t *counters, const char *
     if (count > MAX_LISTED)
         markup_print(out, "<li><span></span>The JSON has %zu more like these.</li>\n",
                      count - MAX_LISTED);
+    if (count > 0)
+        markup_print(out, is_normal ? "</ul></details>\n" : "</ul>\n");
 }
 
 void section_counters_print(struct markup *out, const json_t *counters)
@@ -143,13 +149,9 @@ void section_counters_print(struct markup *out, const json_t *counters)
                  "<section id=\"counters\" class=\"findings\">\n<h2>Error counters</h2>\n"
                  "<p class=\"faint\">%.0f counters were watched, and %zu rose.</p>\n",
                  read, rises);
-    if (rises > 0) {
-        markup_print(out, "<ul>\n");
-        print_rises(out, counters, "fault");
-        print_rises(out, counters, "warning");
-        print_rises(out, counters, "normal");
-        markup_print(out, "</ul>\n");
-    }
+    print_rises(out, counters, "fault");
+    print_rises(out, counters, "warning");
+    print_rises(out, counters, "normal");
     if (gaps > 0) {
         markup_print(out, "<details><summary>Counters that could not be read: %zu</summary>\n",
                      gaps);
