@@ -9,8 +9,9 @@
 
 #include "common/error.h"
 #include "common/settings/conf_file.h"
+#include "tools/json_fields.h"
 
-enum { HELP_COLUMN = 28, JSON_FORMAT_VERSION = 1 };
+enum { HELP_COLUMN = 28, JSON_FORMAT_VERSION = 1, MAX_HOSTS_INDENTED = 16 };
 
 static const struct command_flag json_flag = {"json", NULL,
                                               "print one JSON object in place of text", 0};
@@ -154,11 +155,17 @@ json_t *command_json(const struct command_line *line, json_t *members)
                        members);
 }
 
+bool command_json_is_large(const json_t *document)
+{
+    return json_field_count(json_object_get(document, "inventory"), "hosts") > MAX_HOSTS_INDENTED;
+}
+
 enum exit_status command_print_json(const struct command_line *line, json_t *members,
                                     enum exit_status verdict)
 {
     json_t *document = command_json(line, members);
-    char *text = json_dumps(document, JSON_INDENT(2) | JSON_REAL_PRECISION(8));
+    const size_t layout = command_json_is_large(document) ? JSON_COMPACT : JSON_INDENT(2);
+    char *text = json_dumps(document, layout | JSON_REAL_PRECISION(8));
     json_decref(document);
     if (!text)
         return command_fail(line, MUSTER_NO_MEMORY, &(muster_error){"out of memory"});

@@ -54,6 +54,9 @@ muster_status command_set_output_aside(int *output, muster_error *error);
 /* Makes a command's JSON: the format's name and version, then `members`, which it frees. */
 json_t *command_json(const struct command_line *line, json_t *members);
 
+/* Whether it has so many hosts that only compact JSON stays within the size that report reads. */
+bool command_json_is_large(const json_t *document);
+
 /* Prints that JSON, and returns `verdict` unless that fails. NULL `members` are a failure. */
 enum exit_status command_print_json(const struct command_line *line, json_t *members,
                                     enum exit_status verdict);

@@ -8,16 +8,13 @@
 #include "common/error.h"
 #include "common/folders.h"
 #include "common/sizes.h"
+#include "tools/command.h"
 #include "tools/json_fields.h"
 #include "tools/report/page.h"
 
-/* With more hosts, only a compact file stays within the size that compare and report read. */
-enum { MAX_HOSTS_INDENTED = 16 };
-
 static muster_status write_json(FILE *stream, const json_t *acceptance, muster_error *error)
 {
-    const size_t layout =
-        json_field_count(acceptance, "hosts") > MAX_HOSTS_INDENTED ? JSON_COMPACT : JSON_INDENT(1);
+    const size_t layout = command_json_is_large(acceptance) ? JSON_COMPACT : JSON_INDENT(1);
     const bool fine = json_dumpf(acceptance, stream, layout | JSON_REAL_PRECISION(10)) == 0 &&
                       fputc('\n', stream) != EOF;
     return fine || ferror(stream) ? MUSTER_OK : FAIL(error, MUSTER_NO_MEMORY, "out of memory");

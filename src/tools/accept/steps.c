@@ -514,8 +514,13 @@ muster_status steps_run(struct acceptance *acceptance, struct process_group *gro
     TRY(examine_hosts(acceptance, group, programs->self, AFTER_LOAD, error));
     TRY(run_links(&context, AFTER_LOAD, error));
 
-    /* The figures grow with the square of the hosts, and healthy links would only repeat them. */
-    if (json_field_count(acceptance->links[AFTER_LOAD], "findings") == 0)
+    /*
+     * The figures grow with the square of the hosts. Healthy links would only repeat them, and two
+     * sets of a large cluster would make a file that report refuses.
+     */
+    enum { MAX_FIGURES_TWICE = 200000 };
+    if (json_field_count(acceptance->links[AFTER_LOAD], "findings") == 0 ||
+        json_field_count(acceptance->links[AFTER_LOAD], "links") > MAX_FIGURES_TWICE)
         json_array_clear(json_object_get(acceptance->links[AFTER_LOAD], "links"));
     return MUSTER_OK;
 }

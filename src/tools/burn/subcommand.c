@@ -50,14 +50,8 @@ struct burn_command_ctx {
 static json_t *results_json(const struct burn_command_ctx *ctx,
                             const struct burn_judgement *judgement)
 {
-    const struct reproduce_job job = {ctx->inventory, ctx->line};
-    json_t *members = json_with(print_burn_json(&ctx->burn.results, judgement), "inventory",
-                                json_incref(ctx->inventory));
-    json_t *finding;
-    for (size_t i = 0; (finding = json_array_get(json_object_get(members, "findings"), i)); i++)
-        members = json_unless_failed(
-            members, json_object_set_new(finding, "reproduce", reproduce_whole_job(&job)));
-    return evidence_add_to_findings(members, NULL);
+    return evidence_add_to_burn(print_burn_json(&ctx->burn.results, judgement),
+                                &(struct reproduce_job){ctx->inventory, ctx->line});
 }
 
 /* It takes over the members. A kill at any time leaves the old file or the new file. */

@@ -16,8 +16,7 @@ static bool has_text(const json_t *object, const char *key, const char *text)
 static bool is_of_finding(const json_t *rise, const json_t *finding)
 {
     const bool is_gpu = json_field_is(finding, "blame", "gpu");
-    const bool is_device =
-        is_gpu || json_field_is(finding, "blame", "nic") || *json_field_text(finding, "bus");
+    const bool is_device = is_gpu || json_field_is(finding, "blame", "nic");
     const char *name = json_string_value(json_field_item(finding, "devices", 0));
     bool is_on_host = false;
     const json_t *part;

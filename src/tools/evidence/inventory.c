@@ -206,10 +206,7 @@ json_t *inventory_identify(const json_t *inventory, const json_t *finding, const
     if (json_field_count(finding, sides[0]) > 1 || json_field_count(finding, sides[1]) > 1)
         return parts;
     for (int side = 0; side < 2; side++) {
-        /* A finding of a burn has one `host` in place of the lists. */
-        const char *name = side == 0 && *json_field_text(finding, "host")
-                               ? json_field_text(finding, "host")
-                               : json_string_value(json_field_item(finding, sides[side], 0));
+        const char *name = json_string_value(json_field_item(finding, sides[side], 0));
         const json_t *host = inventory_find_host(inventory, name);
         if (host)
             parts = add_part(add_devices(parts, host, name, finding, ranks), "host", host, host);

@@ -208,12 +208,13 @@ json_t *reproduce_burn_finding(const struct reproduce_job *job, const json_t *fi
                     {"slow_gemm", "diagnostic", true},
                     {"slow_memory", "memory_bandwidth", true},
                     {"throttled", "targeted_power", false}};
-    const json_t *host = inventory_find_host(job->inventory, json_field_text(finding, "host"));
+    const json_t *name = json_field_item(finding, "hosts", 0);
+    const json_t *host = inventory_find_host(job->inventory, json_string_value(name));
     for (size_t i = 0; host && i < COUNT_OF(problems); i++) {
         if (!json_field_is(finding, "problem", problems[i].problem))
             continue;
         struct host_set set = {0};
-        add_host(&set, job, json_object_get(finding, "host"));
+        add_host(&set, job, name);
         if (find_setting(job, "MUSTER_FAULT=") ||
             (problems[i].needs_peers && json_field_count(host, "gpus") < MIN_RANKS_TO_COMPARE))
             set = all_hosts(job);

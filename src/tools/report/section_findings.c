@@ -110,9 +110,9 @@ static void list_burn(struct finding_list *list, const json_t *burn, enum verdic
     for (size_t i = 0; (finding = json_field_item(burn, "findings", i)); i++) {
         if (!open_item(list, at_most(page_verdict_of_burn_finding(finding), limit)))
             continue;
-        markup_print(list->out, "<b>%s %s</b> <small>burn: %s</small>",
-                     json_field_text(finding, "host"), json_field_text(finding, "bus"),
-                     json_field_text(finding, "problem"));
+        const char *host = json_string_value(json_field_item(finding, "hosts", 0));
+        markup_print(list->out, "<b>%s %s</b> <small>burn: %s</small>", host ? host : "The job",
+                     json_field_text(finding, "bus"), json_field_text(finding, "problem"));
         close_with_evidence(list, finding, has_evidence);
     }
 }

@@ -96,10 +96,10 @@ Test(reproduce, a_gpu_needs_only_its_host_and_a_shared_part_needs_all_hosts)
 Test(reproduce, a_gpu_that_fails_a_burn_is_burnt_again_with_its_own_host)
 {
     json_t *inventory = parse("{'hosts':[{'host':'a','processes':1},{'host':'b','processes':1}]}");
-    json_t *finding = parse("{'problem':'wrong_memory','host':'b','bus':'0000:1b:00'}");
-    const struct subcommand burn = {.name = "burn"};
+    json_t *finding = parse("{'problem':'wrong_memory','hosts':['b'],'bus':'0000:1b:00'}");
     json_t *list = reproduce_burn_finding(
-        &(struct reproduce_job){inventory, &(struct command_line){.command = &burn}}, finding);
+        &(struct reproduce_job){inventory, &(struct command_line){.command = &burn_command}},
+        finding);
     json_t *expected = parse("[{'tool':'muster','host':'b','command':'muster burn'},"
                              "{'tool':'dcgmi','host':'b','command':'dcgmi diag -v -r memtest'}]");
     cr_assert(json_equal(list, expected));

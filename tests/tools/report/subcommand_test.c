@@ -114,10 +114,10 @@ static json_t *burn_of(const char *text, int ranks, int times, int hot)
                                              600.0, "of_peers", rank == hot ? 0.75 : 1, "samples",
                                              "gemm_tflops", rates, "celsius", degrees, "watts"));
     }
-    return json_pack("{s:s, s:i, s:s, s:o, s:{s:o, s:o}, s:[{s:s, s:i, s:s, s:s, s:s}]}", "format",
-                     "muster-burn", "version", 1, "verdict", "FAIL", "ranks", list, "samples",
-                     "seconds", seconds, "pulsed", pulsed, "findings", "outcome", "fail", "rank",
-                     hot, "problem", text, "host", text, "text", text);
+    return json_pack("{s:s, s:i, s:s, s:o, s:{s:o, s:o}, s:[{s:s, s:i, s:s, s:[s], s:s}]}",
+                     "format", "muster-burn", "version", 1, "verdict", "FAIL", "ranks", list,
+                     "samples", "seconds", seconds, "pulsed", pulsed, "findings", "outcome", "fail",
+                     "rank", hot, "problem", text, "hosts", text, "text", text);
 }
 
 /* The keys that a document has for a vendor, and those that its finding has. */
