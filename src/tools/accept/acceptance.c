@@ -280,6 +280,7 @@ void acceptance_free(struct acceptance *acceptance)
     json_decref(acceptance->inventory);
     json_decref(acceptance->doctor);
     json_decref(acceptance->soaks);
+    json_decref(acceptance->burn);
     for (enum accept_phase phase = 0; phase < PHASES; phase++)
         json_decref(acceptance->links[phase]);
     accept_options_free(&acceptance->options);

@@ -83,6 +83,9 @@ struct acceptance {
     json_t *soaks;             /* the `muster` part of each of its runs */
     struct soak_point *points; /* by time */
     int point_count;
+
+    json_t *burn; /* the JSON of `muster burn`; NULL if it left none */
+    muster_error burn_failure;
 };
 
 /* Keeps a fault or a warning of the doctor, unless that host already has the same finding. */

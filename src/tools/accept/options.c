@@ -37,7 +37,7 @@ const enum operation sweep_collectives[SWEEP_COUNT] = {
 
 const struct command_flag accept_flags[ACCEPT_FLAG_COUNT] = {
     [QUICK] = {"quick", NULL, "fewer sizes and repeats, for a check before each job", 0},
-    [SOAK] = {"soak", "SECONDS", "then burn in for so long, checking every iteration", 0},
+    [SOAK] = {"soak", "SECONDS", "then run checked collectives and muster burn for so long", 0},
     [EXPECT_GPUS] = {"expect-gpus", "N", "of each host; every GPU on its PCI bus", 0},
     [EXPECT_NICS] = {"expect-nics", "N", "working ports of each host; as many as any other has", 0},
     [MIN_BUSBW] = {"min-busbw", "GBPS", "for all_reduce's plateau; or a list, as 460,alltoall=320",
@@ -165,6 +165,17 @@ static muster_status read_devices(struct accept_options *options, const char *co
     return MUSTER_OK;
 }
 
+/* The burn takes half the time. In host memory it tests little, so there it is short. */
+static muster_status read_soak(struct accept_options *options, const char *text,
+                               muster_error *error)
+{
+    double seconds = 0;
+    TRY(parse_number("--soak", text, 0.1, 1e7, &seconds, error));
+    options->burn_seconds = options->on_cpu && seconds > 1 ? 0.5 : seconds / 2;
+    options->soak_seconds = seconds - options->burn_seconds;
+    return MUSTER_OK;
+}
+
 muster_status accept_options_read(struct accept_options *options, const struct command_line *line,
                                   bool is_process_0, muster_error *error)
 {
@@ -176,7 +187,7 @@ muster_status accept_options_read(struct accept_options *options, const struct c
     TRY(read_count(line, GPUS, 1, &options->gpus, error));
     TRY(read_devices(options, values, error));
     if (values[SOAK])
-        TRY(parse_number("--soak", values[SOAK], 0.1, 1e7, &options->soak_seconds, error));
+        TRY(read_soak(options, values[SOAK], error));
     if (values[TIMEOUT])
         TRY(parse_number("--timeout", values[TIMEOUT], 0.1, 1e5, &options->timeout_seconds, error));
     if (values[MAX_BYTES])

@@ -17,7 +17,8 @@ extern const struct command_flag accept_flags[ACCEPT_FLAG_COUNT];
 struct accept_options {
     /* These are the same in all processes. */
     bool quick, on_cpu, oversubscribe, only_nccl;
-    double soak_seconds, timeout_seconds;
+    double soak_seconds, burn_seconds; /* the two parts of --soak */
+    double timeout_seconds;
     int64_t gpus;       /* of each process; or NOT_GIVEN */
     uint64_t max_bytes; /* or 0 */
 

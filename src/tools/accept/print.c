@@ -15,7 +15,8 @@ enum { MAX_FINDINGS = 20 };
 /* What a check has found, as a sentence that begins with its subject. */
 static muster_error check_text(const struct accept_check *check)
 {
-    const char *subject = check->suspect.links_finding ? "" : check->subject.text;
+    const char *subject =
+        check->suspect.links_finding || check->burn_finding ? "" : check->subject.text;
     const size_t length = strlen(check->measured.text);
     const bool has_stop = length > 0 && check->measured.text[length - 1] == '.';
     return phrase("%s%s%s%s", subject, *subject ? ": " : "", check->measured.text,
@@ -217,6 +218,8 @@ static json_t *commands_json(const struct acceptance *acceptance, const struct a
         return json_array();
     if (of_links)
         return json_incref(of_links);
+    if (json_object_get(check->burn_finding, "reproduce"))
+        return json_incref(json_object_get(check->burn_finding, "reproduce"));
     if (check->doctor_finding)
         return reproduce_doctor_finding(&job, check->doctor_finding);
     return json_field_count(check->sweep, "args") ? reproduce_benchmark(&job, check->sweep)
@@ -338,6 +341,7 @@ json_t *acceptance_json(const struct acceptance *acceptance, const struct accept
         runs_json(acceptance), "soaks",
         acceptance->soaks ? json_incref(acceptance->soaks) : json_array(), "soak_series",
         soak_series_json(acceptance), "baseline_runs", baseline_json(&acceptance->options));
+    measurements = json_merged(measurements, json_pack("{s:O?}", "burn", acceptance->burn));
     return evidence_add_to_findings(
         json_merged(json_merged(judgement_json(acceptance, checks), job_json(acceptance)),
                     measurements),

@@ -242,6 +242,7 @@ struct step_arguments {
     char *arguments[MAX_WORDS + 1];
     char words[MAX_WORDS][PATH_MAX + 2];
     int count;
+    bool prints_when_stopped; /* its JSON counts even if the acceptance is interrupted */
 };
 
 __attribute__((format(printf, 2, 3))) static void add_argument(struct step_arguments *line,
@@ -308,7 +309,7 @@ static muster_status run_step(const struct step_context *context, struct step_ar
         add_argument(line, "-J%s", file);
     child_job->arguments = line->arguments;
     child_job->output = is_process_0 && prints ? file : NULL;
-    child_job->limit_seconds = STEP_SECONDS + 2 * options->timeout_seconds;
+    child_job->limit_seconds += STEP_SECONDS + 2 * options->timeout_seconds;
     /* These variables would hide a fault, or test something else. */
     child_job->variables[0] = (struct env_changes){5,
                                                    {{.name = "MUSTER_ALLOW_DEGRADED"},
@@ -316,8 +317,15 @@ static muster_status run_step(const struct step_context *context, struct step_ar
                                                     {.name = "NCCL_TESTS_MIN_BW"},
                                                     {.name = "NCCL_TESTS_SPLIT"},
                                                     {.name = "NCCL_TESTS_SPLIT_MASK"}}};
+
+    /* An interrupt removes the file before the child has ended, so the file is opened first. */
+    FILE *held = is_process_0 && line->prints_when_stopped ? fopen(file, "w+e") : NULL;
     const muster_status status = child_job_run(child_job, context->group, error);
     child_job->output = NULL;
+    if (held) {
+        *document = status != MUSTER_OK ? json_loadf(held, 0, NULL) : NULL;
+        fclose(held);
+    }
     TRY(status);
     *document = is_process_0 ? json_load_file(file, 0, NULL) : NULL;
     child_job_close(child_job);
@@ -473,6 +481,30 @@ bool steps_find_nccl(void)
            strncmp(dlerror(), missing, sizeof missing - 1) != 0;
 }
 
+static muster_status run_burn(const struct step_context *context, muster_error *error)
+{
+    struct acceptance *acceptance = context->acceptance;
+    const double seconds = acceptance->options.burn_seconds;
+    struct step_arguments line = {.prints_when_stopped = true};
+    struct child_job child_job = {.variables[1] = {!parse_environment("NCCL_DEBUG_FILE"),
+                                                   {{"NCCL_DEBUG_FILE", "/dev/stderr"}}},
+                                  .limit_seconds = seconds};
+    print_step(context, "burn", "");
+    add_argument(&line, "%s", context->programs->self);
+    add_argument(&line, "burn");
+    add_argument(&line, "--json");
+    add_argument(&line, "--seconds=%.9g", seconds);
+    if (acceptance->options.only_nccl)
+        add_argument(&line, "--no-links");
+    const muster_status status =
+        run_step(context, &line, &child_job, true, &acceptance->burn, error);
+    json_object_del(acceptance->burn, "inventory");
+    if (status == MUSTER_OK && (!has_finished(&child_job) || !acceptance->burn))
+        error_format(&acceptance->burn_failure, "%s",
+                     *child_job.reason.text ? child_job.reason.text : "it said nothing");
+    return status;
+}
+
 static muster_status run_load(struct step_context *context, muster_error *error)
 {
     struct acceptance *acceptance = context->acceptance;
@@ -488,7 +520,7 @@ static muster_status run_load(struct step_context *context, muster_error *error)
     for (int turn = 0; turn < steps_soak_turns(options); turn++)
         TRY(run_series(context, SERIES_SOAK, &finished, error));
     acceptance->soak_finished = finished;
-    return MUSTER_OK;
+    return finished && options->burn_seconds > 0 ? run_burn(context, error) : MUSTER_OK;
 }
 
 muster_status steps_run(struct acceptance *acceptance, struct process_group *group,

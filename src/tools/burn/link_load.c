@@ -39,11 +39,6 @@ muster_status link_load_open(struct link_load *load, struct bootstrap *bootstrap
                              muster_error *error)
 {
     const struct links_job *job = load->job;
-    if (job->ranks == 1) {
-        load->result->state = LOAD_ABSENT;
-        SET_TEXT(load->result->reason, "the job has one rank");
-        return MUSTER_OK;
-    }
     const bool on_gpu = job->device != &device_host;
     const int sharing = gpu_assignment_max_ranks_on_device(job->rank_infos, job->ranks);
     load->bytes = on_gpu ? size_round_up(GPU_BYTES / (uint64_t)sharing, MIB) : HOST_BYTES;

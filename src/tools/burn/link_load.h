@@ -21,7 +21,7 @@ struct link_load {
     uint64_t began_ns; /* of the last all_reduce */
 };
 
-/* Collective. In a job of one rank it only sets the result's state. */
+/* Collective. A load that was never opened may be closed and aborted too. */
 muster_status link_load_open(struct link_load *load, struct bootstrap *bootstrap,
                              muster_error *error);
 void link_load_close(struct link_load *load);

@@ -24,7 +24,9 @@ static const char *outcome_key(const struct burn_finding *finding)
 
 static struct digits_text figure_text(double figure)
 {
-    return figure > 0 ? three_digits(figure) : (struct digits_text){"-"};
+    return figure >= 0.01 ? three_digits(figure)
+           : figure > 0   ? (struct digits_text){"<0.01"}
+                          : (struct digits_text){"-"};
 }
 
 /* The lowest of its rates against those of its peers; or 0. */

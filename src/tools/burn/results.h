@@ -24,7 +24,7 @@ struct wrong_value {
 
 enum load_state {
     LOAD_RUNS,
-    LOAD_ABSENT,    /* the GPU has no such format, or the job has no link */
+    LOAD_ABSENT,    /* the GPU has no such format, or the job has or wants no link */
     LOAD_INCOMPLETE /* the hardware has it, and it was not tested, or not all of it */
 };
 

@@ -71,6 +71,23 @@ static void start_sampler(struct burn_rank *rank, const struct rank_info *info)
         SET_TEXT(rank->result.sensors.failure, why.text);
 }
 
+static muster_status open_links(struct burn_rank *rank, muster_error *error)
+{
+    const struct links_job *job = &rank->burn->job;
+    struct load_result *result = &rank->result.loads[LOAD_LINKS];
+    if (job->ranks == 1 || rank->burn->skips_links) {
+        result->state = LOAD_ABSENT;
+        SET_TEXT(result->reason, job->ranks == 1 ? "the job has one rank" : "--no-links was given");
+        return MUSTER_OK;
+    }
+    watchdog_set_activity(job->watchdog, "connecting the ranks");
+    rank->link_load.job = job;
+    rank->link_load.rank = rank->rank;
+    rank->link_load.stream = rank->device_load.streams.links;
+    rank->link_load.result = result;
+    return link_load_open(&rank->link_load, rank->bootstrap, error);
+}
+
 /* No all_reduce runs before the last barrier, because loading and allocating would wait for it. */
 static muster_status open_rank(struct burn_rank *rank, muster_error *error)
 {
@@ -88,12 +105,7 @@ static muster_status open_rank(struct burn_rank *rank, muster_error *error)
         (struct device_load){job->device, links_job_timeout(job), .results = rank->result.loads};
     watchdog_set_activity(job->watchdog, "trying each format");
     TRY(device_load_open(load, error));
-    watchdog_set_activity(job->watchdog, "connecting the ranks");
-    rank->link_load.job = job;
-    rank->link_load.rank = rank->rank;
-    rank->link_load.stream = load->streams.links;
-    rank->link_load.result = &rank->result.loads[LOAD_LINKS];
-    TRY(link_load_open(&rank->link_load, rank->bootstrap, error));
+    TRY(open_links(rank, error));
     watchdog_set_activity(job->watchdog, "filling the memory");
     TRY(take_memory(rank, error));
     return bootstrap_barrier(rank->bootstrap, error);

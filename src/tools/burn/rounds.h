@@ -15,6 +15,7 @@
 struct burn_job {
     struct links_job job;
     double seconds;
+    bool skips_links;
     uint64_t memory_bytes; /* of each rank; 0 for nearly all */
     atomic_bool is_loaded; /* the rounds have begun */
 

@@ -14,16 +14,17 @@
 #include "tools/evidence/evidence.h"
 #include "tools/evidence/inventory.h"
 
-enum { FLAG_SECONDS = LINKS_JOB_FLAG_COUNT, FLAG_MEMORY, FLAG_OUT };
+enum { FLAG_SECONDS = LINKS_JOB_FLAG_COUNT, FLAG_MEMORY, FLAG_NO_LINKS, FLAG_OUT };
 
 static const struct command_flag flags[] = {
     LINKS_JOB_FLAGS,
     [FLAG_SECONDS] = {"seconds", "N", "how long the load lasts; 60", 0},
     [FLAG_MEMORY] = {"memory", "SIZE", "the memory that each rank tests; nearly all of a GPU's", 0},
+    [FLAG_NO_LINKS] = {"no-links", NULL, "leaves out the all_reduces, and so Muster's engine", 0},
     [FLAG_OUT] = {"out", "FILE", "keeps the JSON of the results so far in this file", 0},
 };
 
-enum { DEFAULT_SECONDS = 60, MAX_SECONDS = 30 * 24 * 3600 };
+enum { DEFAULT_SECONDS = 60, MAX_SECONDS = 10000000 };
 
 #define SAVE_PERIOD_NS (10 * NS_PER_S)
 #define LOG_PERIOD_NS (300 * NS_PER_S)
@@ -245,8 +246,9 @@ static muster_status burn_and_print(struct burn_command_ctx *ctx, muster_error *
     struct counter_watch *watch = NULL;
     struct counter_report counters = {0};
     TRY(links_job_join(job, error));
-    TRY(process_group_require_same(&job->group, (uint64_t)(ctx->burn.seconds * NS_PER_S),
-                                   "--seconds", error));
+    TRY(process_group_require_same(
+        &job->group, (uint64_t)(ctx->burn.seconds * US_PER_S) << 1 | ctx->burn.skips_links,
+        "--seconds or --no-links", error));
     TRY(inventory_gather(&job->group, ctx->line, job->device != &device_host, &ctx->inventory,
                          error));
     TRY(process_group_agree(&job->group, open_results(ctx, error), error));
@@ -284,11 +286,12 @@ static muster_status read_options(const struct command_line *line, struct burn_j
 {
     const char *seconds = line->values[FLAG_SECONDS], *memory = line->values[FLAG_MEMORY];
     if (seconds)
-        TRY(parse_number("--seconds", seconds, 0.1, MAX_SECONDS, &burn->seconds, error));
+        TRY(parse_number("--seconds", seconds, 0.01, MAX_SECONDS, &burn->seconds, error));
     if (memory)
         TRY(parse_size("--memory", memory, &burn->memory_bytes, error));
     if (memory && burn->memory_bytes < KIB)
         return parse_invalid("--memory", memory, "at least 1K", error);
+    burn->skips_links = line->values[FLAG_NO_LINKS] != NULL;
     cublaslt_clear_environment();
     return links_job_read_options(&burn->job, line, error);
 }

@@ -20,10 +20,12 @@ Test(accept, a_pass_leaves_files_that_serve_as_a_baseline_and_are_never_replaced
     SAYS("\nPASS after ");
     SAYS("No GPU was tested. The speed of the collectives was not judged.");
     SAYS("pass         soak ");
+    SAYS("pass         burn       no wrong bit in ");
     REQUIRE(occurrences(command.out, "\n") <= 12);
     command_run(
         0, "jq -e '.format == \"muster-accept\" and .version == 1 and (.runs | length) == 4 and "
            ".links_after.format == \"muster-links\" and (.soak_series | length) == 4 and "
+           ".burn.format == \"muster-burn\" and "
            ".findings == [] and .links.format == \"muster-links\" and all(.checks[] | "
            "select(.required); .outcome == "
            "\"pass\" and "
@@ -35,6 +37,13 @@ Test(accept, a_pass_leaves_files_that_serve_as_a_baseline_and_are_never_replaced
     REQUIRE(strstr(command.err, "it has 3 ranks, and the baseline has 2"));
     command_run(2, ACCEPT " -e 16M --baseline " OUT);
     REQUIRE(strstr(command.err, "its sweeps go to 16 MiB, and the baseline stops at 256 KiB"));
+}
+
+Test(accept, a_wrong_bit_in_the_burn_fails_the_soak)
+{
+    command_run(1, "MUSTER_FAULT=compute:1 " ACCEPT " --soak 0.2");
+    SAYS(" s: burn: ");
+    SAYS(" rank 1 computes wrong products: in fp64 at ");
 }
 
 Test(accept, a_verdict_that_cannot_be_saved_is_no_pass)

@@ -33,6 +33,7 @@ struct accept_check {
     muster_error brief; /* what the terminal shows if the check passes; may be empty */
     struct suspected_part suspect;
     const json_t *doctor_finding, *sweep; /* the JSON in which it shows; either may be NULL */
+    const json_t *burn_finding;           /* of `muster burn`; or NULL */
     bool needs_rate;                      /* `needed` is a figure in GB/s */
 
     /* One check of each faulty part is its finding. The part's other checks repeat the finding. */
@@ -88,6 +89,7 @@ bool link_checks_is_engine_only(const json_t *finding);
 
 void host_checks_add(struct accept_checks *checks, const struct acceptance *acceptance);
 void link_checks_add(struct accept_checks *checks, const struct acceptance *acceptance);
+void burn_checks_add(struct accept_checks *checks, const struct acceptance *acceptance);
 void benchmark_checks_add(struct accept_checks *checks, const struct acceptance *acceptance);
 void speed_checks_add(struct accept_checks *checks, const struct acceptance *acceptance);
 
