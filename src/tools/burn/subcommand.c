@@ -135,8 +135,9 @@ static int report(void *context, muster_status status, const char *text, const c
         return exit_status_of_failure(status);
     error_format(&results->stop_reason, "%s", text);
     results->device_failed = status == MUSTER_DEVICE && ctx->burn.is_loaded;
-    return print_results(ctx) == EXIT_TEST_FAILED ? EXIT_TEST_FAILED
-                                                  : exit_status_of_failure(status);
+    if (print_results(ctx) == EXIT_TEST_FAILED)
+        return EXIT_TEST_FAILED;
+    return exit_status_of_failure(status);
 }
 
 static void interrupt(void *context, muster_status status, const char *text)
@@ -193,9 +194,10 @@ static muster_status run_ranks(struct burn_command_ctx *ctx, muster_error *error
 {
     const struct links_job *job = &ctx->burn.job;
     const int count = (int)job->options.gpus;
-    struct burn_rank *ranks = ctx->ranks = calloc((size_t)count, sizeof *ranks);
+    struct burn_rank *ranks = calloc((size_t)count, sizeof *ranks);
     if (!ranks)
         return FAIL_MEMORY(error, "out of host memory");
+    ctx->ranks = ranks;
     ctx->running = count;
     for (int i = 0; i < count; i++) {
         ranks[i].burn = &ctx->burn;

@@ -13,7 +13,7 @@ Test(burn_results, a_long_burn_keeps_few_samples_and_still_shows_one_bad_pass)
     cr_assert_eq(burn_results_open(&results, NULL, 2, NULL), MUSTER_OK);
     for (int pass = 1; pass <= PASSES; pass++) {
         const bool is_pulsed = pass % 10 > 7;
-        const float rate = pass == BAD_PASS ? 100 : is_pulsed ? 0 : 300;
+        const float rate = pass == BAD_PASS ? 100.0f : is_pulsed ? 0.0f : 300.0f;
         results.ranks[1].sample =
             (struct burn_sample){{rate, [FIGURE_CELSIUS] = pass == BAD_PASS ? 90 : 60}};
         results.seconds = pass;
