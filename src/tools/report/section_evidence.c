@@ -222,7 +222,7 @@ static void print_hosts(struct markup *out, const json_t *inventory)
     const size_t count = json_field_count(inventory, "hosts");
     size_t printed = 0;
     for (size_t i = 0; i < 2 * count; i++) {
-        const json_t *host = json_field_item(inventory, "hosts", i % count);
+        const json_t *host = json_field_item(inventory, "hosts", i < count ? i : i - count);
         const bool is_different = differs(inventory, host);
         if (is_different != (i < count))
             continue;

@@ -38,23 +38,15 @@ static muster_status check_version(const json_t *document, const char *format, m
     return MUSTER_OK;
 }
 
-static muster_status add_links(struct report_inputs *inputs, json_t *links, muster_error *error)
+/* `kept` is the place of the links or of the burn. */
+static muster_status keep_only(json_t **kept, json_t *document, const char *format,
+                               muster_error *error)
 {
-    TRY(check_version(links, "muster-links", error));
-    if (inputs->links)
-        return FAIL(error, MUSTER_INVALID,
-                    "it holds links, as an earlier file does; a page shows one set");
-    inputs->links = json_incref(links);
-    return MUSTER_OK;
-}
-
-static muster_status add_burn(struct report_inputs *inputs, json_t *burn, muster_error *error)
-{
-    TRY(check_version(burn, "muster-burn", error));
-    if (inputs->burn)
-        return FAIL(error, MUSTER_INVALID,
-                    "it holds a burn, as an earlier file does; a page shows one");
-    inputs->burn = json_incref(burn);
+    TRY(check_version(document, format, error));
+    if (*kept)
+        return FAIL(error, MUSTER_INVALID, "it holds %s, as an earlier file does; a page shows one",
+                    format);
+    *kept = json_incref(document);
     return MUSTER_OK;
 }
 
@@ -69,8 +61,9 @@ static muster_status add_acceptance(struct report_inputs *inputs, json_t *accept
     json_t *links = json_object_get(acceptance, "links");
     json_t *burn = json_object_get(acceptance, "burn");
     if (json_is_object(burn))
-        TRY(add_burn(inputs, burn, error));
-    return json_is_object(links) ? add_links(inputs, links, error) : MUSTER_OK;
+        TRY(keep_only(&inputs->burn, burn, "muster-burn", error));
+    return json_is_object(links) ? keep_only(&inputs->links, links, "muster-links", error)
+                                 : MUSTER_OK;
 }
 
 /* Leaves `*document` NULL for a text that holds nothing but runs. */
@@ -98,9 +91,9 @@ static muster_status add_document(struct report_inputs *inputs, json_t *document
     if (json_field_is(document, "format", "muster-accept"))
         return add_acceptance(inputs, document, error);
     if (json_field_is(document, "format", "muster-links"))
-        return add_links(inputs, document, error);
+        return keep_only(&inputs->links, document, "muster-links", error);
     if (json_field_is(document, "format", "muster-burn"))
-        return add_burn(inputs, document, error);
+        return keep_only(&inputs->burn, document, "muster-burn", error);
     return FAIL(
         error, MUSTER_INVALID,
         "it holds an acceptance, links or a burn inside other JSON; give that document alone");

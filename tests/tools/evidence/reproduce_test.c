@@ -106,6 +106,18 @@ Test(reproduce, a_gpu_that_fails_a_burn_is_burnt_again_with_its_own_host)
     json_decref(json_pack("[o, o, o, o]", inventory, finding, list, expected));
 }
 
+Test(reproduce, a_fault_of_the_doctor_needs_only_the_doctor_on_its_host)
+{
+    json_t *inventory = parse("{'hosts':[{'host':'a','processes':8},{'host':'b','processes':8}]}");
+    json_t *finding = parse("{'check':'nvlink','host':'b','gpu':'0000:1b:00.0'}");
+    json_t *list = reproduce_doctor_finding(&(struct reproduce_job){inventory, NULL}, finding);
+    json_t *expected =
+        parse("[{'tool':'muster','host':'b','command':'muster doctor'},"
+              "{'tool':'nvidia-smi','host':'b','command':'nvidia-smi nvlink -s -i 0000:1b:00.0'}]");
+    cr_assert(json_equal(list, expected));
+    json_decref(json_pack("[o, o, o, o]", inventory, finding, list, expected));
+}
+
 static void run_printed_command(int status)
 {
     command_run(status, "sh -c 'jq -r .findings[0].reproduce[0].command $TMPDIR/found.json | "
