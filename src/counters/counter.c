@@ -123,9 +123,18 @@ static int groups_read(const struct counter_report *report)
     return count;
 }
 
-bool counter_report_exists(const struct counter_report *report)
+bool counter_report_has_readings(const struct counter_report *report)
 {
-    return groups_read(report) > 0 || report->gap_count > 0 || report->rise_count > 0;
+    return groups_read(report) > 0;
+}
+
+void counter_report_mark_used(struct counter_report *report,
+                              bool (*is_used)(const void *context, const struct counter_rise *rise),
+                              const void *context)
+{
+    for (int i = 0; i < report->rise_count; i++)
+        if (severity_if_used(&report->rises[i]) == COUNTER_FAULT)
+            report->rises[i].is_used = is_used(context, &report->rises[i]);
 }
 
 muster_error counter_report_groups(const struct counter_report *report)
@@ -140,7 +149,7 @@ muster_error counter_report_groups(const struct counter_report *report)
                       : left   ? " and "
                                : "");
     }
-    return *list.text ? list : phrase("no");
+    return list;
 }
 
 void counter_report_free(struct counter_report *report)

@@ -97,10 +97,14 @@ struct counter_report {
     int counters_read[COUNTER_GROUPS]; /* at least twice; all zeros if nothing was watched */
 };
 
-/* Whether anything was watched, or ought to have been. */
-bool counter_report_exists(const struct counter_report *report);
+bool counter_report_has_readings(const struct counter_report *report);
 
-/* The groups that were read, such as "Xid, ECC and PCIe"; or "no". */
+/* Sets `is_used` of each rise that it makes a difference to. */
+void counter_report_mark_used(struct counter_report *report,
+                              bool (*is_used)(const void *context, const struct counter_rise *rise),
+                              const void *context);
+
+/* The groups that were read, such as "Xid, ECC and PCIe". */
 muster_error counter_report_groups(const struct counter_report *report);
 
 void counter_report_free(struct counter_report *report);

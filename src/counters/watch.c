@@ -20,6 +20,7 @@
 #include "common/threads.h"
 #include "counters/read_gpus.h"
 #include "counters/read_network.h"
+#include "topology/probe/sysfs.h"
 
 #define DEFAULT_PERIOD_NS (10 * NS_PER_S)
 #define DEFAULT_TIMEOUT_NS (20 * NS_PER_S)
@@ -34,12 +35,12 @@ struct reader {
     pid_t child;
     sem_t wake;
     _Atomic unsigned served;
-    _Atomic bool has_ended;
+    _Atomic bool stops, has_ended;
 
     /* The owner writes these under the table's lock. */
     unsigned requested;
     char activity[COUNTER_ACTIVITY_SIZE];
-    bool is_long, stops;
+    bool is_long;
     bool is_overdue, was_overdue;
 
     struct counter_table table;
@@ -71,6 +72,20 @@ static bool is_wanted(const struct reader *reader, nvml_device *gpu)
     return reader->options.reads_all_gpus;
 }
 
+/* NVML numbers only the GPUs that a job may open, so the kernel's list gives the host's number. */
+static int number_on_host(const char *root, const char *bus, int otherwise)
+{
+    glob_t found = sysfs_list("%s/sys/bus/pci/drivers/nvidia/*:*", root);
+    int before = 0;
+    bool is_listed = false;
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        before += strcmp(basename(found.gl_pathv[i]), bus) < 0;
+        is_listed |= strcmp(basename(found.gl_pathv[i]), bus) == 0;
+    }
+    globfree(&found);
+    return is_listed ? before : otherwise;
+}
+
 /* False if NVML has not started. */
 static bool open_gpus(struct reader *reader)
 {
@@ -94,7 +109,8 @@ static bool open_gpus(struct reader *reader)
         if (!found.handle || !is_wanted(reader, found.handle))
             continue;
         nvml_read_links(nvml, &found, false);
-        gpu_reader_add(&reader->gpus, &found, (int)index);
+        gpu_reader_add(&reader->gpus, &found,
+                       number_on_host(reader->options.root, found.bus, (int)index));
     }
     const int wanted =
         reader->options.reads_all_gpus ? (int)size_max(count, 1) : reader->options.gpu_count;
@@ -125,14 +141,12 @@ static void await_request(struct reader *reader)
 static void serve_requests(struct reader *reader)
 {
     uint64_t read_ns = clock_now();
-    for (bool stops = false; !stops;) {
+    for (await_request(reader); !reader->stops; await_request(reader)) {
         char activity[COUNTER_ACTIVITY_SIZE];
-        await_request(reader);
         counter_table_lock(&reader->table);
         const unsigned requested = reader->requested;
         const bool is_due = reader->is_long && clock_now() - read_ns >= reader->options.period_ns;
         memcpy(activity, reader->activity, sizeof activity);
-        stops = reader->stops;
         pthread_mutex_unlock(&reader->table.lock);
         if (requested != reader->served || is_due) {
             read_counters(reader);
@@ -235,8 +249,7 @@ static void await_readers(struct counter_watch *watch)
     }
 }
 
-static void request_reading(struct counter_watch *watch, const char *activity, bool is_long,
-                            bool stops)
+static void request_reading(struct counter_watch *watch, const char *activity, bool is_long)
 {
     for (int kind = 0; kind < READERS; kind++) {
         struct reader *reader = watch->readers[kind];
@@ -247,7 +260,6 @@ static void request_reading(struct counter_watch *watch, const char *activity, b
         reader->requested++;
         snprintf(reader->activity, sizeof reader->activity, "%s", activity);
         reader->is_long = is_long;
-        reader->stops = stops;
         pthread_mutex_unlock(&reader->table.lock);
         sem_post(&reader->wake);
     }
@@ -284,7 +296,7 @@ muster_status counter_watch_start(struct counter_watch **watch,
 void counter_watch_mark(struct counter_watch *watch, const char *activity, bool is_long)
 {
     if (watch)
-        request_reading(watch, activity, is_long, false);
+        request_reading(watch, activity, is_long);
 }
 
 static muster_status report_delay(const struct counter_watch *watch, struct reader *reader,
@@ -322,6 +334,8 @@ muster_status counter_watch_report(struct counter_watch *watch, struct counter_r
 static void end_reader(struct reader *reader)
 {
     const uint64_t deadline = clock_now() + EXIT_TIMEOUT_NS;
+    reader->stops = true;
+    sem_post(&reader->wake);
     while (!reader->has_ended && !reader->is_overdue && clock_now() < deadline)
         clock_sleep(NS_PER_MS);
     if (reader->options.forks) {
@@ -341,8 +355,8 @@ static void end_reader(struct reader *reader)
 muster_status counter_watch_finish(struct counter_watch *watch, struct counter_report *report,
                                    muster_error *error)
 {
-    if (watch)
-        request_reading(watch, "the end", false, true);
+    if (watch && report)
+        request_reading(watch, "the end", false);
     const muster_status status = report ? counter_watch_report(watch, report, error) : MUSTER_OK;
     for (int kind = 0; watch && kind < READERS; kind++)
         if (watch->readers[kind])

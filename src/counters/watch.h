@@ -56,12 +56,23 @@ void counter_watch_mark(struct counter_watch *watch, const char *activity, bool 
 muster_status counter_watch_report(struct counter_watch *watch, struct counter_report *report,
                                    muster_error *error);
 
-/* Reads the counters a last time, replaces the report unless it is NULL, and frees the watch. */
+/* Frees the watch. Unless the report is NULL, a last reading first replaces the report. */
 muster_status counter_watch_finish(struct counter_watch *watch, struct counter_report *report,
                                    muster_error *error);
 
 /* Collective. The report of process 0 gains those of the other processes. */
 muster_status counter_report_gather(struct counter_report *report, struct process_group *group,
                                     muster_error *error);
+
+/* The same among any `count` members. `all_gather` works as bootstrap_all_gather does. */
+struct counter_exchange {
+    muster_status (*all_gather)(void *context, const void *mine, size_t bytes, void *all,
+                                muster_error *error);
+    void *context;
+    int member, count;
+};
+
+muster_status counter_report_exchange(struct counter_report *report,
+                                      const struct counter_exchange *exchange, muster_error *error);
 
 #endif

@@ -89,32 +89,48 @@ static muster_status add_page(struct counter_report *report, const struct report
     return MUSTER_OK;
 }
 
-/* `all` is NULL except in process 0. */
-static muster_status gather_pages(struct counter_report *report, struct process_group *group,
-                                  struct report_page *all, muster_error *error)
+/* `all` is NULL except in the first member. */
+static muster_status gather_pages(struct counter_report *report,
+                                  const struct counter_exchange *exchange, struct report_page *all,
+                                  muster_error *error)
 {
-    for (int number = 0, more = true; more; number++) {
+    int counts[BOOTSTRAP_MAX_RANKS], pages = 1;
+    const int own = (int)size_max(size_divide_up(report->rise_count, RISES_OF_A_PAGE),
+                                  size_divide_up(report->gap_count, GAPS_OF_A_PAGE));
+    TRY(exchange->all_gather(exchange->context, &own, sizeof own, counts, error));
+    for (int member = 1; member < exchange->count; member++)
+        pages = (int)size_max(pages, counts[member]);
+    for (int number = 0; number < pages; number++) {
         struct report_page mine;
         fill_page(&mine, report, number);
-        TRY(process_group_all_gather(group, &mine, sizeof mine, all, error));
-        more = false;
-        for (int process = 1; all && process < group->launch.processes; process++) {
-            TRY(add_page(report, &all[process], error));
-            more |= all[process].rise_count == RISES_OF_A_PAGE ||
-                    all[process].gap_count == GAPS_OF_A_PAGE;
-        }
-        TRY(process_group_broadcast(group, &more, sizeof more, error));
+        TRY(exchange->all_gather(exchange->context, &mine, sizeof mine, all, error));
+        for (int member = 1; all && member < exchange->count; member++)
+            TRY(add_page(report, &all[member], error));
     }
     return MUSTER_OK;
+}
+
+muster_status counter_report_exchange(struct counter_report *report,
+                                      const struct counter_exchange *exchange, muster_error *error)
+{
+    struct report_page *all = exchange->member == 0 ? calloc(exchange->count, sizeof *all) : NULL;
+    const muster_status status = exchange->member == 0 && !all
+                                     ? FAIL_MEMORY(error, "out of host memory")
+                                     : gather_pages(report, exchange, all, error);
+    free(all);
+    return status;
+}
+
+static muster_status gather_in_group(void *group, const void *mine, size_t bytes, void *all,
+                                     muster_error *error)
+{
+    return process_group_all_gather(group, mine, bytes, all, error);
 }
 
 muster_status counter_report_gather(struct counter_report *report, struct process_group *group,
                                     muster_error *error)
 {
-    const bool is_process_0 = group->launch.process == 0;
-    struct report_page *all = is_process_0 ? calloc(group->launch.processes, sizeof *all) : NULL;
-    const muster_status status = is_process_0 && !all ? FAIL_MEMORY(error, "out of host memory")
-                                                      : gather_pages(report, group, all, error);
-    free(all);
-    return status;
+    const struct counter_exchange exchange = {gather_in_group, group, group->launch.process,
+                                              group->launch.processes};
+    return counter_report_exchange(report, &exchange, error);
 }

@@ -79,6 +79,9 @@ muster_error summary_failure(const struct summary *summary, int index)
     if (summary->fails_for_link && index-- == 0)
         error_format(&reason, "a link failed its test, is down or could not be used, as a note "
                               "says; --allow_degraded accepts such a run");
+    if (summary->fails_for_counters && index-- == 0)
+        error_format(&reason, "an error counter shows a fault, as a note says; --allow_degraded "
+                              "accepts such a run");
     if (summary->fails_for_failover && index == 0)
         error_format(&reason, "a NIC failed over or never connected; --allow_degraded accepts "
                               "such a run");

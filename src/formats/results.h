@@ -144,6 +144,7 @@ struct summary {
     double gate;             /* GB/s; negative without one */
     bool fails_for_link;     /* a link is faulty, and --allow_degraded was not given */
     bool fails_for_failover; /* the same for a NIC that failed over */
+    bool fails_for_counters; /* the same for an error counter that shows a fault */
     struct memory_use memory;
     struct soak_totals soak;
 };

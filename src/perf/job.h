@@ -4,6 +4,7 @@
 
 #include "common/settings/conf_file.h"
 #include "common/settings/settings.h"
+#include "counters/watch.h"
 #include "launch/process_group.h"
 #include "perf/annotations/stragglers.h"
 #include "perf/cli/split.h"
@@ -55,6 +56,7 @@ struct job {
     struct output output;               /* used by rank 0 */
     struct straggler_search stragglers; /* used by rank 0 */
     struct on_failure on_failure;
+    _Atomic(struct counter_watch *) counters; /* NULL without --soak */
 };
 
 #endif

@@ -94,7 +94,14 @@ enum effect {
     PATH_SLOW,
     LIBRARY_SLOW,
     LIBRARY_CORRUPTS,
-    LIBRARY_BROKEN
+    LIBRARY_BROKEN,
+
+    /* These cost no speed, and show only in the error counters. */
+    NVLINK_ERRORS,
+    PCIE_ERRORS,
+    GRAVE_XID,
+    PORT_ERRORS,
+    PORT_FLAPS
 };
 
 /* Where it sits. */
@@ -122,7 +129,7 @@ struct fault_type {
     bool is_dead; /* nothing passes, or the feature is gone */
 };
 
-enum { FAULT_TYPES = 46 };
+enum { FAULT_TYPES = 52 };
 extern const struct fault_type fault_types[FAULT_TYPES];
 
 /* The same GPUs and ports on each of some hosts. */
@@ -145,14 +152,15 @@ enum stage { STAGE_START, STAGE_LINKS, STAGE_SWEEPS, STAGE_SOAK, STAGE_AFTER };
 struct planted_fault {
     const struct fault_type *kind;
     struct faulty_part part;
-    double fraction; /* of the part's healthy rate that is left */
-    double chance;   /* that it corrupts a transfer */
+    double fraction;   /* of the part's healthy rate that is left */
+    double chance;     /* that it corrupts a transfer */
+    double error_rate; /* a second, if it shows only in the error counters; otherwise 0 */
     double onset;
 
     /*
      * The other form of a fault: a PCIe link loses speed and not lanes, a GPU is hot and not
-     * braked, a NIC receives slowly, the driver offers no multicast, or `links` meets the engine's
-     * bug too.
+     * braked, a NIC receives slowly, an NVLink is retrained, the driver offers no multicast, or
+     * `links` meets the engine's bug too.
      */
     bool variant;
 
@@ -283,6 +291,9 @@ struct simulated_sweep {
 json_t *simulate_sweep(struct cluster *cluster, const struct simulated_sweep *sweep,
                        muster_error *failure);
 double sweep_healthy_busbw(struct cluster *cluster, const struct simulated_sweep *sweep);
+
+/* simulate_counters.c. Call it after the last step. */
+struct counter_report simulate_counters(struct cluster *cluster);
 
 /*
  * simulate_accept.c. Gives the document of `muster accept`, whose verdict is REFUSED for bad usage.

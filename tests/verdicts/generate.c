@@ -50,6 +50,12 @@ const struct fault_type fault_types[FAULT_TYPES] = {
     {"engine: slow", LIBRARY_SLOW, AT_ENGINE, 3, false},
     {"engine: corrupts", LIBRARY_CORRUPTS, AT_ENGINE, 2, false},
     {"engine: broken", LIBRARY_BROKEN, AT_ENGINE, 4, true},
+    {"GPU: NVLink errors", NVLINK_ERRORS, AT_GPU, 5, false},
+    {"GPU: PCIe replays", PCIE_ERRORS, AT_GPU, 3, false},
+    {"GPU: grave Xid", GRAVE_XID, AT_GPU, 3, false},
+    {"host: NVSwitch errors", NVLINK_ERRORS, AT_HOST, 3, false},
+    {"NIC: damaged packets", PORT_ERRORS, AT_NIC, 5, false},
+    {"NIC: flaps", PORT_FLAPS, AT_NIC, 5, false},
 };
 
 static int below(struct cluster *cluster, int limit)
@@ -161,6 +167,11 @@ static bool can_happen(const struct cluster *cluster, const struct planted_fault
         return location == AT_PAIR ? !server->is_switched && path->nvlinks : server->is_switched;
     case NVLINKS_SLOW:
         return server->kind->copy_fraction > 0;
+    case NVLINK_ERRORS:
+        return location == AT_HOST ? server->is_switched : server->kind->copy_fraction > 0;
+    case PORT_ERRORS:
+    case PORT_FLAPS:
+        return server->network != PORT_EFA;
     case PAIR_SLOW:
         return path->nvlinks || path->distance <= PCI_PXB;
     case PCIE_NARROW:
@@ -293,7 +304,11 @@ static void add_fault(struct cluster *cluster)
     const enum effect effect = fault.kind->effect;
     fault.fraction = draw_fraction(cluster, &fault);
     fault.variant = in_percent(cluster, 50);
-    if (fault.fraction == 1)
+    if (effect >= NVLINK_ERRORS) {
+        /* From a hundred times the errors that a link's specification allows. */
+        fault.error_rate = exp(rng_between(&cluster->rng, log(50), log(50000)));
+        fault.fraction = 1;
+    } else if (fault.fraction == 1)
         fault.chance = in_percent(cluster, 60) ? 1 : rng_between(&cluster->rng, 0.02, 0.5);
 
     /* Software and settings are wrong from the start, and hardware may fail at any time. */
@@ -340,7 +355,7 @@ static muster_error describe_fault(const struct cluster *cluster, const struct p
     if (__builtin_popcountll(part->ports) == 1)
         text = phrase("%s %s", text.text,
                       server_port_name(cluster->server, __builtin_ctzll(part->ports)).text);
-    if (!fault->kind->is_dead)
+    if (!fault->kind->is_dead && fault->error_rate == 0)
         text = phrase(fault->chance > 0 ? "%s, in %.0f%% of transfers" : "%s, at %.0f%%", text.text,
                       100 * (fault->chance > 0 ? fault->chance : fault->fraction));
     return phrase("%s%s]", text.text, stages[(int)fault->onset]);

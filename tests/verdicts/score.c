@@ -192,7 +192,8 @@ static int piece_size(const struct cluster *cluster, const struct scored_finding
 
 static bool is_serious(const struct planted_fault *fault)
 {
-    return fault->chance > 0 ? fault->has_corrupted : fault->fraction <= 0.8;
+    return fault->chance > 0 ? fault->has_corrupted
+                             : fault->fraction <= 0.8 || fault->error_rate > 0;
 }
 
 /* NOT_NAMED if the measurements can tell the part. */
@@ -204,6 +205,8 @@ static enum fault_result exclusion_of(const struct cluster *cluster,
         return NOT_NAMED;
     if (!is_serious(fault))
         return TOO_MILD;
+    if (fault->error_rate > 0)
+        return cluster->job.can_start ? NOT_NAMED : HIDDEN;
     if (fault->kind->location >= AT_NCCL)
         return !cluster->has_nccl || cluster->options.only_nccl ? NO_SECOND_LIBRARY
                : cluster->fault_count > 1                       ? HIDDEN

@@ -149,6 +149,8 @@ static muster_status take_steps(struct cluster *cluster, struct acceptance *acce
     run_doctor(cluster, acceptance, AFTER_LOAD);
     run_links(cluster, acceptance, AFTER_LOAD, prints);
     acceptance->seconds = cluster->seconds;
+    acceptance->counters = simulate_counters(cluster);
+    acceptance_mark_used_parts(acceptance);
     return MUSTER_OK;
 }
 

@@ -213,6 +213,8 @@ static double limit_of(const struct cluster *cluster, const struct planted_fault
                        const struct simulated_flow *flow, double healthy)
 {
     const struct faulty_part *part = &fault->part;
+    if (fault->error_rate > 0)
+        return INFINITY;
     if (fault->kind->location == AT_ENGINE) {
         const bool meets_it = fault->variant && flow->by_kernel && !flow->in_sweep;
         return meets_it ? fault->fraction * healthy : INFINITY;

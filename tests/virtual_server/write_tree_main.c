@@ -31,6 +31,7 @@ static void write_host(int host)
     const struct fake_server *server = machine_build(host);
     const char *folder = fake_sysfs(server);
     char text[64];
+    fake_sysfs_add_counters(server);
     for (int node = 0; node < server->nodes; node++)
         write_cores(node, server->nodes);
     temp_folder_write("dev/nvidiactl", "");

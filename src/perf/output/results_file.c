@@ -225,6 +225,20 @@ void results_file_facts(struct results_file *file, struct fact_list *facts)
     (void)unlock_file(file, NULL);
 }
 
+void results_file_counters(struct results_file *file, json_t *counters)
+{
+    if (lock_file(file)) {
+        json_decref(file->run.counters);
+        file->run.counters = json_incref(counters);
+        if (counters)
+            rewrite_ending(file);
+        else
+            file->cause = ENOMEM;
+    }
+    json_decref(counters);
+    (void)unlock_file(file, NULL);
+}
+
 static bool is_worth_keeping(const struct run_description *run, const struct failover *failover)
 {
     if (run->kept_failovers < MAX_FAILOVERS)
@@ -319,6 +333,7 @@ void results_file_close(struct results_file *file)
     for (int i = 0; i < MAX_NOTES; i++)
         free(file->run.notes[i]);
     free(file->run.failovers);
+    json_decref(file->run.counters);
     fact_list_free(&file->run.facts);
     pthread_mutex_destroy(&file->lock);
     free(file);

@@ -9,6 +9,8 @@
 #ifndef MUSTER_PERF_OUTPUT_RESULTS_FILE_H
 #define MUSTER_PERF_OUTPUT_RESULTS_FILE_H
 
+#include <jansson.h>
+
 #include "common/run_fact/fact_list.h"
 #include "formats/results.h"
 #include "perf/cli/options.h"
@@ -51,6 +53,9 @@ void results_file_facts(struct results_file *file, struct fact_list *facts);
 /* Likewise. Past a limit it keeps only the first that degrades the run at each rank's NIC. */
 void results_file_failovers(struct results_file *file, const struct timed_failover *failovers,
                             int count);
+
+/* Likewise. It takes over the value of the key `counters`, for which NULL means no memory. */
+void results_file_counters(struct results_file *file, json_t *counters);
 
 muster_status results_file_row(struct results_file *file, const struct result_row *result,
                                muster_error *error);

@@ -2,6 +2,7 @@
 #ifndef MUSTER_PERF_OUTPUT_RESULTS_FORMAT_H
 #define MUSTER_PERF_OUTPUT_RESULTS_FORMAT_H
 
+#include <jansson.h>
 #include <time.h>
 
 #include "common/run_fact/fact_list.h"
@@ -38,6 +39,7 @@ struct run_description {
     uint64_t degrading_count; /* of the failovers that fail a run */
 
     struct fact_list facts;
+    json_t *counters; /* or NULL */
 
     bool finished;
     struct summary summary;

@@ -377,6 +377,7 @@ static json_t *additions(const struct run_description *run)
         facts_of_kind(run, FACT_FALLBACK),
         facts_of_kind(run, FACT_STRAGGLER),
         facts_of_kind(run, FACT_CAUSE),
+        {run->counters ? "counters" : NULL, json_incref(run->counters)},
         {run->ranks ? "config" : NULL, config_additions(run)},
         {run->finished ? "summary" : NULL, summary_additions(run)},
     };

@@ -106,6 +106,7 @@ static int run_job(struct job *job)
     results_file_close(job->output.results);
     chrome_trace_close(job->output.trace);
     stragglers_close(job);
+    (void)counter_watch_finish(job->counters, NULL, NULL);
     free(job->library.state);
     free(job->benchmark_state);
     free(job->rank_infos);

@@ -8,6 +8,7 @@
 #include "engine/diagnosis/diagnosis.h"
 #include "perf/annotations/backend_facts.h"
 #include "perf/annotations/failovers.h"
+#include "perf/annotations/soak_counters.h"
 #include "perf/rank.h"
 
 /* mpirun kills all processes once one has exited, so the process that prints gets this long. */
@@ -160,6 +161,7 @@ int on_failure_report(void *context, muster_status status, const char *text, con
     write_cause_to_parent(job, &summary);
     save_facts(job, &summary, symptom);
     save_diagnosis(job, summary.diagnosis);
+    soak_counters_after_failure(job);
     failovers_after_failure(job, symptom);
     chrome_trace_freeze(job->output.trace);
     if (found && !prints_errors)

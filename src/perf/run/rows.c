@@ -10,6 +10,7 @@
 #include "perf/annotations/failovers.h"
 #include "perf/annotations/memory_report.h"
 #include "perf/annotations/notes.h"
+#include "perf/annotations/soak_counters.h"
 #include "perf/annotations/stragglers.h"
 #include "perf/annotations/tracing.h"
 #include "perf/measure/checking.h"
@@ -163,6 +164,7 @@ muster_status rows_run(struct rank *rank)
     struct job *job = rank->job;
     const uint64_t startup_timeout_ns = job->watchdog.timeout_ns;
     TRY(run_first_operations(rank));
+    TRY(soak_counters_begin(rank));
     set_watchdog_timeout(rank, (uint64_t)(job->options.timeout_seconds * NS_PER_S));
     TRY(run_cycles(rank));
     TRY(memory_report_sample(rank, &rank->summary.memory.collectives));
@@ -171,6 +173,7 @@ muster_status rows_run(struct rank *rank)
     TRY(tracing_finish(rank));
     TRY(agree_on_verdict(rank));
     set_watchdog_timeout(rank, startup_timeout_ns);
+    TRY(soak_counters_report(rank));
     rank_set_activity(rank, "writing the output");
     return rank->index == 0 ? output_summary(job, &rank->summary, &rank->error) : MUSTER_OK;
 }

@@ -11,6 +11,7 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/parse.h"
+#include "perf/annotations/soak_counters.h"
 #include "perf/cli/option_rules.h"
 #include "perf/measure/clock_sync.h"
 #include "perf/output/output.h"
@@ -278,6 +279,7 @@ static muster_status start(struct job *job)
     TRY(agree(job, find_devices(job, &job->error)));
     TRY(exchange_rank_infos(job));
     TRY(agree(job, check_assignment(job, &job->error)));
+    TRY(soak_counters_start(job));
 
     muster_id id;
     TRY(process_group_create_id(group, &id, &job->error));

@@ -221,6 +221,40 @@ int acceptance_gpus_used(const struct acceptance *acceptance, const char *host)
     return count;
 }
 
+static bool is_rail(const struct acceptance *acceptance, const struct counter_rise *rise)
+{
+    const json_t *nic;
+    for (enum accept_phase phase = 0; phase < PHASES; phase++)
+        for (size_t i = 0; (nic = json_field_item(acceptance->links[phase], "nics", i)); i++)
+            if (json_field_is(nic, "host", rise->host) &&
+                json_field_is(nic, "name", rise->part.name))
+                return true;
+    return false;
+}
+
+/* A GPU counts as used unless a run shows that its host's ranks had other GPUs. */
+static bool is_used(const void *context, const struct counter_rise *rise)
+{
+    const struct saved_run *run = acceptance_first_run(context);
+    bool has_others = false;
+    if (rise->part.kind != COUNTER_PART_GPU)
+        return is_rail(context, rise);
+    for (int rank = 0; run && *rise->part.bus && rank < run->device_count; rank++) {
+        char bus[BUS_ID_SIZE];
+        if (strcmp(run->devices[rank].host, rise->host) != 0)
+            continue;
+        if (!bus_id_parse(run->devices[rank].bus, bus) || strcmp(bus, rise->part.bus) == 0)
+            return true;
+        has_others = true;
+    }
+    return !has_others;
+}
+
+void acceptance_mark_used_parts(struct acceptance *acceptance)
+{
+    counter_report_mark_used(&acceptance->counters, is_used, acceptance);
+}
+
 bool acceptance_measures_links(const struct acceptance *acceptance)
 {
     const struct saved_run *run = acceptance_first_run(acceptance);
@@ -278,6 +312,7 @@ void acceptance_free(struct acceptance *acceptance)
         json_decref(run->document);
     }
     json_decref(acceptance->inventory);
+    counter_report_free(&acceptance->counters);
     json_decref(acceptance->doctor);
     json_decref(acceptance->soaks);
     json_decref(acceptance->burn);

@@ -3,6 +3,7 @@
 #define MUSTER_TOOLS_ACCEPT_ACCEPTANCE_H
 
 #include "common/host.h"
+#include "counters/counter.h"
 #include "tools/accept/options.h"
 #include "tools/doctor/doctor.h"
 #include "tools/json_fields.h"
@@ -75,6 +76,7 @@ struct acceptance {
     muster_error doctor_failure; /* on some host */
     json_t *links[PHASES];       /* NULL if it left no document */
     muster_error links_failure[PHASES];
+    struct counter_report counters;
     bool has_nccl;
     struct accept_run runs[SERIES_COUNT][SWEEP_COUNT];
 
@@ -96,6 +98,9 @@ void acceptance_add_finding(struct acceptance *acceptance, const char *host,
 void accept_run_read(struct accept_run *run, json_t *document);
 muster_status acceptance_add_soak(struct acceptance *acceptance, int collective, json_t *document,
                                   muster_error *error);
+
+/* After the last step: tells the counters' rises which GPUs and NICs the steps have used. */
+void acceptance_mark_used_parts(struct acceptance *acceptance);
 
 /* Returns NULL unless the run finished and has rows. */
 static inline const struct curve *accept_run_curve(const struct accept_run *run)

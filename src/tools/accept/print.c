@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "counters/counter_json.h"
 #include "formats/text_format.h"
 #include "tools/evidence/evidence.h"
 #include "tools/evidence/inventory.h"
@@ -97,12 +98,13 @@ static void print_line(const struct accept_checks *checks, const struct accept_c
     if (check != first)
         return;
     print_start(first);
+    const char *separator = strchr(first->brief.text, ':') ? "; " : ", ";
     int count = 0;
     for (; check < end; check++) {
         if (!share_line(first, check))
             continue;
         if (has_passed(first))
-            print_without_controls(phrase("%s%s", count ? ", " : "", check->brief.text).text);
+            print_without_controls(phrase("%s%s", count ? separator : "", check->brief.text).text);
         count++;
     }
     if (!has_passed(first))
@@ -341,6 +343,7 @@ json_t *acceptance_json(const struct acceptance *acceptance, const struct accept
         runs_json(acceptance), "soaks",
         acceptance->soaks ? json_incref(acceptance->soaks) : json_array(), "soak_series",
         soak_series_json(acceptance), "baseline_runs", baseline_json(&acceptance->options));
+    measurements = json_with(measurements, "counters", counter_report_json(&acceptance->counters));
     measurements = json_merged(measurements, json_pack("{s:O?}", "burn", acceptance->burn));
     return evidence_add_to_findings(
         json_merged(json_merged(judgement_json(acceptance, checks), job_json(acceptance)),

@@ -11,6 +11,7 @@
 #include "common/error.h"
 #include "common/format.h"
 #include "common/parse.h"
+#include "counters/watch.h"
 #include "tools/evidence/inventory.h"
 #include "tools/judge/thresholds/accept_threshold.h"
 #include "topology/sources.h"
@@ -236,7 +237,18 @@ struct step_context {
     uint64_t began;
     int gpus; /* of each process */
     uint64_t last_size;
+    struct counter_watch *watch;
 };
+
+/* A step that would watch the counters leaves that to this process, which outlives a crash. */
+static const struct env_variable no_counters = {"MUSTER_COUNTERS", "0"};
+
+/* For a step that prints its JSON, which NCCL's log must stay out of. */
+static struct env_changes printing_step_variables(void)
+{
+    return (struct env_changes){parse_environment("NCCL_DEBUG_FILE") ? 1 : 2,
+                                {no_counters, {"NCCL_DEBUG_FILE", "/dev/stderr"}}};
+}
 
 struct step_arguments {
     char *arguments[MAX_WORDS + 1];
@@ -343,7 +355,7 @@ static muster_status run_links(const struct step_context *context, enum accept_p
     struct acceptance *acceptance = context->acceptance;
     const struct accept_options *options = &acceptance->options;
     struct step_arguments line = {0};
-    struct child_job child_job = {.variables[1] = {1, {{"NCCL_DEBUG_FILE", "/dev/stderr"}}}};
+    struct child_job child_job = {.variables[1] = printing_step_variables()};
     print_step(context, "links", phase == AFTER_LOAD ? ", after the load" : "");
     add_argument(&line, "%s", context->programs->self);
     add_argument(&line, "links");
@@ -358,7 +370,7 @@ static muster_status run_links(const struct step_context *context, enum accept_p
         add_argument(&line, "--tolerance=%.9g", 100 * options->links.tolerance);
     if (options->links.nic_gbyte_s > 0)
         add_argument(&line, "--nic-gbps=%.9g", 8 * options->links.nic_gbyte_s);
-    child_job.variables[1].count = !parse_environment("NCCL_DEBUG_FILE");
+    counter_watch_mark(context->watch, "the test of the links", false);
     TRY(run_step(context, &line, &child_job, true, &acceptance->links[phase], error));
     json_object_del(acceptance->links[phase], "inventory"); /* the acceptance has its own */
     if (!has_finished(&child_job) || !acceptance->links[phase])
@@ -446,6 +458,10 @@ static muster_status run_sweep(const struct step_context *context, enum run_seri
     print_step(context, operation_names[sweep_collectives[index]], details[series]);
     add_argument(&line, "%s", context->programs->benchmarks[index]);
     add_sweep_arguments(&line, context, series);
+    if (series == SERIES_SOAK)
+        child_job.variables[1] = (struct env_changes){1, {no_counters}};
+    counter_watch_mark(context->watch, operation_names[sweep_collectives[index]],
+                       series == SERIES_SOAK);
     TRY(run_step(context, &line, &child_job, false, &document, error));
     *finished = has_finished(&child_job);
     if (!*finished)
@@ -486,10 +502,10 @@ static muster_status run_burn(const struct step_context *context, muster_error *
     struct acceptance *acceptance = context->acceptance;
     const double seconds = acceptance->options.burn_seconds;
     struct step_arguments line = {.prints_when_stopped = true};
-    struct child_job child_job = {.variables[1] = {!parse_environment("NCCL_DEBUG_FILE"),
-                                                   {{"NCCL_DEBUG_FILE", "/dev/stderr"}}},
+    struct child_job child_job = {.variables[1] = printing_step_variables(),
                                   .limit_seconds = seconds};
     print_step(context, "burn", "");
+    counter_watch_mark(context->watch, "the burn", true);
     add_argument(&line, "%s", context->programs->self);
     add_argument(&line, "burn");
     add_argument(&line, "--json");
@@ -523,28 +539,39 @@ static muster_status run_load(struct step_context *context, muster_error *error)
     return finished && options->burn_seconds > 0 ? run_burn(context, error) : MUSTER_OK;
 }
 
-muster_status steps_run(struct acceptance *acceptance, struct process_group *group,
-                        const struct step_programs *programs, muster_error *error)
+/* A launcher may give each process its own GPUs, and hide the others from NVML. */
+static muster_status start_watch(struct step_context *context, muster_error *error)
 {
-    struct step_context context = {acceptance, group, programs, clock_now(), 0, 0};
-    print_step(&context, "doctor", "");
-    TRY(examine_hosts(acceptance, group, programs->self, BEFORE_LOAD, error));
-    context.gpus = choose_gpus(&context);
-    acceptance->ranks = context.gpus * group->launch.processes;
-    if (context.gpus == 0) {
-        error_format(&acceptance->stop_reason, "a host has no GPU to use");
-        return MUSTER_OK;
-    }
+    int processes = 0;
+    TRY(count_local_processes(context->acceptance, context->group, &processes, error));
+    const struct counter_watch_options options = {
+        .reads_network = processes > 0,
+        .reads_all_gpus = !context->acceptance->options.on_cpu &&
+                          (processes > 0 || parse_environment("CUDA_VISIBLE_DEVICES")),
+        .forks = true};
+    const muster_status status = process_group_agree(
+        context->group, counter_watch_start(&context->watch, &options, error), error);
+    if (status != MUSTER_OK)
+        (void)counter_watch_finish(context->watch, NULL, NULL);
+    return status;
+}
+
+static muster_status measure(struct step_context *context, muster_error *error)
+{
+    struct acceptance *acceptance = context->acceptance;
+    struct process_group *group = context->group;
+
     /* The links' speed sets the last size. Until it is known, the smallest last size counts. */
-    TRY(check_baseline(&context, steps_last_size(&acceptance->options, 1), error));
-    TRY(run_links(&context, BEFORE_LOAD, error));
-    context.last_size = steps_choose_last_size(acceptance);
-    TRY(process_group_broadcast(group, &context.last_size, sizeof context.last_size, error));
-    TRY(check_baseline(&context, context.last_size, error));
-    TRY(run_load(&context, error));
-    print_step(&context, "doctor", ", after the load");
-    TRY(examine_hosts(acceptance, group, programs->self, AFTER_LOAD, error));
-    TRY(run_links(&context, AFTER_LOAD, error));
+    TRY(check_baseline(context, steps_last_size(&acceptance->options, 1), error));
+    TRY(run_links(context, BEFORE_LOAD, error));
+    context->last_size = steps_choose_last_size(acceptance);
+    TRY(process_group_broadcast(group, &context->last_size, sizeof context->last_size, error));
+    TRY(check_baseline(context, context->last_size, error));
+    TRY(run_load(context, error));
+    print_step(context, "doctor", ", after the load");
+    counter_watch_mark(context->watch, "the doctor's checks", false);
+    TRY(examine_hosts(acceptance, group, context->programs->self, AFTER_LOAD, error));
+    TRY(run_links(context, AFTER_LOAD, error));
 
     /*
      * The figures grow with the square of the hosts. Healthy links would only repeat them, and two
@@ -555,4 +582,27 @@ muster_status steps_run(struct acceptance *acceptance, struct process_group *gro
         json_field_count(acceptance->links[AFTER_LOAD], "links") > MAX_FIGURES_TWICE)
         json_array_clear(json_object_get(acceptance->links[AFTER_LOAD], "links"));
     return MUSTER_OK;
+}
+
+muster_status steps_run(struct acceptance *acceptance, struct process_group *group,
+                        const struct step_programs *programs, muster_error *error)
+{
+    struct step_context context = {acceptance, group, programs, .began = clock_now()};
+    print_step(&context, "doctor", "");
+    TRY(examine_hosts(acceptance, group, programs->self, BEFORE_LOAD, error));
+    context.gpus = choose_gpus(&context);
+    acceptance->ranks = context.gpus * group->launch.processes;
+    if (context.gpus == 0) {
+        error_format(&acceptance->stop_reason, "a host has no GPU to use");
+        return MUSTER_OK;
+    }
+    TRY(start_watch(&context, error));
+    muster_status status = measure(&context, error);
+    const muster_status watched = counter_watch_finish(context.watch, &acceptance->counters,
+                                                       status == MUSTER_OK ? error : NULL);
+    status = status == MUSTER_OK ? watched : status;
+    if (status == MUSTER_OK)
+        status = counter_report_gather(&acceptance->counters, group, error);
+    acceptance_mark_used_parts(acceptance);
+    return status;
 }

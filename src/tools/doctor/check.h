@@ -36,6 +36,7 @@ bool misspelling_find(const char *name, char meant[VARIABLE_NAME_SIZE]);
 
 typedef void check(struct check_ctx *ctx);
 check check_driver, check_cuda, check_gpus, check_ecc, check_throttling;
+check check_xids, check_counters;
 check check_nvlink, check_fabric_manager;
 check check_pcie, check_acs, check_iommu;
 check check_ports, check_gids, check_mtu, check_gpudirect, check_interface;

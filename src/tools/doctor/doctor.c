@@ -32,6 +32,8 @@ static const struct {
     {"cuda", check_cuda, NEEDS_GPUS},
     {"gpus", check_gpus, NEEDS_NOTHING},
     {"ecc", check_ecc, NEEDS_GPUS},
+    {"xids", check_xids, NEEDS_NOTHING},
+    {"counters", check_counters, NEEDS_NOTHING},
     {"throttling", check_throttling, NEEDS_GPUS},
     {"nvlink", check_nvlink, NEEDS_GPUS},
     {"fabric-manager", check_fabric_manager, NEEDS_GPUS},
@@ -154,6 +156,9 @@ static muster_status read_all_facts(const struct doctor_host *host, struct docto
     facts->probe =
         (struct probe){.topology = &facts->topology, .root = host->root, .context = facts};
     facts->cuda_result = CUDA_NO_LIBRARY;
+    facts->kernel_log_error = ETIMEDOUT;
+    counter_table_open(&facts->gpu_counters);
+    counter_table_open(&facts->nic_counters);
     error_format(&facts->no_verbs, "this build has no verbs");
 
     TRY(read_in_child(host, facts, facts_read_sysfs, &facts->unfinished[FACTS_SYSFS], error));

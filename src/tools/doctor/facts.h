@@ -6,6 +6,7 @@
 #define MUSTER_TOOLS_DOCTOR_FACTS_H
 
 #include "common/error.h"
+#include "counters/counter_table.h"
 #include "tools/doctor/doctor.h"
 #include "topology/gpu_model.h"
 #include "topology/probe/probe.h"
@@ -74,6 +75,15 @@ struct port_facts {
     struct ip_address address;
 };
 
+enum { FACTS_MAX_XIDS = 128 };
+
+/* All Xids of one number on one GPU. */
+struct past_xid {
+    char bus[BUS_ID_SIZE];
+    int xid, count;
+    double last_seconds; /* since the boot */
+};
+
 enum facts_source { FACTS_SYSFS, FACTS_NVML, FACTS_CUDA, FACTS_VERBS, FACTS_SOURCES };
 
 struct doctor_facts {
@@ -105,11 +115,17 @@ struct doctor_facts {
     bool asked_verbs;
     muster_error no_verbs;
     char missing_port[NIC_NAME_SIZE]; /* an entry of NCCL_IB_HCA that gives no usable port */
+
+    int kernel_log_error; /* an errno, or 0 */
+    int xid_count;
+    struct past_xid xids[FACTS_MAX_XIDS];
+    struct counter_table gpu_counters, nic_counters; /* each with one reading */
 };
 
 /* ---- Reading */
 
 void facts_read_sysfs(const struct doctor_host *host, struct doctor_facts *facts);
+void facts_read_xids(const struct doctor_host *host, struct doctor_facts *facts);
 void facts_read_nvml(const struct doctor_host *host, struct doctor_facts *facts);
 void facts_read_cuda(const struct doctor_host *host, struct doctor_facts *facts);
 

@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
+#include "counters/read_gpus.h"
 #include "tools/doctor/facts.h"
 
 static int ask(nvml_result (*question)(nvml_device *, unsigned *), nvml_device *device)
@@ -81,6 +82,8 @@ static void add_gpu(void *context, const struct nvml *nvml, const struct nvml_gp
         gpu->nvml.failure = nvml->name(device, gpu->name, sizeof gpu->name);
         read_pci_link(nvml, device, gpu);
         read_health(nvml, device, gpu);
+        gpu_reader_add(&(struct gpu_reader){.nvml = nvml, .table = &facts->gpu_counters}, found,
+                       number_of(facts, found->bus));
     }
 
     /* The driver answers some questions from memory, even about a GPU that is gone. */

@@ -9,6 +9,7 @@
 #include "common/parse.h"
 #include "common/settings/name_filter.h"
 #include "common/sizes.h"
+#include "counters/read_network.h"
 #include "perf/run/gpu_assignment.h"
 #include "tools/doctor/facts.h"
 #include "topology/probe/sysfs.h"
@@ -150,4 +151,10 @@ void facts_read_sysfs(const struct doctor_host *host, struct doctor_facts *facts
     probe_cpus(&facts->probe);
     probe_bus(&facts->probe);
     probe_ports(&facts->probe);
+    facts_read_xids(host, facts);
+
+    struct network_reader reader = {.root = root, .table = &facts->nic_counters};
+    facts_begin_step(facts, "reading the NICs' error counters");
+    network_reader_open(&reader);
+    network_reader_close(&reader);
 }

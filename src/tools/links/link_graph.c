@@ -12,8 +12,8 @@
 
 const char *const link_kind_names[LINK_KINDS] = {"pair", "host", "rail", "mnnvl"};
 const char *const link_method_names[LINK_METHODS] = {"raw", "engine"};
-const char *const link_problem_names[PROBLEMS] = {"dead",      "mtu",   "wrong",     "slow",
-                                                  "congested", "lossy", "unmeasured"};
+const char *const link_problem_names[PROBLEMS] = {"dead",      "mtu",   "wrong",  "slow",
+                                                  "congested", "lossy", "errors", "unmeasured"};
 
 muster_status link_limits_read(struct link_limits *limits, const char *tolerance,
                                const char *nic_gbps, muster_error *error)

@@ -38,6 +38,7 @@ enum link_problem {
     PROBLEM_SLOW,
     PROBLEM_CONGESTED, /* slow while other links run, and healthy alone */
     PROBLEM_LOSSY,
+    PROBLEM_ERRORS, /* its error counters rose */
     PROBLEM_UNMEASURED,
     PROBLEMS
 };

@@ -4,9 +4,12 @@
 
 #include "common/error.h"
 #include "common/threads.h"
+#include "counters/counter_json.h"
+#include "counters/watch.h"
 #include "tools/command.h"
 #include "tools/evidence/evidence.h"
 #include "tools/evidence/inventory.h"
+#include "tools/judge/links/link_counters.h"
 #include "tools/judge/links/link_judgement.h"
 #include "tools/judge/thresholds/link_thresholds.h"
 #include "tools/links/print.h"
@@ -37,7 +40,9 @@ struct links_command_ctx {
     struct links_job job;
     struct shared_results shared;
     struct rank_thread *threads;
-    json_t *inventory; /* in process 0 */
+    json_t *inventory;              /* in process 0 */
+    struct counter_watch *watch;    /* set under the lock of the shared results */
+    struct counter_report counters; /* likewise */
     uint64_t started_ns;
     int output; /* the standard output, while logs and libraries get the standard error for it */
     bool printed;
@@ -57,11 +62,14 @@ static enum exit_status print_results(struct links_command_ctx *ctx)
         ctx->shared.has_usual ? MUSTER_OK : link_thresholds_set_usual(graph, &error);
     if (status == MUSTER_OK)
         status = link_judgement_make(&judgement, graph, &error);
+    if (status == MUSTER_OK)
+        status = link_counters_judge(&judgement, graph, &ctx->counters, &error);
     enum exit_status verdict = verdict_exit_status(judgement.verdict);
     if (status == MUSTER_OK && line->json)
         verdict = command_print_json(
             line,
-            evidence_add_to_links(print_links_json(graph, &judgement.findings, seconds),
+            evidence_add_to_links(json_with(print_links_json(graph, &judgement.findings, seconds),
+                                            "counters", counter_report_json(&ctx->counters)),
                                   &(struct reproduce_job){ctx->inventory, line}),
             verdict);
     else if (status == MUSTER_OK)
@@ -81,6 +89,8 @@ static int report(void *context, muster_status status, const char *text, const c
     struct link_graph *graph = ctx->printed ? NULL : ctx->shared.graph;
     error_format(&finding.text, "the run ended early, while %s: %s", activity, text);
     fprintf(stderr, "muster links: %s\n", graph || launch->process ? finding.text.text : text);
+    if (graph && !counter_report_has_readings(&ctx->counters))
+        (void)counter_watch_report(ctx->watch, &ctx->counters, NULL);
     if (graph && link_findings_append(&graph->setup_findings, &finding, NULL) == MUSTER_OK)
         (void)print_results(ctx);
     return exit_status_of_failure(status);
@@ -124,6 +134,30 @@ static muster_status run_ranks(struct links_command_ctx *ctx, muster_error *erro
     return watchdog_failed(job->watchdog) ? FAIL(error, MUSTER_ABORTED, "aborted") : MUSTER_OK;
 }
 
+/* Only Xids are read while the ranks run, since a reading could disturb a latency. */
+static muster_status run_ranks_with_counters(struct links_command_ctx *ctx, muster_error *error)
+{
+    struct links_job *job = &ctx->job;
+    struct counter_watch *watch = NULL;
+    struct counter_report counters = {0};
+    TRY(counter_watch_start_job(&watch, &job->group, job->rank_infos + job->first,
+                                (int)job->options.gpus, error));
+    pthread_mutex_lock(&ctx->shared.lock);
+    ctx->watch = watch;
+    pthread_mutex_unlock(&ctx->shared.lock);
+    counter_watch_mark(watch, "the test of the links", false);
+    TRY(run_ranks(ctx, error));
+    counter_watch_mark(watch, "the end", false);
+    muster_status status = counter_watch_report(watch, &counters, error);
+    if (status == MUSTER_OK)
+        status = counter_report_gather(&counters, &job->group, error);
+    pthread_mutex_lock(&ctx->shared.lock);
+    counter_report_free(&ctx->counters);
+    ctx->counters = counters;
+    pthread_mutex_unlock(&ctx->shared.lock);
+    return status;
+}
+
 static muster_status measure_and_print(struct links_command_ctx *ctx, muster_error *error)
 {
     struct links_job *job = &ctx->job;
@@ -132,7 +166,7 @@ static muster_status measure_and_print(struct links_command_ctx *ctx, muster_err
         return FAIL(error, MUSTER_INVALID, "one rank in host memory has no link; give -g 2");
     TRY(inventory_gather(&job->group, ctx->line, job->device != &device_host, &ctx->inventory,
                          error));
-    TRY(run_ranks(ctx, error));
+    TRY(run_ranks_with_counters(ctx, error));
     enum exit_status verdict = EXIT_PASSED;
     pthread_mutex_lock(&ctx->shared.lock);
     if (ctx->shared.graph)
@@ -183,6 +217,8 @@ static enum exit_status run(const struct command_line *line)
     for (int i = 0; ctx.threads && i < ctx.job.options.gpus; i++)
         link_graph_free(&ctx.threads[i].state.graph);
     free(ctx.threads);
+    (void)counter_watch_finish(ctx.watch, NULL, NULL);
+    counter_report_free(&ctx.counters);
     json_decref(ctx.inventory);
     links_job_free(&ctx.job);
     close(ctx.output);

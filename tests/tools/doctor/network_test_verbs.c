@@ -40,6 +40,7 @@ Test(doctor_network, a_blackwell_server_with_spare_ports_is_healthy)
     for (int i = 0; i < 3; i++)
         manager = fake_add_function(server, manager);
     use_server(server);
+    fake_sysfs_add_counters(server);
     expect_only(
         "ports", OUTCOME_OK, "",
         "10 usable, with 3400 Gb/s in all; down, and taken to be unused: mlx5_9:1, mlx5_11:1");

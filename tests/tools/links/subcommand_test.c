@@ -23,7 +23,7 @@ static void require_json(const char *line, const char *condition)
 Test(links, every_pair_is_measured_in_both_directions_by_both_methods)
 {
     require_json(LINKS " --device cpu -g 3",
-                 ".format == \"muster-links\" and .version == 1 and "
+                 ".format == \"muster-links\" and .version == 1 and .counters.read.tcp == 1 and "
                  "([.links[] | [.method, .from, .to]] | unique | length) == 12");
     command_run(0, LINKS " --device cpu");
     SAYS("raw, GB/s from row to column, one way/both ways:\n");

@@ -211,6 +211,7 @@ muster_status accept_checks_judge(struct accept_checks *checks, const struct acc
         add_unfinished(checks, "saved", "the files of --out", &acceptance->save_error);
     host_checks_add(checks, acceptance);
     link_checks_add(checks, acceptance);
+    counter_checks_add(checks, acceptance);
     burn_checks_add(checks, acceptance);
     benchmark_checks_add(checks, acceptance);
     soak_checks_add(checks, acceptance);

@@ -89,6 +89,7 @@ bool link_checks_is_engine_only(const json_t *finding);
 
 void host_checks_add(struct accept_checks *checks, const struct acceptance *acceptance);
 void link_checks_add(struct accept_checks *checks, const struct acceptance *acceptance);
+void counter_checks_add(struct accept_checks *checks, const struct acceptance *acceptance);
 void burn_checks_add(struct accept_checks *checks, const struct acceptance *acceptance);
 void benchmark_checks_add(struct accept_checks *checks, const struct acceptance *acceptance);
 void speed_checks_add(struct accept_checks *checks, const struct acceptance *acceptance);

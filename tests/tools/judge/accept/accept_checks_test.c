@@ -5,6 +5,7 @@
 #include <criterion/criterion.h>
 #include <stdio.h>
 
+#include "common/list.h"
 #include "tests/support/fake_doctor_host.h"
 #include "tools/accept/print.h"
 #include "tools/accept/steps.h"
@@ -628,4 +629,56 @@ Test(accept_checks, slow_links_get_shorter_sweeps_unless_a_size_is_given)
     cr_assert_eq(steps_last_size(&job.options, 3), 512 * MIB);
     job.options.max_bytes = GIB;
     cr_assert_eq(steps_last_size(&job.options, 3), GIB);
+}
+
+/* The sweeps of these tests give the GPUs of each host the buses 0 to 7. */
+static void add_gpu_rise(int gpu, enum counter_group group, const char *key, int index,
+                         uint64_t increase)
+{
+    struct counter_rise rise = {
+        "node0",        {.kind = COUNTER_PART_GPU}, group,
+        .index = index, .increase = increase,       .activity = "all_reduce",
+        .is_used = true};
+    snprintf(rise.part.name, sizeof rise.part.name, "GPU %d", gpu);
+    snprintf(rise.part.bus, sizeof rise.part.bus, "0000:%02x:00.0", gpu);
+    snprintf(rise.counter, sizeof rise.counter, "%s", key);
+    cr_assert_eq(
+        list_append(&job.counters.rises, &job.counters.rise_count, &rise, sizeof rise, NULL),
+        MUSTER_OK);
+    acceptance_mark_used_parts(&job);
+}
+
+Test(accept_checks, counters_fail_a_part_that_has_its_full_speed)
+{
+    add_gpu_rise(3, COUNTERS_NVLINK, "nvlink_replays", 6, 2);
+    add_gpu_rise(2, COUNTERS_XID, "xid", 31, 1);
+    add_gpu_rise(9, COUNTERS_XID, "xid", 48, 1); /* another job's GPU */
+    require_pass();
+    add_gpu_rise(3, COUNTERS_NVLINK, "nvlink_replays", 7, 412);
+    add_gpu_rise(3, COUNTERS_NVLINK, "nvlink_recoveries", 7, 1);
+    add_gpu_rise(3, COUNTERS_ECC, "ecc_uncorrected", COUNTER_NO_INDEX, 1);
+    require(VERDICT_FAIL, "counters: node0 GPU 3 (0000:03:00.0): NVLink 7 of GPU 3 replayed 412 "
+                          "times during all_reduce");
+    cr_assert_eq(count_findings(), 1);
+}
+
+Test(accept_checks, nvlink_errors_on_many_gpus_blame_what_they_share)
+{
+    for (int gpu = 0; gpu < 7; gpu++)
+        add_gpu_rise(gpu, COUNTERS_XID, "xid", 74, 1);
+    require(VERDICT_FAIL, "7 GPUs of this host have such errors");
+    cr_assert(count_findings() == 1 && checks.deciding_check->suspect.blame == BLAME_HOST);
+    add_gpu_rise(7, COUNTERS_XID, "xid", 79, 1);
+    require(VERDICT_FAIL, "GPU 7 reported Xid 79");
+    cr_assert_eq(count_findings(), 1);
+}
+
+Test(accept_checks, hidden_counters_allow_a_pass_and_a_hung_driver_does_not)
+{
+    const struct counter_gap gap = {"node0", .group = COUNTER_GROUPS, .reason = "no answer"};
+    cr_assert_eq(list_append(&job.counters.gaps, &job.counters.gap_count, &gap, sizeof gap, NULL),
+                 MUSTER_OK);
+    require_pass();
+    job.counters.gaps->is_failure = true;
+    require(VERDICT_INCONCLUSIVE, "counters: node0: the counters: no answer");
 }

@@ -1,8 +1,10 @@
 /* Which part is named for which fault, on synthetic clusters. */
 #include <criterion/criterion.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "tests/tools/links/fake_cluster.h"
+#include "tools/judge/links/link_counters.h"
 
 TestSuite(link_blame, .timeout = 60, .fini = cluster_free);
 
@@ -413,4 +415,27 @@ Test(link_blame, a_spike_a_shared_uplink_and_rare_wrong_data_do_not_mislead)
     require_only(1, two_gpus_behind_a_narrow_uplink, PROBLEM_SLOW, BLAME_SWITCH,
                  "the PCIe switch of node0 GPU 2, GPU 3");
     require_only(1, gpu_that_seldom_corrupts, PROBLEM_WRONG, BLAME_GPU, "node0 GPU 4");
+}
+
+Test(link_blame, a_flap_is_a_finding_on_a_rail_and_a_note_on_another_port)
+{
+    struct counter_rise rises[2] = {{"node1",
+                                     {.kind = COUNTER_PART_NIC, .name = "storage0"},
+                                     COUNTERS_INFINIBAND,
+                                     "link_downed",
+                                     COUNTER_NO_INDEX,
+                                     .increase = 1}};
+    rises[1] = rises[0];
+    snprintf(rises[1].part.name, sizeof rises[1].part.name, "ib3");
+    struct counter_report report = {rises, .rise_count = 1};
+    cluster_build(3, 8, -1);
+    cr_assert_eq(cluster_measure(no_fault), VERDICT_PASS);
+    cr_assert_eq(link_counters_judge(&cluster_judgement, &cluster_graph, &report, NULL), MUSTER_OK);
+    cr_assert_eq(cluster_judgement.verdict, VERDICT_PASS);
+    cr_assert(strstr(cluster_graph.notes[cluster_graph.note_count - 1].text, "storage0 went down"));
+    report.rise_count = 2;
+    cr_assert_eq(link_counters_judge(&cluster_judgement, &cluster_graph, &report, NULL), MUSTER_OK);
+    cr_assert_eq(cluster_judgement.verdict, VERDICT_FAIL);
+    require_finding(0, PROBLEM_ERRORS, BLAME_NIC, "node1 ib3");
+    cr_assert(host_set_has(&cluster_judgement.findings.list->hosts[0], 1));
 }
