@@ -221,13 +221,24 @@ int acceptance_gpus_used(const struct acceptance *acceptance, const char *host)
     return count;
 }
 
+static bool is_on_host(const struct acceptance *acceptance, const json_t *nic, const char *name)
+{
+    for (int i = 0; i < acceptance->host_count; i++) {
+        const struct host_inventory *host = &acceptance->hosts[i];
+        if (strcmp(host->host, name) == 0 &&
+            json_field_is(nic, "host", *host->host_id ? host->host_id : name))
+            return true;
+    }
+    return false;
+}
+
 static bool is_rail(const struct acceptance *acceptance, const struct counter_rise *rise)
 {
     const json_t *nic;
     for (enum accept_phase phase = 0; phase < PHASES; phase++)
         for (size_t i = 0; (nic = json_field_item(acceptance->links[phase], "nics", i)); i++)
-            if (json_field_is(nic, "host", rise->host) &&
-                json_field_is(nic, "name", rise->part.name))
+            if (json_field_is(nic, "name", rise->part.name) &&
+                is_on_host(acceptance, nic, rise->host))
                 return true;
     return false;
 }

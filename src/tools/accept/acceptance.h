@@ -13,6 +13,7 @@
 /* The GPUs and NICs of one host. Plain bytes, which the first process of each host sends. */
 struct host_inventory {
     char host[HOST_NAME_SIZE];
+    char host_id[HOST_NAME_SIZE]; /* NCCL_HOSTID, by which `muster links` names it; or empty */
     int processes;
     int nics; /* that a job would find */
     char nic_names[160];

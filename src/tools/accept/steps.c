@@ -161,6 +161,7 @@ static void take_inventory(struct acceptance *acceptance, struct host_inventory 
 {
     const struct local_settings *settings = &acceptance->options.local;
     muster_error error = {"its driver does not work"};
+    snprintf(inventory->host_id, sizeof inventory->host_id, "%.64s", settings->host_id);
     count_nics(inventory, settings);
     if (!acceptance->options.on_cpu &&
         (page->driver_fails || count_gpus(acceptance, inventory, settings, &error) != MUSTER_OK))

@@ -79,6 +79,19 @@ static enum exit_status print_results(struct links_command_ctx *ctx)
     return status == MUSTER_OK ? verdict : command_fail(line, status, &error);
 }
 
+/* The links' results name a host by NCCL_HOSTID, if that is set. */
+static muster_status read_own_counters(const struct links_command_ctx *ctx,
+                                       struct counter_report *counters, muster_error *error)
+{
+    const char *host = ctx->job.rank_infos[ctx->job.first].host;
+    TRY(counter_watch_report(ctx->watch, counters, error));
+    for (int i = 0; i < counters->rise_count; i++)
+        snprintf(counters->rises[i].host, HOST_NAME_SIZE, "%.64s", host);
+    for (int i = 0; i < counters->gap_count; i++)
+        snprintf(counters->gaps[i].host, HOST_NAME_SIZE, "%.64s", host);
+    return MUSTER_OK;
+}
+
 static int report(void *context, muster_status status, const char *text, const char *activity)
 {
     struct links_command_ctx *ctx = context;
@@ -90,7 +103,7 @@ static int report(void *context, muster_status status, const char *text, const c
     error_format(&finding.text, "the run ended early, while %s: %s", activity, text);
     fprintf(stderr, "muster links: %s\n", graph || launch->process ? finding.text.text : text);
     if (graph && !counter_report_has_readings(&ctx->counters))
-        (void)counter_watch_report(ctx->watch, &ctx->counters, NULL);
+        (void)read_own_counters(ctx, &ctx->counters, NULL);
     if (graph && link_findings_append(&graph->setup_findings, &finding, NULL) == MUSTER_OK)
         (void)print_results(ctx);
     return exit_status_of_failure(status);
@@ -148,7 +161,7 @@ static muster_status run_ranks_with_counters(struct links_command_ctx *ctx, must
     counter_watch_mark(watch, "the test of the links", false);
     TRY(run_ranks(ctx, error));
     counter_watch_mark(watch, "the end", false);
-    muster_status status = counter_watch_report(watch, &counters, error);
+    muster_status status = read_own_counters(ctx, &counters, error);
     if (status == MUSTER_OK)
         status = counter_report_gather(&counters, &job->group, error);
     pthread_mutex_lock(&ctx->shared.lock);

@@ -682,3 +682,23 @@ Test(accept_checks, hidden_counters_allow_a_pass_and_a_hung_driver_does_not)
     job.counters.gaps->is_failure = true;
     require(VERDICT_INCONCLUSIVE, "counters: node0: the counters: no answer");
 }
+
+Test(accept_checks, a_rail_is_known_on_a_host_that_nccl_hostid_names)
+{
+    const struct counter_rise flap = {"node0",
+                                      {.kind = COUNTER_PART_NIC, .name = "mlx5_2:1"},
+                                      COUNTERS_INFINIBAND,
+                                      "link_downed",
+                                      COUNTER_NO_INDEX,
+                                      .increase = 1};
+    cr_assert_eq(
+        list_append(&job.counters.rises, &job.counters.rise_count, &flap, sizeof flap, NULL),
+        MUSTER_OK);
+    json_object_set_new(job.links[AFTER_LOAD], "nics",
+                        json_pack("[{s:s, s:s}]", "host", "a", "name", "mlx5_2:1"));
+    acceptance_mark_used_parts(&job);
+    require_pass();
+    snprintf(job.hosts->host_id, sizeof job.hosts->host_id, "a");
+    acceptance_mark_used_parts(&job);
+    require(VERDICT_FAIL, "counters: node0 mlx5_2:1: mlx5_2:1 went down 1 time");
+}
