@@ -2,7 +2,7 @@
  * Watching the counters around a load. Other threads do the reading, so a driver that hangs holds
  * a caller no longer than the timeout, and becomes a gap in the report.
  *
- *     counter_watch_start_job(&watch, group, my_ranks, count, error);
+ *     counter_watch_start_job(&watch, group, my_ranks, count, timeout, error);
  *     counter_watch_mark(watch, "all_reduce", false);
  *     ... the load ...
  *     counter_watch_finish(watch, &report, error);
@@ -39,11 +39,13 @@ struct counter_watch_options {
 muster_status counter_watch_start(struct counter_watch **watch,
                                   const struct counter_watch_options *options, muster_error *error);
 
-/* Collective. Each process watches the GPUs of its own `ranks`, and one on each host the network.
+/*
+ * Collective. Each process watches the GPUs of its own `ranks`, and one on each host the network.
+ * A reading gets at most a third of the time for which the other processes wait for this one.
  */
 muster_status counter_watch_start_job(struct counter_watch **watch, struct process_group *group,
                                       const struct rank_info *ranks, int count,
-                                      muster_error *error);
+                                      double peers_wait_seconds, muster_error *error);
 
 /*
  * Reads the counters, which may take a second, and then gives later rises to the `activity`: words

@@ -19,11 +19,11 @@ static muster_status is_first_on_network(struct process_group *group, bool *is_f
 }
 
 muster_status counter_watch_start_job(struct counter_watch **watch, struct process_group *group,
-                                      const struct rank_info *ranks, int count, muster_error *error)
+                                      const struct rank_info *ranks, int count,
+                                      double peers_wait_seconds, muster_error *error)
 {
-    /* The other processes wait for this process meanwhile. */
-    struct counter_watch_options options = {.timeout_ns =
-                                                size_min(group->timeout_ns / 3, 20 * NS_PER_S)};
+    struct counter_watch_options options = {
+        .timeout_ns = size_min((uint64_t)(peers_wait_seconds / 3 * NS_PER_S), 20 * NS_PER_S)};
     *watch = NULL;
     TRY(is_first_on_network(group, &options.reads_network, error));
     for (const struct rank_info *rank = ranks; rank < ranks + count; rank++) {

@@ -255,7 +255,7 @@ static muster_status burn_and_print(struct burn_command_ctx *ctx, muster_error *
                          error));
     TRY(process_group_agree(&job->group, open_results(ctx, error), error));
     TRY(counter_watch_start_job(&watch, &job->group, job->rank_infos + job->first,
-                                (int)job->options.gpus, error));
+                                (int)job->options.gpus, job->options.timeout_seconds, error));
     counter_watch_mark(watch, "the burn", true);
     swap_watch(ctx, watch);
     TRY(run_ranks(ctx, error));

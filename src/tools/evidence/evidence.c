@@ -20,8 +20,14 @@ static bool is_of_finding(const json_t *rise, const json_t *finding)
     const char *name = json_string_value(json_field_item(finding, "devices", 0));
     bool is_on_host = false;
     const json_t *part;
+
+    /* The rises of `muster links` name their host by NCCL_HOSTID, if that is set. */
+    const char *host = json_field_text(rise, "host");
+    for (size_t i = 0; (part = json_field_item(finding, "identity", i)); i++)
+        if (has_text(part, "host_id", json_field_text(rise, "host")))
+            host = json_field_text(part, "host");
     for (size_t i = 0; (part = json_field_item(finding, "identity", i)); i++) {
-        if (!json_field_is(part, "host", json_field_text(rise, "host")))
+        if (!json_field_is(part, "host", host))
             continue;
         is_on_host = true;
         if (has_text(part, "bus", json_field_text(rise, "bus")))

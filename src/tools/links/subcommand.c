@@ -154,7 +154,7 @@ static muster_status run_ranks_with_counters(struct links_command_ctx *ctx, must
     struct counter_watch *watch = NULL;
     struct counter_report counters = {0};
     TRY(counter_watch_start_job(&watch, &job->group, job->rank_infos + job->first,
-                                (int)job->options.gpus, error));
+                                (int)job->options.gpus, job->options.timeout_seconds, error));
     pthread_mutex_lock(&ctx->shared.lock);
     ctx->watch = watch;
     pthread_mutex_unlock(&ctx->shared.lock);
