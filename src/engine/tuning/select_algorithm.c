@@ -93,10 +93,21 @@ static unsigned usable_paths(const struct methods *methods, bool windows, const 
            on_buffers << DATA_PATH_MULTICAST | nvls << DATA_PATH_SCRATCH;
 }
 
+/*
+ * A rank does not know whether its peers' buffers are in windows. If one is not, a zero-copy plan
+ * falls back to Simple, which takes twice as long as LL for a small call. So LL gets a margin.
+ */
 const struct method *select_algorithm_fastest(const struct methods *methods, bool windows,
                                               const struct work *work)
 {
-    return fastest(methods, work, usable_paths(methods, windows, work), ~0U);
+    const struct method *best = fastest(methods, work, usable_paths(methods, windows, work), ~0U);
+    if (!best || !methods_is_zero_copy(best->data_path) || methods->model.in_host_memory)
+        return best;
+    const struct method *staged = fastest(methods, work, usable_paths(methods, false, work), ~0U);
+    const bool keeps_ll =
+        staged && staged->data_path == PROTOCOL_LL &&
+        methods_time_us(staged, work->bytes) < 1.25 * methods_time_us(best, work->bytes);
+    return keeps_ll ? staged : best;
 }
 
 /* Only an alltoall across islands has both a plan and sends to choose from. */

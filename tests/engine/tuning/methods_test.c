@@ -256,6 +256,13 @@ Test(methods, a_shared_gpu_gets_the_kernels_of_fixed_shape_where_they_are_fastes
     cr_expect_str_eq(all_reduce_on_one_gpu(2, 2, false, 256 * MIB), "two-shot/Simple");
 }
 
+Test(methods, a_window_does_not_slow_small_calls_on_plain_buffers)
+{
+    for (uint64_t bytes = KIB; bytes <= 256 * KIB; bytes *= 2)
+        cr_expect_str_eq(all_reduce_on_one_gpu(8, 0, true, bytes),
+                         all_reduce_on_one_gpu(8, 0, false, bytes));
+}
+
 Test(methods, a_send_uses_ll_while_it_fits_the_slots_and_its_share_of_the_nvlinks)
 {
     cr_expect_str_eq(message_on(P2P_TYPE_SAME_GPU, 2, 512 * KIB), "send/LL");
