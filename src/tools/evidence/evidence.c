@@ -34,8 +34,10 @@ static bool is_of_finding(const json_t *rise, const json_t *finding)
             return true;
     }
 
-    /* An interface without hardware is not in the inventory. */
-    return is_on_host && (!is_device || (!is_gpu && name && json_field_is(rise, "part", name)));
+    /* An interface without hardware is not in the inventory, and TCP counts for a whole host. */
+    const bool is_of_nic =
+        json_field_is(rise, "group", "tcp") || (name && json_field_is(rise, "part", name));
+    return is_on_host && (!is_device || (!is_gpu && is_of_nic));
 }
 
 /* The worst come first, so that the limit drops only the least important. */

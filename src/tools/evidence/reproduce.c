@@ -62,9 +62,9 @@ static const char *find_setting(const struct reproduce_job *job, const char *sta
 static bool is_repeated(const char *entry, bool has_one_process)
 {
     static const char *const others[] = {
-        "NCCL_HOSTID=",     "NCCL_COMM_ID=",      "NCCL_DEBUG",
-        "NCCL_TESTS_",      "NCCL_VERSION=",      "NCCL_TOPO_DUMP_FILE=",
-        "MUSTER_CAUSE_FD=", "MUSTER_RECORD_DIR=", "MUSTER_ALLOW_DEGRADED="};
+        "NCCL_HOSTID=",           "NCCL_COMM_ID=",        "NCCL_DEBUG",       "NCCL_TESTS_",
+        "NCCL_VERSION=",          "NCCL_TOPO_DUMP_FILE=", "MUSTER_CAUSE_FD=", "MUSTER_RECORD_DIR=",
+        "MUSTER_ALLOW_DEGRADED=", "MUSTER_COUNTERS="};
     for (size_t i = 0; i < COUNT_OF(others); i++)
         if (strncmp(entry, others[i], strlen(others[i])) == 0)
             return false;

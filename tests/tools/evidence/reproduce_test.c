@@ -66,7 +66,7 @@ Test(reproduce, a_bad_nic_needs_two_healthy_neighbours_and_one_queue_pair)
                               "n0\n");
     require_commands(
         "{'slurm':true,'env':['NCCL_IB_GID_INDEX=3','NCCL_IB_HCA=^mlx5_9','NCCL_COMM_ID=n0:1',"
-        "'CUDA_VISIBLE_DEVICES=0']}",
+        "'CUDA_VISIBLE_DEVICES=0','MUSTER_COUNTERS=0']}",
         "[" SLOW_NIC "]",
         "srun --cpu-bind=none -N 3 -n 24 --ntasks-per-node=8 -w n2,n3,n4 env NCCL_IB_GID_INDEX=3 "
         "'NCCL_IB_HCA=^mlx5_9' muster links\n"
