@@ -259,6 +259,7 @@ DEVICE bool run_simple_op(warp_group &group)
         p2p_channel_start(group.op, state, first, signature + group.collective_hash);
     while (
         group_barrier_and(group, !is_leader || (started && await_slice(group, state, from, to)))) {
+        __syncwarp(); /* or the leader and the rest of its warp may copy one after the other */
 #pragma unroll 1
         for (uint32_t start = group.thread / WARP * TILE; start < from.length;
              start += group.threads / WARP * TILE)
