@@ -186,12 +186,29 @@ static muster_status note_transport(struct link_graph *graph, const struct netwo
     graph->rdma = facts->rdma;
     link_graph_note(graph, "Rails use %s", facts->transport);
     link_graph_note(graph, "%s", facts->warnings[NETWORK_WARNING_PORTS]);
-    if (facts->rdma || !facts->degraded)
+    if (!facts->lacks_rdma)
         return MUSTER_OK;
     struct link_finding finding =
         link_graph_setup_finding(PROBLEM_UNMEASURED, BLAME_SOFTWARE, phrase("RDMA"));
     finding.text = phrase("RDMA could not be measured: rails use %s.", facts->transport);
     finding.advice = phrase("`muster doctor` on each host says why.");
+    return link_findings_append(&graph->setup_findings, &finding, error);
+}
+
+/* Where most hosts have the same interface down, comparing their rails has found nothing. */
+static muster_status note_down_interfaces(struct link_graph *graph,
+                                          const struct network_facts *facts, muster_error *error)
+{
+    bool is_named = false;
+    for (int i = 0; i < graph->setup_findings.count; i++)
+        is_named |= graph->setup_findings.list[i].problem == PROBLEM_DEAD;
+    if (is_named || facts->rdma || facts->lacks_rdma || !facts->degraded)
+        return MUSTER_OK;
+    struct link_finding finding =
+        link_graph_setup_finding(PROBLEM_UNMEASURED, BLAME_LINK, phrase("a rail"));
+    finding.text = phrase("%s.", facts->warnings[NETWORK_WARNING_PORTS]);
+    finding.advice = phrase("Check its cables and its switch, or leave it out with "
+                            "NCCL_SOCKET_IFNAME.");
     return link_findings_append(&graph->setup_findings, &finding, error);
 }
 
@@ -234,7 +251,7 @@ static muster_status find_rails(struct rank_state *state, muster_error *error)
                                      : FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
     free(lists);
     free(ends);
-    return status;
+    return status == MUSTER_OK ? note_down_interfaces(&state->graph, &facts, error) : status;
 }
 
 /* A host without IMEX loses only its own links, which is what points to that host. */

@@ -51,6 +51,7 @@ struct network_facts {
     bool rdma;
     bool gpu_direct;  /* this rank's NICs should be able to reach its GPU's memory */
     bool degraded;    /* a NIC that should be used is not used */
+    bool lacks_rdma;  /* TCP is used although a rank has RDMA hardware, or a setting names some */
     double gbps;      /* what the slowest rank's own NICs can send, in GB/s; 0 if unknown */
     double host_gbps; /* likewise, all the NICs of the slowest host */
 

@@ -58,6 +58,7 @@ static int count_votes(struct provider_vote *votes, int ranks, struct network_fa
     }
     facts->rdma = against < 0;
     facts->degraded = degraded >= 0 || (!facts->rdma && max_verbs && !votes[against].disabled);
+    facts->lacks_rdma = !facts->rdma && facts->degraded;
     if (!facts->rdma && degraded >= 0 && !votes[degraded].verbs_nics)
         against = degraded;
     for (int rank = 0; rank < ranks && !facts->rdma; rank++)

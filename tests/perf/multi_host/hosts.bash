@@ -290,6 +290,20 @@ an_unplugged_interface_is_told_from_an_unused_one() {
     is_down false rail1 '[1]'
 }
 
+links_names_an_interface_that_is_down_on_few_or_on_most_hosts() {
+    netns-bed on 1 ip link set rail1 down
+    start_job 1,1,1 muster links --device cpu --quick -g 1
+    ends_with 1
+    shows out.0 'host1 rail1 is down or missing'
+    ! grep -q 'RDMA could not' "$job/out.0" || give_up "RDMA is blamed"
+    netns-bed on 2 ip link set rail1 down
+    netns-bed on 0 ip link set rail1 down
+    NCCL_SOCKET_IFNAME='=rail0,rail1' start_job 1,1,1 muster links --device cpu --quick -g 1
+    ends_with '[13]'
+    shows out.0 'should be a rail cannot be used.*Check its cables'
+    ! grep -q 'RDMA could not' "$job/out.0" || give_up "RDMA is blamed"
+}
+
 a_container_bridge_as_the_only_interface_is_named_by_both_ranks() {
     local host
     for host in 0 1; do
