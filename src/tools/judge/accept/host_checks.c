@@ -139,6 +139,18 @@ static int nics_of(const struct acceptance *acceptance, const struct host_invent
     return only_of_gpus && host->gpu_nics < host->nics ? host->gpu_nics : host->nics;
 }
 
+/* Whether another host is left with just the same ports. */
+static bool has_same_nics_as_another(const struct acceptance *acceptance,
+                                     const struct host_inventory *host)
+{
+    for (const struct host_inventory *other = acceptance->hosts;
+         other < acceptance->hosts + acceptance->host_count; other++)
+        if (other != host && nics_of(acceptance, other) == nics_of(acceptance, host) &&
+            strcmp(other->nic_names, host->nic_names) == 0)
+            return true;
+    return false;
+}
+
 static struct accept_check check_nics(const struct acceptance *acceptance,
                                       const struct host_inventory *host)
 {
@@ -166,8 +178,13 @@ static struct accept_check check_nics(const struct acceptance *acceptance,
         check.outcome = VERDICT_FAIL;
         check.measured =
             phrase("%d of %" PRId64 " NICs work%s%s", found, needed, found ? ": " : "", names);
-        check.advice = phrase("Check the cables and switch ports of the others.");
         check.suspect = suspect_host(host);
+        check.suspect.in_doubt = has_same_nics_as_another(acceptance, host);
+        check.advice = phrase(
+            "Check the cables and switch ports of the others.%s",
+            check.suspect.in_doubt
+                ? " Other hosts lack the same ports, so first look for a switch that they share."
+                : "");
     } else if (host->has_nvswitch && given >= host->gpus_on_bus && host->gpu_nics > 0 &&
                host->gpu_nics < host->gpus_on_bus) {
         /* Such a server is built with a NIC for each GPU, and storage ports can hide a lost NIC. */

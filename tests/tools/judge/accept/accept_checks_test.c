@@ -489,6 +489,18 @@ Test(accept_checks, missing_gpus_and_nics_fail_only_the_host_that_lacks_them)
     cr_assert_eq(count_findings(), 1);
 }
 
+Test(accept_checks, hosts_that_lack_the_same_nic_point_to_their_switch)
+{
+    build("h100", 3, h100);
+    job.hosts[0].nics = job.hosts[0].gpu_nics = 7;
+    require(VERDICT_FAIL, "nics: node0: 7 of 8 NICs work");
+    cr_assert_not(checks.deciding_check->suspect.in_doubt);
+    job.hosts[1].nics = job.hosts[1].gpu_nics = 7;
+    require(VERDICT_FAIL, "nics: node0: 7 of 8 NICs work");
+    cr_assert(checks.deciding_check->suspect.in_doubt);
+    cr_assert(strstr(checks.deciding_check->advice.text, "a switch that they share"));
+}
+
 Test(accept_checks, a_lost_nvlink_bridge_shows_against_another_host)
 {
     build("bridged_pairs", 2, a100);
