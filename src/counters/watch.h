@@ -66,15 +66,12 @@ muster_status counter_watch_finish(struct counter_watch *watch, struct counter_r
 muster_status counter_report_gather(struct counter_report *report, struct process_group *group,
                                     muster_error *error);
 
-/* The same among any `count` members. `all_gather` works as bootstrap_all_gather does. */
-struct counter_exchange {
-    muster_status (*all_gather)(void *context, const void *mine, size_t bytes, void *all,
-                                muster_error *error);
-    void *context;
-    int member, count;
-};
+/* The same among the `count` members of a bootstrap. A single member needs no bootstrap. */
+muster_status counter_report_exchange(struct counter_report *report, struct bootstrap *bootstrap,
+                                      int member, int count, muster_error *error);
 
-muster_status counter_report_exchange(struct counter_report *report,
-                                      const struct counter_exchange *exchange, muster_error *error);
+/* Adds the report of other processes. */
+muster_status counter_report_add(struct counter_report *report, const struct counter_report *other,
+                                 muster_error *error);
 
 #endif

@@ -77,60 +77,63 @@ static muster_status add_rise(struct counter_report *report, const struct counte
     return list_append(&report->rises, &report->rise_count, rise, sizeof *rise, error);
 }
 
-static muster_status add_page(struct counter_report *report, const struct report_page *page,
-                              muster_error *error)
+muster_status counter_report_add(struct counter_report *report, const struct counter_report *other,
+                                 muster_error *error)
 {
     for (int group = 0; group < COUNTER_GROUPS; group++)
-        report->counters_read[group] += page->counters_read[group];
-    for (int i = 0; i < page->rise_count; i++)
-        TRY(add_rise(report, &page->rises[i], error));
-    for (int i = 0; i < page->gap_count; i++)
-        TRY(counter_report_add_gap(report, &page->gaps[i], error));
+        report->counters_read[group] += other->counters_read[group];
+    for (int i = 0; i < other->rise_count; i++)
+        TRY(add_rise(report, &other->rises[i], error));
+    for (int i = 0; i < other->gap_count; i++)
+        TRY(counter_report_add_gap(report, &other->gaps[i], error));
     return MUSTER_OK;
 }
 
+static muster_status add_page(struct counter_report *report, struct report_page *page,
+                              muster_error *error)
+{
+    struct counter_report other = {page->rises, page->gaps, page->rise_count, page->gap_count, {0}};
+    memcpy(other.counters_read, page->counters_read, sizeof other.counters_read);
+    return counter_report_add(report, &other, error);
+}
+
 /* `all` is NULL except in the first member. */
-static muster_status gather_pages(struct counter_report *report,
-                                  const struct counter_exchange *exchange, struct report_page *all,
-                                  muster_error *error)
+static muster_status gather_pages(struct counter_report *report, struct bootstrap *bootstrap,
+                                  int count, struct report_page *all, muster_error *error)
 {
     int counts[BOOTSTRAP_MAX_RANKS], pages = 1;
     const int own = (int)size_max(size_divide_up(report->rise_count, RISES_OF_A_PAGE),
                                   size_divide_up(report->gap_count, GAPS_OF_A_PAGE));
-    TRY(exchange->all_gather(exchange->context, &own, sizeof own, counts, error));
-    for (int member = 1; member < exchange->count; member++)
+    TRY(bootstrap_all_gather(bootstrap, &own, sizeof own, counts, error));
+    for (int member = 1; member < count; member++)
         pages = (int)size_max(pages, counts[member]);
     for (int number = 0; number < pages; number++) {
         struct report_page mine;
         fill_page(&mine, report, number);
-        TRY(exchange->all_gather(exchange->context, &mine, sizeof mine, all, error));
-        for (int member = 1; all && member < exchange->count; member++)
+        TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, all, error));
+        for (int member = 1; all && member < count; member++)
             TRY(add_page(report, &all[member], error));
     }
     return MUSTER_OK;
 }
 
-muster_status counter_report_exchange(struct counter_report *report,
-                                      const struct counter_exchange *exchange, muster_error *error)
+muster_status counter_report_exchange(struct counter_report *report, struct bootstrap *bootstrap,
+                                      int member, int count, muster_error *error)
 {
-    struct report_page *all = exchange->member == 0 ? calloc(exchange->count, sizeof *all) : NULL;
-    const muster_status status = exchange->member == 0 && !all
+    if (count == 1)
+        return MUSTER_OK;
+    struct report_page *all = member == 0 ? calloc(count, sizeof *all) : NULL;
+    const muster_status status = member == 0 && !all
                                      ? FAIL_MEMORY(error, "out of host memory")
-                                     : gather_pages(report, exchange, all, error);
+                                     : gather_pages(report, bootstrap, count, all, error);
     free(all);
     return status;
 }
 
-static muster_status gather_in_group(void *group, const void *mine, size_t bytes, void *all,
-                                     muster_error *error)
-{
-    return process_group_all_gather(group, mine, bytes, all, error);
-}
-
+/* The bootstrap also has a place for each absent process, whose page is all zeros. */
 muster_status counter_report_gather(struct counter_report *report, struct process_group *group,
                                     muster_error *error)
 {
-    const struct counter_exchange exchange = {gather_in_group, group, group->launch.process,
-                                              group->launch.processes};
-    return counter_report_exchange(report, &exchange, error);
+    return counter_report_exchange(report, group->bootstrap, group->launch.process,
+                                   group->bootstrap ? group->expected : 1, error);
 }

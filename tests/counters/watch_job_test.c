@@ -10,28 +10,21 @@ enum { MEMBERS = 3, MANY_RISES = 50 };
 
 static struct member {
     struct counter_report report;
-    const void *offer;
     muster_status status;
 } members[MEMBERS];
-static pthread_barrier_t barrier;
-
-static muster_status all_gather(void *context, const void *mine, size_t bytes, void *all,
-                                muster_error *error)
-{
-    (void)error;
-    ((struct member *)context)->offer = mine;
-    pthread_barrier_wait(&barrier);
-    for (int i = 0; all && i < MEMBERS; i++)
-        memcpy((char *)all + i * bytes, members[i].offer, bytes);
-    pthread_barrier_wait(&barrier);
-    return MUSTER_OK;
-}
+static muster_id id;
 
 static void *run_member(void *argument)
 {
     struct member *member = argument;
-    const struct counter_exchange exchange = {all_gather, member, (int)(member - members), MEMBERS};
-    member->status = counter_report_exchange(&member->report, &exchange, NULL);
+    const struct bootstrap_config config = {(int)(member - members), MEMBERS,
+                                            .timeout_ns = 30 * NS_PER_S};
+    struct bootstrap *bootstrap = NULL;
+    member->status = bootstrap_join(&bootstrap, &id, &config, NULL);
+    if (member->status == MUSTER_OK)
+        member->status =
+            counter_report_exchange(&member->report, bootstrap, config.rank, MEMBERS, NULL);
+    bootstrap_leave(bootstrap);
     return NULL;
 }
 
@@ -39,7 +32,7 @@ Test(counter_exchange, all_rises_arrive_and_a_gpu_that_two_processes_watch_count
      .timeout = 60)
 {
     pthread_t threads[MEMBERS];
-    pthread_barrier_init(&barrier, NULL, MEMBERS);
+    cr_assert_eq(bootstrap_create_loopback_id(&id, NULL), MUSTER_OK);
     for (int i = 0; i < MEMBERS; i++) {
         struct counter_report *report = &members[i].report;
         struct counter_rise rise = {"a", .counter = "nvlink_replays", .increase = 1 + i};

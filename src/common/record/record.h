@@ -102,6 +102,14 @@ struct nic_bytes {
     uint64_t received;
 };
 
+static inline bool nic_bytes_has_traffic(const struct nic_bytes nics[RECORD_NICS], const char *name)
+{
+    for (const struct nic_bytes *nic = nics; nic < nics + RECORD_NICS; nic++)
+        if ((nic->sent || nic->received) && strncmp(nic->name, name, sizeof nic->name) == 0)
+            return true;
+    return false;
+}
+
 /* A network link that delivers nothing. */
 struct record_outage {
     uint64_t silent_ns; /* 0 for none */

@@ -201,16 +201,17 @@ static muster_status read_fault(const struct setting *setting, const char *text,
                                 muster_error *error)
 {
     static const char *const prefixes[] = {
-        [FAULT_CORRUPT] = "corrupt:", [FAULT_LINK] = "link:",         [FAULT_NVLS] = "nvls:",
-        [FAULT_COMPUTE] = "compute:", [FAULT_MEMORY] = "memory:",     [FAULT_STALL] = "stall:",
-        [FAULT_SKIP] = "skip:",       [FAULT_MISMATCH] = "mismatch:", [FAULT_SLOW] = "slow:"};
+        [FAULT_CORRUPT] = "corrupt:", [FAULT_LINK] = "link:",     [FAULT_NVLS] = "nvls:",
+        [FAULT_COMPUTE] = "compute:", [FAULT_MEMORY] = "memory:", [FAULT_DEVICE] = "device:",
+        [FAULT_STALL] = "stall:",     [FAULT_SKIP] = "skip:",     [FAULT_MISMATCH] = "mismatch:",
+        [FAULT_SLOW] = "slow:"};
     int kind = FAULT_CORRUPT;
     while (kind <= FAULT_SLOW && strncmp(text, prefixes[kind], strlen(prefixes[kind])) != 0)
         kind++;
     if (kind > FAULT_SLOW)
         return FAIL(error, MUSTER_INVALID,
                     "%s must be corrupt:RANK, link:RANK, nvls:RANK, stall:RANK, skip:RANK, "
-                    "mismatch:RANK, slow:RANK, compute:RANK or memory:RANK",
+                    "mismatch:RANK, slow:RANK, compute:RANK, memory:RANK or device:RANK",
                     setting->name);
     text += strlen(prefixes[kind]);
     const char *colon = kind >= FAULT_STALL ? strchr(text, ':') : NULL;
@@ -258,7 +259,7 @@ const struct setting settings_table[] = {
     {"NCCL_MAX_CTAS", "as NCCL_MAX_NCHANNELS", SHARED(max_ctas), read_number, 1, INT32_MAX},
     {"MUSTER_FAULT",
      "a fault for rank R: corrupt:R, link:R, nvls:R, stall:R, skip:R, mismatch:R, slow:R, "
-     "compute:R, memory:R",
+     "compute:R, memory:R, device:R",
      SETTING_SHARED, offsetof(struct settings, fault), 3 * sizeof(int), .read = read_fault},
     {"NCCL_RASP_DISABLE", "1 turns the flight recorder off", SHARED(no_recorder),
      .read = read_switch},

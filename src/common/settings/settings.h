@@ -14,6 +14,7 @@ enum fault_kind {
     FAULT_NVLS,     /* likewise in the test of NVLS */
     FAULT_COMPUTE,  /* in `muster burn`, it flips one bit of a product in every round */
     FAULT_MEMORY,   /* likewise one bit of its memory */
+    FAULT_DEVICE,   /* likewise, its device reports an error in the third round */
     FAULT_STALL,    /* it makes no progress in one operation */
     FAULT_SKIP,     /* it skips one operation */
     FAULT_MISMATCH, /* it calls one operation with half the count */

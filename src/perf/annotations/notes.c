@@ -197,7 +197,7 @@ void notes_on_job(struct job *job)
     else if (job->cpus.no_proxy_core && job->device != &device_host && !job->processes.one_host)
         output_note(job, "Ranks share cores with their proxy threads, which adds to times; try "
                          "mpirun --bind-to none, or srun -c 4");
-    if (job->settings.fault == FAULT_COMPUTE || job->settings.fault == FAULT_MEMORY)
+    if (job->settings.fault >= FAULT_COMPUTE && job->settings.fault <= FAULT_DEVICE)
         output_note(job, "MUSTER_FAULT=%s acts only in muster burn",
                     parse_environment("MUSTER_FAULT"));
     else if (job->settings.fault != FAULT_NONE)

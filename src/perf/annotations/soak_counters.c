@@ -30,21 +30,14 @@ muster_status soak_counters_begin(struct rank *rank)
     return rank_barrier(rank);
 }
 
-static muster_status all_gather(void *context, const void *mine, size_t bytes, void *all,
-                                muster_error *error)
-{
-    return bootstrap_all_gather(context, mine, bytes, all, error);
-}
-
 /* The rank has gathered the traffic of every rank's NICs. Only Muster's engine tells it. */
 static bool has_carried_data(const void *context, const struct counter_rise *rise)
 {
     const struct rank *rank = context;
     const struct nic_bytes *all = rank->gathered;
-    for (int i = 0; i < rank->job->ranks * RECORD_NICS; i++)
-        if ((all[i].sent || all[i].received) &&
-            strncmp(all[i].name, rise->part.name, sizeof all[i].name) == 0 &&
-            strcmp(rank->job->rank_infos[i / RECORD_NICS].host, rise->host) == 0)
+    for (int other = 0; other < rank->job->ranks; other++, all += RECORD_NICS)
+        if (strcmp(rank->job->rank_infos[other].host, rise->host) == 0 &&
+            nic_bytes_has_traffic(all, rise->part.name))
             return true;
     return rise->part.kind == COUNTER_PART_GPU;
 }
@@ -87,13 +80,12 @@ static bool publish(struct rank *rank, struct counter_report *report)
 static muster_status gather_and_judge(struct rank *rank, struct counter_report *report)
 {
     const struct job *job = rank->job;
-    const struct counter_exchange exchange = {all_gather, rank->bootstrap, rank->index, job->ranks};
     struct nic_bytes nics[RECORD_NICS] = {0};
     if (rank_is_first_local(rank)) {
         counter_watch_mark(job->counters, "the end", false);
         TRY(counter_watch_report(job->counters, report, &rank->error));
     }
-    TRY(counter_report_exchange(report, &exchange, &rank->error));
+    TRY(counter_report_exchange(report, rank->bootstrap, rank->index, job->ranks, &rank->error));
     if (job->backend->nic_bytes)
         job->backend->nic_bytes(rank->session, nics);
     TRY(rank_gather(rank, nics, sizeof nics));

@@ -277,7 +277,7 @@ json_t *print_burn_json(const struct burn_results *results, const struct burn_ju
         pulsed = json_appended(pulsed, json_boolean(results->times[time].is_pulsed));
     }
     return json_pack("{s:s, s:b, s:s, s:o, s:o, s:f, s:f, s:o, s:{s:o, s:o}, s:o, s:o}", "verdict",
-                     verdict_names[judgement->verdict], "finished", !*results->stop_reason.text,
+                     verdict_names[judgement->verdict], "finished", !*results->stop.reason.text,
                      "device", results->rank_infos->device == MUSTER_HOST ? "cpu" : "gpu", "fault",
                      json_text(results->fault), "started_unix_us",
                      json_count_or_null(results->started_us), "seconds", results->seconds,

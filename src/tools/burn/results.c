@@ -76,6 +76,29 @@ void burn_results_free(struct burn_results *results)
     free(results->ranks);
 }
 
+static bool is_used(const void *context, const struct counter_rise *rise)
+{
+    const struct burn_results *results = context;
+    for (int rank = 0; rank < results->rank_count; rank++)
+        if (strcmp(results->rank_infos[rank].host, rise->host) == 0 &&
+            nic_bytes_has_traffic(results->ranks[rank].nics, rise->part.name))
+            return true;
+    return rise->part.kind == COUNTER_PART_GPU;
+}
+
+void burn_results_mark_used_nics(struct burn_results *results)
+{
+    counter_report_mark_used(&results->counters, is_used, results);
+}
+
+void burn_stop_add(struct burn_stop *stop, const struct burn_stop *other)
+{
+    const int failed_devices = stop->failed_devices + other->failed_devices;
+    if (!*stop->reason.text || (other->failed_devices && !stop->failed_devices))
+        *stop = *other;
+    stop->failed_devices = failed_devices;
+}
+
 muster_error burn_rank_name(const struct rank_info *rank_infos, int rank)
 {
     const struct rank_info *info = &rank_infos[rank];

@@ -2,6 +2,7 @@
 #ifndef MUSTER_TOOLS_BURN_RESULTS_H
 #define MUSTER_TOOLS_BURN_RESULTS_H
 
+#include "common/record/record.h"
 #include "counters/counter.h"
 #include "counters/gpu_sampler.h"
 #include "formats/results.h"
@@ -68,6 +69,14 @@ struct rank_result {
     struct load_result loads[LOADS];
     struct sensor_totals sensors;
     struct burn_sample sample; /* of the current pass */
+    struct nic_bytes nics[RECORD_NICS];
+};
+
+/* Why a burn ended early. Plain bytes; all zeros if it finished. */
+struct burn_stop {
+    muster_error reason;
+    int failed_devices; /* that reported an error or hung under the load */
+    int failed_rank;    /* the first of them, whose error is the reason */
 };
 
 struct sample_time {
@@ -83,8 +92,7 @@ struct burn_results {
     const char *fault;   /* MUSTER_FAULT, or NULL */
     uint64_t started_us; /* since 1970 */
     double seconds_wanted, seconds;
-    muster_error stop_reason; /* why the burn did not finish; or empty */
-    bool device_failed;       /* it stopped because a GPU or its driver failed under the load */
+    struct burn_stop stop;
     struct counter_report counters;
 
     /* When these are full, neighbours merge into their worst figures, and later ones span more. */
@@ -101,6 +109,12 @@ muster_status burn_results_open(struct burn_results *results, const struct rank_
 /* Keeps each rank's `sample`, at the present `seconds`. */
 void burn_results_end_pass(struct burn_results *results, bool is_pulsed);
 void burn_results_free(struct burn_results *results);
+
+/* A rise of a NIC can be a fault only if that NIC has carried the all_reduces. */
+void burn_results_mark_used_nics(struct burn_results *results);
+
+/* The first reason stands, unless only a later one is the failure of a device. */
+void burn_stop_add(struct burn_stop *stop, const struct burn_stop *other);
 
 /* In TFLOP/s for a format, and otherwise in GB/s; 0 if it was not timed. */
 static inline double load_rate(int load, double work, double seconds)

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/format.h"
+#include "engine/api/comm_query.h"
 #include "launch/progress_line.h"
 #include "perf/run/gpu_assignment.h"
 #include "tools/burn/sensors.h"
@@ -13,6 +14,7 @@
 /* GEMMs are enqueued for about this long at once, so the GPU is seldom idle. */
 #define BATCH_NS (30 * NS_PER_MS)
 #define SAMPLE_PERIOD_NS (200 * NS_PER_MS)
+#define COUNTERS_PERIOD_NS (10 * NS_PER_S)
 
 /* The driver and the libraries may still need some memory. */
 #define SPARE_GPU_BYTES GIB
@@ -25,7 +27,7 @@ enum { CYCLE_SECONDS = 300, MAX_ALL_REDUCES = 64, SLICES_OF_MEMORY = 32 };
 struct round_plan {
     uint64_t number;
     int all_reduces;
-    bool is_pulsed, is_over;
+    bool is_pulsed, is_over, gathers_counters;
 };
 
 /* The time of a round's GEMMs. A short burn has shorter rounds, and so still has a few passes. */
@@ -37,6 +39,23 @@ static uint64_t turn_ns(const struct burn_rank *rank)
 static double seconds_so_far(const struct burn_rank *rank)
 {
     return (double)(clock_now() - rank->device_load.started_ns) / NS_PER_S;
+}
+
+static void add_stop(struct burn_job *burn, const struct burn_stop *stop)
+{
+    pthread_mutex_lock(&burn->lock);
+    burn_stop_add(&burn->stop, stop);
+    pthread_mutex_unlock(&burn->lock);
+}
+
+/* The ranks' bootstrap calls it when any rank has failed. */
+static void stop_burn(void *context, muster_status status, const char *text)
+{
+    struct burn_job *burn = context;
+    if (burn->is_loaded)
+        add_stop(burn, &(struct burn_stop){.reason = phrase("%s", text)});
+    else
+        watchdog_fail(burn->job.watchdog, status, text);
 }
 
 /* ---- Setting up */
@@ -93,8 +112,8 @@ static muster_status open_rank(struct burn_rank *rank, muster_error *error)
 {
     const struct links_job *job = &rank->burn->job;
     const struct rank_info *info = &job->rank_infos[rank->rank];
-    const struct bootstrap_config config = {rank->rank,    job->ranks,    links_job_timeout(job),
-                                            watchdog_fail, job->watchdog, &job->local};
+    const struct bootstrap_config config = {rank->rank, job->ranks, links_job_timeout(job),
+                                            stop_burn,  rank->burn, &job->local};
     struct device_load *load = &rank->device_load;
     if (rank->rank == 0 && !(rank->gathered = calloc((size_t)job->ranks, sizeof rank->result)))
         return FAIL_MEMORY(error, "out of host memory");
@@ -173,6 +192,8 @@ static muster_status run_gemms(struct burn_rank *rank, const struct round_plan *
                                enum gemm_format format, muster_error *error)
 {
     struct planted_error planted;
+    if (plan->number == 2 && drill(rank, FAULT_DEVICE, plan->number, &planted))
+        return FAIL(error, MUSTER_DEVICE, "MUSTER_FAULT has made its device report an error");
     TRY(device_load_prepare(&rank->device_load, format, plan->number, error));
     if (drill(rank, FAULT_COMPUTE, plan->number, &planted))
         TRY(device_load_multiply(&rank->device_load, 0, &planted, &(int){0}, &(double){0}, error));
@@ -243,9 +264,11 @@ static muster_status run_round(struct burn_rank *rank, const struct round_plan *
                           seconds_so_far(rank), rank->burn->seconds,
                           plan->is_pulsed ? "pulsed" : "steady",
                           has_gemm ? load_names[format] : "no GEMM");
+    rank->works_alone = true;
     if (has_gemm)
         TRY(run_gemms(rank, plan, (enum gemm_format)format, error));
     TRY(run_memory_pass(rank, plan->number, error));
+    rank->works_alone = false;
     return rank->link_load.comm ? run_all_loads(rank, plan->all_reduces, has_gemm, error)
                                 : MUSTER_OK;
 }
@@ -321,15 +344,42 @@ static struct round_plan plan_next_round(const struct burn_rank *rank, struct ro
     return plan;
 }
 
+/* So process 0 has the others' counters for its file, and if a signal or a death ends the burn. */
+static muster_status gather_counters(struct burn_rank *rank, struct counter_report *report,
+                                     muster_error *error)
+{
+    struct burn_job *burn = rank->burn;
+    pthread_mutex_lock(&burn->lock);
+    const muster_status status = rank->rank > 0 && rank->rank == burn->job.first
+                                     ? counter_watch_report(burn->watch, report, error)
+                                     : MUSTER_OK;
+    pthread_mutex_unlock(&burn->lock);
+    TRY(status);
+    TRY(counter_report_exchange(report, rank->bootstrap, rank->rank, burn->job.ranks, error));
+    pthread_mutex_lock(&burn->lock);
+    if (rank->rank == 0 && !*burn->stop.reason.text) {
+        const struct counter_report old = burn->others_counters;
+        burn->others_counters = *report;
+        *report = old;
+    }
+    pthread_mutex_unlock(&burn->lock);
+    rank->counters_due_ns = clock_now() + COUNTERS_PERIOD_NS;
+    return MUSTER_OK;
+}
+
 static muster_status end_round(struct burn_rank *rank, struct round_plan *plan, muster_error *error)
 {
     struct burn_job *burn = rank->burn;
     const bool was_pulsed = plan->is_pulsed, ends_pass = (plan->number + 1) % GEMM_FORMATS == 0;
     read_sensors(rank, was_pulsed);
+    if (rank->link_load.comm)
+        comm_query_nic_bytes(rank->link_load.comm, rank->result.nics);
     TRY(bootstrap_all_gather(rank->bootstrap, &rank->result, sizeof rank->result, rank->gathered,
                              error));
     if (rank->rank == 0) {
         *plan = plan_next_round(rank, *plan);
+        plan->gathers_counters =
+            burn->job.group.launch.processes > 1 && clock_now() >= rank->counters_due_ns;
         pthread_mutex_lock(&burn->lock);
         memcpy(burn->results.ranks, rank->gathered, (size_t)burn->job.ranks * sizeof rank->result);
         burn->results.seconds = seconds_so_far(rank);
@@ -342,12 +392,16 @@ static muster_status end_round(struct burn_rank *rank, struct round_plan *plan, 
         memcpy(rank->pass_start, rank->result.loads, sizeof rank->pass_start);
         rank->pass_sample = rank->round_sample;
     }
-    return bootstrap_broadcast(rank->bootstrap, 0, plan, sizeof *plan, error);
+    TRY(bootstrap_broadcast(rank->bootstrap, 0, plan, sizeof *plan, error));
+    struct counter_report report = {0};
+    const muster_status status =
+        plan->gathers_counters ? gather_counters(rank, &report, error) : MUSTER_OK;
+    counter_report_free(&report);
+    return status;
 }
 
-muster_status burn_rank_run(struct burn_rank *rank, muster_error *error)
+static muster_status run_rounds(struct burn_rank *rank, muster_error *error)
 {
-    TRY(open_rank(rank, error));
     rank->burn->is_loaded = true;
     rank->device_load.started_ns = clock_now();
     rank->round_sample = rank->pass_sample = gpu_sampler_latest(rank->sampler);
@@ -357,6 +411,35 @@ muster_status burn_rank_run(struct burn_rank *rank, muster_error *error)
         TRY(status);
         TRY(end_round(rank, &plan, error));
     }
-    close_rank(rank);
     return MUSTER_OK;
+}
+
+/* An all_reduce may fail because of a peer or a NIC, but CUDA repeats a GPU's own error for ever.
+ */
+static bool has_device_failed(const struct burn_rank *rank)
+{
+    const struct device_load *load = &rank->device_load;
+    return rank->works_alone || load->device->stream_query(load->streams.compute, &(bool){false},
+                                                           &(muster_error){""}) == MUSTER_DEVICE;
+}
+
+void burn_rank_run(struct burn_rank *rank)
+{
+    const struct links_job *job = &rank->burn->job;
+    muster_error error;
+    const muster_status opened = open_rank(rank, &error);
+    const muster_status status = opened == MUSTER_OK ? run_rounds(rank, &error) : opened;
+    if (status == MUSTER_OK) {
+        close_rank(rank);
+        return;
+    }
+    const muster_error reason =
+        phrase("%s: %s", burn_rank_name(job->rank_infos, rank->rank).text, error.text);
+    if (opened != MUSTER_OK) {
+        watchdog_fail(job->watchdog, status, reason.text);
+        return;
+    }
+    bootstrap_fail(rank->bootstrap, status, reason.text);
+    if (has_device_failed(rank))
+        add_stop(rank->burn, &(struct burn_stop){error, 1, rank->rank});
 }

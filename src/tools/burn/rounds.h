@@ -8,6 +8,7 @@
 #ifndef MUSTER_TOOLS_BURN_ROUNDS_H
 #define MUSTER_TOOLS_BURN_ROUNDS_H
 
+#include "counters/watch.h"
 #include "tools/burn/device_load.h"
 #include "tools/burn/link_load.h"
 
@@ -19,8 +20,11 @@ struct burn_job {
     uint64_t memory_bytes; /* of each rank; 0 for nearly all */
     atomic_bool is_loaded; /* the rounds have begun */
 
-    pthread_mutex_t lock; /* guards the results, which only process 0 opens */
-    struct burn_results results;
+    pthread_mutex_t lock;                  /* guards the rest */
+    struct burn_results results;           /* which only process 0 opens */
+    struct burn_stop stop;                 /* as far as this process knows */
+    struct counter_watch *watch;           /* of this process */
+    struct counter_report others_counters; /* in process 0: the latest of the other processes */
 };
 
 /* Start from zeros, with the first two fields set. */
@@ -36,10 +40,16 @@ struct burn_rank {
     struct rank_result result;
     struct load_result pass_start[LOADS];
     bool has_printed_wrong[LOADS];
+    bool works_alone;             /* so a failure is its own device's */
     struct rank_result *gathered; /* on rank 0 */
+    uint64_t counters_due_ns;     /* likewise */
 };
 
-/* Collective. After a failure nothing is freed, and the process must end. */
-muster_status burn_rank_run(struct burn_rank *rank, muster_error *error);
+/*
+ * Collective. A failure before the rounds goes to the watchdog. A later one sets `stop` in every
+ * process, so that the processes can still exchange what they know. After either, nothing is
+ * freed, other ranks may never return, and the process must end.
+ */
+void burn_rank_run(struct burn_rank *rank);
 
 #endif

@@ -29,6 +29,9 @@ enum { DEFAULT_SECONDS = 60, MAX_SECONDS = 10000000 };
 #define SAVE_PERIOD_NS (10 * NS_PER_S)
 #define LOG_PERIOD_NS (300 * NS_PER_S)
 
+/* After a failure, the other ranks get this long to find out whether their GPUs have failed too. */
+#define STOP_GRACE_NS NS_PER_S
+
 struct burn_command_ctx {
     struct watchdog watchdog;
     const struct command_line *line;
@@ -39,9 +42,7 @@ struct burn_command_ctx {
     json_t *inventory; /* in process 0 */
     int output; /* the standard output, while logs and libraries get the standard error for it */
 
-    /* The burn's lock guards these two. */
-    struct counter_watch *watch;
-    bool printed;
+    bool printed; /* the burn's lock guards it */
 
     pthread_mutex_t file_lock; /* so that an older state never replaces the last one */
     bool saved_last;
@@ -81,9 +82,11 @@ static muster_status save(struct burn_command_ctx *ctx, json_t *members, bool is
 static muster_status judge(struct burn_command_ctx *ctx, struct burn_judgement *judgement,
                            muster_error *error)
 {
-    if (ctx->watch)
-        TRY(counter_watch_report(ctx->watch, &ctx->burn.results.counters, error));
-    return burn_judgement_make(judgement, &ctx->burn.results, error);
+    struct burn_results *results = &ctx->burn.results;
+    TRY(counter_watch_report(ctx->burn.watch, &results->counters, error));
+    TRY(counter_report_add(&results->counters, &ctx->burn.others_counters, error));
+    burn_results_mark_used_nics(results);
+    return burn_judgement_make(judgement, results, error);
 }
 
 static muster_status save_so_far(struct burn_command_ctx *ctx, muster_error *error)
@@ -129,12 +132,15 @@ static int report(void *context, muster_status status, const char *text, const c
 {
     struct burn_command_ctx *ctx = context;
     struct burn_results *results = &ctx->burn.results;
+    if (ctx->watchdog.exit_status >= 0)
+        return ctx->watchdog.exit_status;
     fprintf(stderr, "muster burn: %s (while %s)\n", text, activity);
     pthread_mutex_lock(&ctx->burn.lock);
     if (!results->rank_count || ctx->printed)
         return exit_status_of_failure(status);
-    error_format(&results->stop_reason, "%s", text);
-    results->device_failed = status == MUSTER_DEVICE && ctx->burn.is_loaded;
+    results->stop = ctx->burn.stop.failed_devices
+                        ? ctx->burn.stop
+                        : (struct burn_stop){.reason = phrase("%s", text)};
     if (print_results(ctx) == EXIT_TEST_FAILED)
         return EXIT_TEST_FAILED;
     return exit_status_of_failure(status);
@@ -152,23 +158,26 @@ static void interrupt(void *context, muster_status status, const char *text)
 static void *run_rank(void *argument)
 {
     struct burn_rank *rank = argument;
-    const struct links_job *job = &rank->burn->job;
-    struct burn_command_ctx *ctx = job->watchdog->context;
-    muster_error error;
-    const muster_status status = burn_rank_run(rank, &error);
-    if (status != MUSTER_OK)
-        watchdog_fail(
-            job->watchdog, status,
-            phrase("%s: %s", burn_rank_name(job->rank_infos, rank->rank).text, error.text).text);
+    struct burn_command_ctx *ctx = rank->burn->job.watchdog->context;
+    burn_rank_run(rank);
     ctx->running--;
     return NULL;
+}
+
+static struct burn_stop own_stop(struct burn_job *burn)
+{
+    pthread_mutex_lock(&burn->lock);
+    const struct burn_stop stop = burn->stop;
+    pthread_mutex_unlock(&burn->lock);
+    return stop;
 }
 
 /* A slow disk holds only this thread. A file that cannot be written does not end a long burn. */
 static void save_while_running(struct burn_command_ctx *ctx)
 {
     uint64_t saved_at = clock_now(), logged_at = saved_at;
-    for (bool has_warned = false; ctx->running > 0; clock_sleep(10 * NS_PER_MS)) {
+    for (bool has_warned = false; ctx->running > 0 && !*own_stop(&ctx->burn).reason.text;
+         clock_sleep(10 * NS_PER_MS)) {
         muster_error note = {""};
         if (clock_now() - saved_at >= SAVE_PERIOD_NS) {
             muster_error error;
@@ -205,7 +214,9 @@ static muster_status run_ranks(struct burn_command_ctx *ctx, muster_error *error
         TRY(thread_start(&ctx->threads[i], run_rank, &ranks[i], error));
     }
     save_while_running(ctx);
-    for (int i = 0; i < count; i++)
+    for (const uint64_t end = clock_now() + STOP_GRACE_NS; ctx->running > 0 && clock_now() < end;)
+        clock_sleep(10 * NS_PER_MS);
+    for (int i = 0; i < count && ctx->running == 0; i++)
         pthread_join(ctx->threads[i], NULL);
     return watchdog_failed(job->watchdog) ? FAIL(error, MUSTER_ABORTED, "aborted") : MUSTER_OK;
 }
@@ -225,28 +236,48 @@ static muster_status open_results(struct burn_command_ctx *ctx, muster_error *er
     pthread_mutex_lock(&ctx->burn.lock);
     results->fault = parse_environment("MUSTER_FAULT");
     results->seconds_wanted = ctx->burn.seconds;
-    results->stop_reason = phrase("it is still running, or it was killed");
+    results->stop.reason = phrase("it is still running, or it was killed");
     const muster_status status = burn_results_open(results, job->rank_infos, job->ranks, error);
     pthread_mutex_unlock(&ctx->burn.lock);
     return status == MUSTER_OK ? save_so_far(ctx, error) : status;
 }
 
-/* Returns the old watch. */
-static struct counter_watch *swap_watch(struct burn_command_ctx *ctx, struct counter_watch *watch)
+/* Collective. Process 0 gets every process's last counters, and what each knows of a failure. */
+static muster_status gather_and_print(struct burn_command_ctx *ctx, enum exit_status *verdict,
+                                      muster_error *error)
 {
-    pthread_mutex_lock(&ctx->burn.lock);
-    struct counter_watch *old = ctx->watch;
-    ctx->watch = watch;
-    pthread_mutex_unlock(&ctx->burn.lock);
-    return old;
+    struct burn_job *burn = &ctx->burn;
+    struct process_group *group = &burn->job.group;
+    struct counter_report counters = {0};
+    struct burn_stop stop = own_stop(burn);
+    if (*stop.reason.text && group->prints_errors) {
+        progress_line_stop();
+        fprintf(stderr, "muster burn: %s\n", stop.reason.text);
+    }
+    watchdog_set_activity(&ctx->watchdog, "reading the counters");
+    counter_watch_mark(burn->watch, "the end", false);
+    if (group->launch.process > 0)
+        TRY(counter_watch_report(burn->watch, &counters, error));
+    TRY(counter_report_gather(&counters, group, error));
+    stop = own_stop(burn);
+    TRY(process_group_gather(group, &stop, sizeof stop, error));
+    for (int process = 1; process < group->launch.processes; process++)
+        burn_stop_add(&stop, (const struct burn_stop *)group->gathered + process);
+
+    pthread_mutex_lock(&burn->lock);
+    counter_report_free(&burn->others_counters);
+    burn->others_counters = counters;
+    burn->results.stop = stop;
+    *verdict = burn->results.rank_count ? print_results(ctx) : EXIT_PASSED;
+    pthread_mutex_unlock(&burn->lock);
+    return MUSTER_OK;
 }
 
 static muster_status burn_and_print(struct burn_command_ctx *ctx, muster_error *error)
 {
     struct links_job *job = &ctx->burn.job;
-    struct burn_results *results = &ctx->burn.results;
     struct counter_watch *watch = NULL;
-    struct counter_report counters = {0};
+    enum exit_status verdict;
     TRY(links_job_join(job, error));
     TRY(process_group_require_same(
         &job->group, (uint64_t)(ctx->burn.seconds * US_PER_S) << 1 | ctx->burn.skips_links,
@@ -257,18 +288,11 @@ static muster_status burn_and_print(struct burn_command_ctx *ctx, muster_error *
     TRY(counter_watch_start_job(&watch, &job->group, job->rank_infos + job->first,
                                 (int)job->options.gpus, job->options.timeout_seconds, error));
     counter_watch_mark(watch, "the burn", true);
-    swap_watch(ctx, watch);
-    TRY(run_ranks(ctx, error));
-    watchdog_set_activity(job->watchdog, "reading the counters");
-    TRY(counter_watch_finish(swap_watch(ctx, NULL), &counters, error));
-    TRY(counter_report_gather(&counters, &job->group, error));
-
     pthread_mutex_lock(&ctx->burn.lock);
-    counter_report_free(&results->counters);
-    results->counters = counters;
-    results->stop_reason = (muster_error){""};
-    enum exit_status verdict = results->rank_count ? print_results(ctx) : EXIT_PASSED;
+    ctx->burn.watch = watch;
     pthread_mutex_unlock(&ctx->burn.lock);
+    TRY(run_ranks(ctx, error));
+    TRY(gather_and_print(ctx, &verdict, error));
 
     /* Only now, since mpirun kills process 0 when another exits with a failure. */
     TRY(process_group_broadcast(&job->group, &verdict, sizeof verdict, error));
@@ -281,6 +305,11 @@ static void work(void *context)
     struct burn_command_ctx *ctx = context;
     muster_error error;
     links_job_end(&ctx->burn.job, burn_and_print(ctx, &error), &error);
+
+    /* Ranks may still run, so the watchdog must end the process. */
+    const struct burn_stop stop = own_stop(&ctx->burn);
+    if (*stop.reason.text)
+        watchdog_fail(&ctx->watchdog, MUSTER_ABORTED, stop.reason.text);
 }
 
 static muster_status read_options(const struct command_line *line, struct burn_job *burn,
@@ -315,6 +344,8 @@ static enum exit_status run(const struct command_line *line)
     if (status != MUSTER_OK)
         return command_fail(line, status, &error);
     const enum exit_status verdict = watchdog_run(&ctx.watchdog);
+    (void)counter_watch_finish(ctx.burn.watch, NULL, NULL);
+    counter_report_free(&ctx.burn.others_counters);
     free(ctx.ranks);
     json_decref(ctx.inventory);
     burn_results_free(&ctx.burn.results);

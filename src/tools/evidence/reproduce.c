@@ -203,11 +203,10 @@ json_t *reproduce_burn_finding(const struct reproduce_job *job, const json_t *fi
     static const struct {
         const char *problem, *dcgmi_test;
         bool needs_peers;
-    } problems[] = {{"wrong_gemm", "diagnostic", false},
-                    {"wrong_memory", "memtest", false},
-                    {"slow_gemm", "diagnostic", true},
-                    {"slow_memory", "memory_bandwidth", true},
-                    {"throttled", "targeted_power", false}};
+    } problems[] = {
+        {"wrong_gemm", "diagnostic", false},    {"wrong_memory", "memtest", false},
+        {"slow_gemm", "diagnostic", true},      {"slow_memory", "memory_bandwidth", true},
+        {"throttled", "targeted_power", false}, {"unfinished", "diagnostic", false}};
     const json_t *name = json_field_item(finding, "hosts", 0);
     const json_t *host = inventory_find_host(job->inventory, json_string_value(name));
     for (size_t i = 0; host && i < COUNT_OF(problems); i++) {

@@ -91,6 +91,14 @@ Test(mpi_burn, process_0_reports_a_wrong_bit_of_another_host)
     require_json("[.findings[] | [.rank, .hosts]] == [[1, [\"b\"]]]");
 }
 
+Test(mpi_burn, a_device_that_fails_in_another_process_is_named)
+{
+    command_run(1, "MUSTER_FAULT=device:3 " MPIRUN " -np 2 " BURN " -g 2 --out " OUT);
+    SAYS(" rank 3 failed under the load.");
+    require_json(".finished == false and [.findings[] | select(.outcome == \"fail\") | "
+                 "[.problem, .rank]] == [[\"unfinished\", 3]]");
+}
+
 Test(gpu_burn, ranks_that_share_a_gpu_run_all_loads_at_once)
 {
     command_run(0, "muster burn --oversubscribe -g 4 --seconds 2 -T 10 --out " OUT);

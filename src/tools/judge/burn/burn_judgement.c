@@ -208,6 +208,25 @@ static void judge_counters(struct burn_judgement *judgement, const struct counte
     }
 }
 
+/* A GPU that fails can cause errors on the GPUs that use its memory, so several name no part. */
+static void judge_stop(struct burn_judgement *judgement, const struct burn_results *results)
+{
+    const struct burn_stop *stop = &results->stop;
+    const int failed = stop->failed_devices;
+    const muster_error cause =
+        failed == 1 ? phrase("%s failed under the load. ",
+                             burn_rank_name(results->rank_infos, stop->failed_rank).text)
+        : failed
+            ? phrase("The GPUs of %d ranks failed under the load, perhaps because of one. ", failed)
+            : phrase("%s", "");
+    add(judgement,
+        &(struct burn_finding){BURN_UNFINISHED, failed ? VERDICT_FAIL : VERDICT_INCONCLUSIVE,
+                               failed == 1 ? stop->failed_rank : NO_RANK, NO_LOAD,
+                               phrase("%sThe burn has results for %.0f of %.0f s: %s.", cause.text,
+                                      results->seconds, results->seconds_wanted, stop->reason.text),
+                               failed ? "Look for an Xid in `sudo dmesg`." : "", NULL});
+}
+
 static void judge_coverage(struct burn_judgement *judgement, const struct burn_results *results,
                            int load)
 {
@@ -246,14 +265,8 @@ muster_status burn_judgement_make(struct burn_judgement *judgement,
         judge_rates(judgement, results, rank, 0, GEMM_FORMATS - 1);
         judge_rates(judgement, results, rank, LOAD_MEMORY, LOAD_MEMORY);
     }
-    if (*results->stop_reason.text)
-        add(judgement,
-            &(struct burn_finding){
-                BURN_UNFINISHED, results->device_failed ? VERDICT_FAIL : VERDICT_INCONCLUSIVE,
-                NO_RANK, NO_LOAD,
-                phrase("The burn has results for %.0f of %.0f s: %s.", results->seconds,
-                       results->seconds_wanted, results->stop_reason.text),
-                results->device_failed ? "Look for an Xid in `sudo dmesg`." : "", NULL});
+    if (*results->stop.reason.text)
+        judge_stop(judgement, results);
     for (int load = 0; load < LOADS; load++)
         judge_coverage(judgement, results, load);
     return judgement->out_of_memory ? FAIL_MEMORY(error, "out of host memory") : MUSTER_OK;

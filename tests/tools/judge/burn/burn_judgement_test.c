@@ -96,17 +96,39 @@ Test(burn_judgement, a_format_that_the_library_lacks_is_no_pass_but_one_that_the
 
 Test(burn_judgement, an_early_end_is_no_pass_and_hides_no_wrong_bit)
 {
-    results.stop_reason = phrase("interrupted");
+    results.stop.reason = phrase("interrupted");
     require(VERDICT_INCONCLUSIVE, 1, "interrupted");
-    results.device_failed = true;
-    require(VERDICT_FAIL, 1, "interrupted");
-    results.device_failed = false;
+    burn_stop_add(&results.stop, &(struct burn_stop){{"an ECC error"}, 1, 5});
+    require(VERDICT_FAIL, 1, "(rank 5) failed under the load.");
+    burn_stop_add(&results.stop, &(struct burn_stop){{"an NVLink error"}, 1, 6});
+    require(VERDICT_FAIL, 1, "The GPUs of 2 ranks failed");
+    require(VERDICT_FAIL, 1, "an ECC error");
+    results.stop.failed_devices = 0;
     ranks[7].loads[GEMM_FP16].wrong = ranks[7].loads[GEMM_INT8].wrong = 2;
     ranks[7].loads[GEMM_FP16].first_wrong.seconds = 30;
     ranks[7].loads[GEMM_INT8].first_wrong = (struct wrong_value){20, true, 5, 6, 0, 0x10, 0x18};
     require(VERDICT_FAIL, 2,
             "(rank 7) computes wrong products: in int8 at 20.0 s, row 5 of column 6 was 0x18 and "
             "not 0x10 (bit 3). Wrong columns: 2 in fp16, 2 in int8.");
+}
+
+Test(burn_judgement, a_nic_that_went_down_fails_only_if_it_carried_the_all_reduces)
+{
+    struct counter_rise rise = {"node",
+                                {COUNTER_PART_NIC, .name = "mlx5_2:1"},
+                                COUNTERS_INFINIBAND,
+                                "link_downed",
+                                COUNTER_NO_INDEX,
+                                1,
+                                .seconds = 60};
+    results.counters = (struct counter_report){&rise, .rise_count = 1};
+    ranks[2].nics[1] = (struct nic_bytes){.name = "mlx5_2:1"};
+    burn_results_mark_used_nics(&results);
+    require(VERDICT_PASS, 1, "the test may not have used it");
+    ranks[2].nics[1].sent = 1;
+    burn_results_mark_used_nics(&results);
+    require(VERDICT_FAIL, 1, "mlx5_2:1 went down");
+    results.counters = (struct counter_report){0};
 }
 
 Test(burn_judgement, a_counter_that_shows_a_fault_fails)
