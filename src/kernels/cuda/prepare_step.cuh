@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/nvls.cuh"
 
-/* No plan reads an input after it has written that place, in place or not. */
+/* Whether an earlier step of the block may have written a source. No plan reads a written input. */
 DEVICE bool reads_written_buffer(const channel &ctx, const step &current)
 {
     const operand *sources = plan_operands(&ctx.state.current) + current.first_operand;
@@ -22,7 +22,6 @@ DEVICE bool prepare_step(const channel &ctx, const sliced_plan &sliced, uint32_t
                          uint64_t offset, ready_step &out)
 {
     const step current = plan_steps(&ctx.state.current)[step_index];
-    const bool reads_earlier_writes = reads_written_buffer(ctx, current);
     const uint32_t operands = current.sources + current.destinations;
 
     /* Only plans for a switch have signals. */
@@ -31,7 +30,6 @@ DEVICE bool prepare_step(const channel &ctx, const sliced_plan &sliced, uint32_t
     if (threadIdx.x % WARP == 0) {
         out.descriptor = current;
         out.signal_count = signals;
-        out.reads_earlier_writes = reads_earlier_writes;
     }
     bool ready = true;
 #pragma unroll 1
@@ -40,7 +38,8 @@ DEVICE bool prepare_step(const channel &ctx, const sliced_plan &sliced, uint32_t
                                                                     current, index, offset, out);
     if constexpr (multimem<Reduction>::EXISTS)
 #pragma unroll 1
-        for (uint32_t number = threadIdx.x % WARP; number < signals && ready; number += WARP)
+        for (uint32_t number = threadIdx.x % WARP; SELDOM(number < signals && ready);
+             number += WARP)
             ready = resolve_signal(ctx, step_index, current, operands + number, out);
     ready = __all_sync(~0U, ready);
     if (ready && current.receives_from_all)

@@ -50,12 +50,12 @@ DEVICE uint32_t next_stage(uint32_t stage)
  * For a whole warp. While the stores to many destinations run, the ring must take in a piece of
  * every source, or the stores would pause more than with loads into registers.
  */
-DEVICE bool suits_bulk_loads(const bulk_ring &ring, const ready_step &ready)
+DEVICE bool suits_bulk_loads(const channel &ctx, const bulk_ring &ring, const ready_step &ready)
 {
     const step current = ready.descriptor;
     const bool is_wide =
         current.kind == STEP_REDUCE && current.sources > ring.buffers && current.destinations > 2;
-    return current.kind != STEP_NVLS && !is_wide && !ready.reads_earlier_writes &&
+    return current.kind != STEP_NVLS && !is_wide && !reads_written_buffer(ctx, current) &&
            all_whole_vectors(ready.extents, current.sources + current.destinations);
 }
 
@@ -64,7 +64,7 @@ DEVICE bool suits_bulk_loads(const bulk_ring &ring, const ready_step &ready)
  * many that the ring has room for them once the workers have taken the earlier steps' pieces.
  */
 template <typename Reduction>
-DEVICE void hand_over(bulk_ring &ring, ready_step &ready)
+DEVICE void hand_over(const channel &ctx, bulk_ring &ring, ready_step &ready)
 {
     int ahead = 0;
     const auto count_load = [&] {
@@ -72,9 +72,9 @@ DEVICE void hand_over(bulk_ring &ring, ready_step &ready)
             sync_roles<WAIT_TO_WORKERS>(true);
     };
     const auto load = [&](const step_operands &operands) { load_bulk(ring, operands, count_load); };
-    if (ring.buffers > 0) {
+    if (SELDOM(ring.buffers > 0)) {
         __syncwarp(); /* extends each lane's acquires and its extents to the other lanes */
-        const bool in_bulk = suits_bulk_loads(ring, ready);
+        const bool in_bulk = suits_bulk_loads(ctx, ring, ready);
         if (threadIdx.x % WARP == 0)
             ready.in_bulk = in_bulk;
         if (in_bulk) {
@@ -105,7 +105,7 @@ DEVICE bool run_wait_warp(const channel &ctx, const sliced_plan &sliced, bulk_ri
             if (!prepare_step<Reduction>(ctx, sliced, turn >> pair, offset + (turn & pair) * stride,
                                          steps[stage]))
                 return sync_roles<WAIT_TO_WORKERS>(false);
-            hand_over<Reduction>(ring, steps[stage]);
+            hand_over<Reduction>(ctx, ring, steps[stage]);
         }
         offset += pair * stride;
     }
@@ -120,11 +120,11 @@ DEVICE void move_step(const channel &ctx, bulk_ring &ring, const ready_step &rea
     const auto reduce = [&](const step_operands &operands) {
         reduce_bulk<Reduction>(ring, operands, reduce_args_of(ctx, current));
     };
-    if (ring.buffers > 0 && ready.in_bulk)
+    if (SELDOM(ring.buffers > 0 && ready.in_bulk))
         return for_each_reduction<Reduction>(operands_of(ready, current), current.kind == STEP_COPY,
                                              reduce);
     if constexpr (multimem<Reduction>::EXISTS) {
-        if (current.kind == STEP_NVLS) {
+        if (SELDOM(current.kind == STEP_NVLS)) {
             move_nvls<Reduction>(ready.extents[0], ready.extents[1], reduce_args_of(ctx, current));
             return;
         }
