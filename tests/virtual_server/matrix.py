@@ -14,14 +14,12 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Callable, Iterator, Optional, Sequence
+from typing import Any, Callable, Optional, Sequence
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "scripts"))
@@ -134,40 +132,33 @@ def require(condition: object, text: str) -> None:
         raise Failure(text)
 
 
-interrupted = threading.Event()
-
-
 class Runner:
     """Runs the commands of one line of the matrix, in a folder of their own."""
 
-    def __init__(self, build: Path, folder: Path, seconds: float, jobs: int) -> None:
+    def __init__(self, build: Path, folder: Path, seconds: float) -> None:
         self.build = build
         self.folder = folder
-        self.jobs = jobs  # The lines take turns on the GPU, so time limits grow with their number.
-        self.deadline = time.monotonic() + seconds * jobs
+        self.deadline = time.monotonic() + seconds
         self.transcript = ""  # of the command that is being judged
 
     def run(self, server: Server, command: Sequence[str], statuses: Sequence[int] = (0,),
-            fault: str = "", quiet: bool = False, may_refuse: bool = False,
-            mps: bool = True) -> str:
+            fault: str = "", quiet: bool = False, may_refuse: bool = False) -> str:
         """Returns the command's standard output, without comments."""
         line = [str(ROOT / "scripts/virtual-server"), server.profile or server.name,
-                "--prebuilt", str(self.build), *(["--fault", fault] if fault else []),
-                *([] if mps else ["--no-mps"]), "env",
+                "--prebuilt", str(self.build), *(["--fault", fault] if fault else []), "env",
                 f"NCCL_MAX_NCHANNELS={SHARED_SMS // server.gpus}", *server.settings, *command]
         out, err = self.folder / "out", self.folder / "err"
         with out.open("wb") as out_file, err.open("wb") as err_file:
-            # Two mpiruns that start at once would race to make the same session folder.
             process = subprocess.Popen(line, stdin=subprocess.DEVNULL, stdout=out_file,
-                                       stderr=err_file, cwd=self.folder, start_new_session=True,
-                                       env={**os.environ, "TMPDIR": str(self.folder)})
+                                       stderr=err_file, cwd=self.folder, start_new_session=True)
         status = None
-        while status is None and time.monotonic() < self.deadline and not interrupted.is_set():
+        try:
             with suppress(subprocess.TimeoutExpired):
-                status = process.wait(0.2)
-        if status is None:
-            os.killpg(process.pid, signal.SIGTERM)  # The scripts pass no signal on.
-            end_session(process)
+                status = process.wait(self.deadline - time.monotonic())
+        finally:
+            if status is None:
+                os.killpg(process.pid, signal.SIGTERM)  # The scripts pass no signal on.
+                end_session(process)
         lines = out.read_text(errors="replace").splitlines()
         if not quiet or status not in statuses:
             shown = [] if "--json" in command else lines[-15:]
@@ -198,7 +189,7 @@ def make_plans(runner: Runner, server: Server, queries: set[Query]) -> None:
                          f"{'' if registered else ' --plain'} >plan{i}"
                          for i, (name, size, registered) in enumerate(missing))
     settings = ["NCCL_P2P_DISABLE=1"] if server.degraded else []
-    runner.run(server, [*settings, "sh", "-c", script], quiet=True, mps=False)
+    runner.run(server, [*settings, "sh", "-c", script], quiet=True)
     for i, query in enumerate(missing):
         plans[server, query] = json.loads((runner.folder / f"plan{i}").read_text())
 
@@ -227,16 +218,14 @@ def check_transports(server: Server, result: Any, expected: set[str]) -> None:
 
 def sweep(runner: Runner, server: Server, sweeps: list[tuple[str, str]], mode: str, threads: bool,
           fault: str = "") -> list[Any]:
-    """Each sweep is a benchmark with its -G. With threads, a job can have only one."""
-    common = [*SWEEP, "-T", str(15 * runner.jobs), "-R", mode,
+    """Each sweep is a benchmark with its -G."""
+    common = [*SWEEP, "-T", "15", "-R", mode,
+              *(["-g", str(server.gpus // server.hosts)] if threads else []),
               *(["--allow_degraded"] if server.degraded or fault else [])]
     words: list[str] = []
     for i, (name, graph) in enumerate(sweeps):
         words += ["--", name, *common, "-G", graph, "-J", f"{i}.json"]
-    command = ([f"{words[1]}_perf", *words[2:], "-g", str(server.gpus // server.hosts)]
-               if threads else ["perf_series", *words[1:]])
-    launcher = server.launcher(threads)
-    runner.run(server, [*launcher, *command], fault=fault, mps=bool(launcher))
+    runner.run(server, [*server.launcher(threads), "perf_series", *words[1:]], fault=fault)
     results = [json.loads((runner.folder / f"{i}.json").read_text()) for i in range(len(sweeps))]
     for (name, _), result in zip(sweeps, results):
         check_data(server, name, result)
@@ -331,7 +320,7 @@ def run_fault(fault: Fault, runner: Runner) -> str:
     if fault.gpu is not None:
         bus = json.loads(runner.run(server, ["muster", "topo", "--json"]))["gpus"][fault.gpu]["bus"]
     report = json.loads(runner.run(server, [*server.launcher(True), *ACCEPT,
-                                            "-T", str(10 * runner.jobs)],
+                                            "-T", "10"],
                                    (0, 1, 3), fault.name))
     named = [each for each in report["findings"]
              if each["check"] in fault.checks and each["outcome"] == "fail" and
@@ -381,15 +370,6 @@ def run_torch(server: Server, runner: Runner) -> str:
 Line = tuple[str, Callable[[Runner], str]]
 
 
-def thread_lines(server: Server, benchmarks: list[str], sample: bool) -> Iterator[Line]:
-    variants = [(mode, graph) for mode in REGISTERED for graph in GRAPHS]
-    for name in [] if server.one_gpu_each else benchmarks:
-        turn = (BENCHMARKS.index(name) + list(SERVERS).index(server.name)) % len(variants)
-        for mode, graph in [variants[turn]] if sample else variants:
-            yield (f"{name} -R {mode} -G {graph}",
-                   partial(run_sweeps, server, [(name, graph)], mode, True))
-
-
 def lines_of(kind: str, server: Server, options: argparse.Namespace) -> list[Line]:
     if kind == "planted":
         return [("", run_planted)] if server.name == "hgx-h100" else []
@@ -398,9 +378,11 @@ def lines_of(kind: str, server: Server, options: argparse.Namespace) -> list[Lin
     if kind == "nccl":
         sees_all_gpus = server.hosts == 1 and not server.one_gpu_each
         return [("", partial(run_nccl, server))] if sees_all_gpus else []
-    if kind == "mpirun":
+    if kind == "threads" and server.one_gpu_each:
+        return []
+    if kind in ("mpirun", "threads"):
         sweeps = [(name, graph) for graph in GRAPHS for name in options.benchmarks]
-        return [(f"-R {mode}", partial(run_sweeps, server, sweeps, mode, False))
+        return [(f"-R {mode}", partial(run_sweeps, server, sweeps, mode, kind == "threads"))
                 for mode in REGISTERED]
     if kind == "forced":
         return [(f"{forced.algorithms} -R {forced.mode} {forced.fault}",
@@ -408,8 +390,6 @@ def lines_of(kind: str, server: Server, options: argparse.Namespace) -> list[Lin
     if kind == "fault":
         return [(fault.name, partial(run_fault, fault)) for fault in FAULTS
                 if fault.server == server.name and fault.name.split(":")[0] in options.faults]
-    if kind == "threads":
-        return list(thread_lines(server, options.benchmarks, options.sample))
     if server.tcp:  # the verdicts expect RDMA of such hosts
         return []
     return [("", partial(run_links if kind == "links" else run_accept, server))]
@@ -429,29 +409,17 @@ def read_options() -> argparse.Namespace:
                           ("faults", [fault.name.split(":")[0] for fault in FAULTS])]:
         parser.add_argument(f"--{option}", type=partial(some_of, names), default=names,
                             metavar="A,B", help="some of: " + " ".join(names))
-    parser.add_argument("--sample", action="store_true",
-                        help="with -g N, each benchmark runs in only one of its four variants")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for one run; 120")
     parser.add_argument("--budget", type=float, default=float("inf"),
                         help="seconds after which no further run starts")
     parser.add_argument("--list", action="store_true", help="print the runs, and start none")
-    parser.add_argument("--jobs", type=int, default=1, metavar="N",
-                        help="runs at once, each with N times the time limits; for --kinds threads,"
-                        " and not under a shared MPS daemon, where they would lack SMs")
-    options = parser.parse_args()
-    if options.jobs < 1:
-        parser.error("--jobs must be at least 1")
-    return options
+    return parser.parse_args()
 
 
-def run_line(options: argparse.Namespace, end: float, line: Line) -> Optional[bool]:
-    """Returns whether it passed, or None if its turn came after `end`."""
-    title, judge = line
+def run_line(title: str, judge: Callable[[Runner], str], options: argparse.Namespace) -> bool:
     start = time.monotonic()
-    if start >= end or interrupted.is_set():
-        return None
     with tempfile.TemporaryDirectory() as folder:
-        runner = Runner(options.prebuilt.resolve(), Path(folder), options.timeout, options.jobs)
+        runner = Runner(options.prebuilt.resolve(), Path(folder), options.timeout)
         try:
             passed, text = True, judge(runner)
         except Failure as failure:
@@ -477,12 +445,7 @@ def main() -> int:
         print("\n".join(title for title, _ in lines))
         return 0
     end = time.monotonic() + options.budget
-    with ThreadPoolExecutor(options.jobs) as pool:
-        try:
-            outcomes = [each for each in pool.map(partial(run_line, options, end), lines)
-                        if each is not None]
-        finally:
-            interrupted.set()
+    outcomes = [run_line(title, judge, options) for title, judge in lines if time.monotonic() < end]
     left = len(lines) - len(outcomes)
     print(f"{sum(outcomes)} passed, {outcomes.count(False)} failed, {left} not started in time")
     return 1 if not all(outcomes) else 3 if left else 0

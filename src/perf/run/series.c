@@ -1,4 +1,4 @@
-/* Switching a job to its next sweep. A process has one rank, so no other thread reads the sweep. */
+/* Switching a job to its next sweep. */
 #include "perf/run/series.h"
 
 #include <inttypes.h>
@@ -52,10 +52,8 @@ static muster_status plan(const struct job *job, const struct benchmark *benchma
 muster_status series_validate(const struct job *job, muster_error *error)
 {
     const struct options *first = &job->options;
-    if (job->invocation->next &&
-        (job->local_ranks > 1 || first->trace_file || first->per_iteration))
-        return FAIL(error, MUSTER_INVALID,
-                    "a series needs a process for each rank, and takes no -I or --trace");
+    if (job->invocation->next && (first->trace_file || first->per_iteration))
+        return FAIL(error, MUSTER_INVALID, "a series takes no -I or --trace");
     for (const struct invocation *next = job->invocation->next; next; next = next->next) {
         struct options options;
         struct sweep sweep;
@@ -91,13 +89,12 @@ static muster_status switch_to_sweep(struct rank *rank, const struct invocation 
     free(job->benchmark_state);
     job->benchmark_state = NULL;
     TRY(plan(job, job->benchmark, &job->options, &job->sweep, &job->benchmark_state, &rank->error));
-    rank->buffers.max_size = sweep_max_size(&job->sweep, UINT64_MAX);
-    if (rank->buffers.max_size > capacity)
+    const uint64_t needed = sweep_max_size(&job->sweep, UINT64_MAX);
+    if (needed > capacity)
         return FAIL(&rank->error, MUSTER_INVALID,
                     "the first sweep of this series has buffers for %" PRIu64
                     " bytes, and a later one needs %" PRIu64,
-                    capacity, rank->buffers.max_size);
-    rank->summary = (struct summary){0};
+                    capacity, needed);
     return MUSTER_OK;
 }
 
@@ -120,7 +117,13 @@ muster_status series_run(struct rank *rank)
     const uint64_t capacity = rank->buffers.max_size;
     for (const struct invocation *next = job->invocation->next;
          next && summary_passes(&rank->summary); next = next->next) {
-        TRY(switch_to_sweep(rank, next, capacity));
+        /* The ranks of a process share the sweep, so one switches it while the others wait. */
+        TRY(rank_barrier(rank));
+        if (rank == &job->locals[0])
+            TRY(switch_to_sweep(rank, next, capacity));
+        TRY(rank_barrier(rank));
+        rank->buffers.max_size = sweep_max_size(&job->sweep, UINT64_MAX);
+        rank->summary = (struct summary){0};
         if (rank->index == 0)
             TRY(start_output(job, next, &rank->error));
         TRY(rows_run(rank));

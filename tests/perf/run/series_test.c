@@ -31,6 +31,14 @@ Test(mpi_series, every_benchmark_runs_with_its_own_sizes_and_type)
     REQUIRE(occurrences(command.out, ": 0 OK") == 1 + COUNT_OF(names));
 }
 
+Test(series, the_ranks_of_one_process_switch_together)
+{
+    command_run(0, FIRST " -g 3 -- alltoallv --device cpu -g 3 -b 1K -e 4K -f 4 -n 2"
+                         " -- reduce --device cpu -g 3 -b 256 -e 256 -n 2 -d bfloat16");
+    REQUIRE(occurrences(command.out, ": 0 OK") == 3);
+    REQUIRE(occurrences(command.out, " bfloat16 ") == 1);
+}
+
 Test(mpi_series, each_sweep_writes_its_own_file)
 {
     require_mpi();
@@ -71,7 +79,6 @@ Test(series, what_cannot_run_is_refused)
     command_refused(2, "must not differ in -R", FIRST " -- reduce --device cpu -R 0");
     command_refused(2, "-J to every sweep", FIRST " -- reduce --device cpu -J $TMPDIR/a.json");
     command_refused(2, "is above -e", FIRST " -- reduce --device cpu -b 8 -e 4");
-    command_refused(2, "a process for each rank", FIRST " -g 2 -- reduce --device cpu -g 2");
     command_refused(2, "takes no -I", FIRST " -I 1 -- reduce --device cpu -I 1");
     command_run(2, FIRST " -- reduce --device cpu -b 8K -e 8K");
     REQUIRE(strstr(command.err, "has buffers for 4096 bytes, and a later one needs 8192"));
