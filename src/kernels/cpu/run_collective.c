@@ -220,15 +220,12 @@ static void publish_slots(const struct run_context *ctx, const struct step *step
     }
 }
 
-/* A CPU has one channel, so its slices, or its pairs of slices, take the variants in turn. */
-static const struct plan *plan_of_slice(const struct sliced_plan *sliced, enum protocol protocol,
-                                        uint64_t offset)
+/* A CPU has one channel, so its slices take the variants in turn. */
+static const struct plan *plan_of_slice(const struct sliced_plan *sliced, uint64_t offset)
 {
     const struct plan *plan = &sliced->plan;
-    if (!plan->variants)
-        return plan;
-    const bool pairs = plan->interleaves && protocol == PROTOCOL_SIMPLE;
-    return &plan_variants(plan)[(offset / sliced->slice_bytes >> pairs) % plan->variants];
+    return plan->variants ? &plan_variants(plan)[offset / sliced->slice_bytes % plan->variants]
+                          : plan;
 }
 
 /* Returns after each slice or pair of slices, so that a long operation notices an abort. */
@@ -236,14 +233,15 @@ static enum executor_progress run_slice(const struct run_context *ctx)
 {
     struct work_run *run = ctx->run;
     const uint32_t slice = run->sliced->slice_bytes;
-    const struct plan *plan = run->plan =
-        plan_of_slice(run->sliced, ctx->work->protocol, run->start);
-    const uint32_t pair = plan->interleaves && ctx->work->protocol == PROTOCOL_SIMPLE &&
-                          run->start + slice < run->sliced->chunk_bytes;
+    const struct plan *plan = run->plan = plan_of_slice(run->sliced, run->start);
+    const bool interleaves = plan->interleaves && ctx->work->protocol == PROTOCOL_SIMPLE;
+    const uint64_t stride =
+        size_max(run->sliced->plan.variants, 1) * slice; /* to the variant's next slice */
+    const uint32_t pair = interleaves && run->start + stride < run->sliced->chunk_bytes;
     for (const uint32_t first = run->turn; run->turn < (uint32_t)plan->step_count << pair;
          run->turn++) {
         run->step = run->turn >> pair;
-        run->offset = run->start + (uint64_t)(run->turn & pair) * slice;
+        run->offset = run->start + (run->turn & pair) * stride;
         const struct step *step = &plan_steps(plan)[run->step];
         const struct operand *operands = &plan_operands(plan)[step->first_operand];
         if (!resolve_operands(ctx, step, operands))
@@ -257,7 +255,9 @@ static enum executor_progress run_slice(const struct run_context *ctx)
         publish_slots(ctx, step, operands);
     }
     run->turn = run->step = 0;
-    run->start += (uint64_t)slice << pair;
+    run->start += slice;
+    if (interleaves && run->start % stride == 0) /* every variant has run a pair */
+        run->start += stride;
     return run->start < run->sliced->chunk_bytes ? PROGRESS_MOVED : PROGRESS_DONE;
 }
 
