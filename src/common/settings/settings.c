@@ -321,6 +321,8 @@ const struct setting settings_table[] = {
      .scope = SETTING_LAUNCHER},
     {"MUSTER_TIMEOUT", "seconds after which libmuster-nccl calls a wait a stall (default 600)",
      .scope = SETTING_PRELOAD},
+    {"MUSTER_COUNTERS", "0 stops --soak from reading the error counters",
+     .scope = SETTING_COUNTERS},
     {0},
 };
 

@@ -132,7 +132,8 @@ enum setting_scope {
     SETTING_LOCAL,    /* in struct local_settings */
     SETTING_LENIENT,  /* likewise, and a bad value leaves the default */
     SETTING_LAUNCHER, /* read only for a rendezvous at a named address */
-    SETTING_PRELOAD   /* only libmuster-nccl reads it */
+    SETTING_PRELOAD,  /* only libmuster-nccl reads it */
+    SETTING_COUNTERS  /* only the watch of the error counters reads it */
 };
 
 struct setting {

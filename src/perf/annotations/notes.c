@@ -24,8 +24,6 @@ static bool is_unused(const struct job *job, const char *name)
         return false;
     if (options_know_variable(name) || !parse_environment(name))
         return false;
-    if (strcmp(name, "MUSTER_COUNTERS") == 0)
-        return job->options.soak_seconds <= 0;
     const int64_t engine = job->options.engine;
     if (engine == ENGINE_NCCL && starts_with(name, "NCCL_"))
         return starts_with(name, "NCCL_TESTS_");
@@ -34,6 +32,8 @@ static bool is_unused(const struct job *job, const char *name)
         return true;
     if (setting->scope == SETTING_LAUNCHER)
         return !launcher_uses_rendezvous_address(&job->processes.launch);
+    if (setting->scope == SETTING_COUNTERS)
+        return job->options.soak_seconds <= 0;
     if (setting->scope == SETTING_PRELOAD)
         return engine != ENGINE_NCCL;
     /* The process group uses these two, whatever is measured. */
