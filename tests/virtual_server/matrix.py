@@ -145,7 +145,8 @@ class Runner:
             fault: str = "", quiet: bool = False, may_refuse: bool = False) -> str:
         """Returns the command's standard output, without comments."""
         line = [str(ROOT / "scripts/virtual-server"), server.profile or server.name,
-                "--prebuilt", str(self.build), *(["--fault", fault] if fault else []), "env",
+                "--prebuilt", str(self.build), *(["--fault", fault] if fault else []),
+                "env", "-u", "MUSTER_NCCL_LIB",  # NCCL would see that the ranks share a GPU.
                 f"NCCL_MAX_NCHANNELS={SHARED_SMS // server.gpus}", *server.settings, *command]
         out, err = self.folder / "out", self.folder / "err"
         with out.open("wb") as out_file, err.open("wb") as err_file:

@@ -289,10 +289,10 @@ static muster_status launch_list(struct cuda_executor *executor, struct p2p_op_l
 static muster_status launch_p2p_ops(struct cuda_executor *executor,
                                     const struct executor_batch *batch, muster_error *error)
 {
-    struct p2p_op_launch list;
-    for (size_t first = 0; first < batch->p2p_count; first += list.head.count) {
+    for (size_t first = 0, count = 0; first < batch->p2p_count; first += count) {
+        struct p2p_op_launch list = {0}; /* the unused entries are parameters too */
         const struct p2p_op *from = &batch->p2p_ops[first];
-        size_t count = size_min(batch->p2p_count - first, P2P_OPS_PER_LAUNCH);
+        count = size_min(batch->p2p_count - first, P2P_OPS_PER_LAUNCH);
         if (first + count < batch->p2p_count && from[count - 1].kind == P2P_OP_SEND &&
             from[count].kind == P2P_OP_RECEIVE)
             count--;

@@ -74,8 +74,10 @@ static CUresult pool_result;
 static CUdeviceptr pool;
 static atomic_size_t pool_used;
 
+/* Each process has its own part, since a kernel may be given an address in another process. */
 static void reserve_pool(void)
 {
+    pool_used = virtual_task().rank % VIRTUAL_MAX_GPUS * (POOL_BYTES / VIRTUAL_MAX_GPUS);
     pool_result = REAL(cuMemAddressReserve)(&pool, POOL_BYTES, 0, HIGH_ADDRESS - POOL_BYTES, 0);
 }
 
