@@ -15,8 +15,9 @@ TestSuite(gpu_engine_death, .timeout = 120);
 /* Longer than the tests' own limit: a test that passes has not waited for this. */
 enum { LONG_TIMEOUT_SECONDS = 1000 };
 
-/* Its messages outgrow the FIFO of two channels. */
-enum { RANKS = 3, COUNT = 1 << 20, BYTES = COUNT * sizeof(float) };
+enum { RANKS = 3, COUNT = 1 << 21, BYTES = COUNT * sizeof(float) };
+_Static_assert(BYTES >= 2 * FIFO_DEPTH << HEADER_LENGTH_BITS,
+               "a message outgrows any FIFO of two channels");
 
 enum action {
     DO_NOTHING,
