@@ -14,11 +14,14 @@
 /* Before sm_90 no launch has a ring, and the instructions must not reach the assembler. */
 #if __CUDA_ARCH__ >= 900
 constexpr bool HAS_BULK_LOADS = true;
-#define BULK_ASM(...) asm volatile(__VA_ARGS__)
 #else
 constexpr bool HAS_BULK_LOADS = false;
-#define BULK_ASM(...) __trap()
 #endif
+#define BULK_ASM(...)                  \
+    do {                               \
+        if constexpr (HAS_BULK_LOADS)  \
+            asm volatile(__VA_ARGS__); \
+    } while (0)
 
 /* A row is one vector for each worker thread. A buffer is a whole number of rows. */
 enum { ROW_BYTES = WORKER_THREADS * VECTOR, MAX_BULK_BUFFERS = WARP };

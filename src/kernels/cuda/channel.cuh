@@ -107,7 +107,7 @@ DEVICE wait_id wait_id_for(const channel &ctx, uint32_t step_index, uint32_t pee
  */
 DEVICE fifo_cursor *open_plan(const channel &ctx, plan chosen)
 {
-    if (SELDOM(chosen.variants))
+    if (chosen.variants)
         chosen = plan_variants(
             &chosen)[plan_variant_of_channel(chosen.variants, blockIdx.x, ctx.coll.channels)];
     const uint32_t bytes = plan_image_bytes(&chosen);
@@ -249,7 +249,7 @@ DEVICE bool resolve_operand(const channel &ctx, const sliced_plan &sliced, uint3
                                                   out.signals[index])
                     : claim_destination_slot<PROTOCOL>(ctx, step_index, entry.peer, range,
                                                        out.signals[index]);
-    } else if (PROTOCOL == PROTOCOL_SIMPLE && SELDOM(entry.kind > OPERAND_LINK)) {
+    } else if (PROTOCOL == PROTOCOL_SIMPLE && entry.kind > OPERAND_LINK) {
         range.address = nvls_address(ctx, sliced, entry, index < current.sources, offset);
     } else {
         const bool is_input = entry.kind == OPERAND_INPUT || entry.kind == OPERAND_PEER_INPUT;

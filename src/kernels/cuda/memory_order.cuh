@@ -9,10 +9,6 @@
 
 #define DEVICE static __device__ __forceinline__
 
-/* Keeps code off the path of small operations, whose time is partly that of fetching instructions.
- */
-#define SELDOM(condition) __builtin_expect(!!(condition), 0)
-
 DEVICE uint64_t load_relaxed(const uint64_t *word)
 {
     uint64_t value;

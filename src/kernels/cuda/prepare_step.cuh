@@ -38,8 +38,7 @@ DEVICE bool prepare_step(const channel &ctx, const sliced_plan &sliced, uint32_t
                                                                     current, index, offset, out);
     if constexpr (multimem<Reduction>::EXISTS)
 #pragma unroll 1
-        for (uint32_t number = threadIdx.x % WARP; SELDOM(number < signals && ready);
-             number += WARP)
+        for (uint32_t number = threadIdx.x % WARP; number < signals && ready; number += WARP)
             ready = resolve_signal(ctx, step_index, current, operands + number, out);
     ready = __all_sync(~0U, ready);
     if (ready && current.receives_from_all)

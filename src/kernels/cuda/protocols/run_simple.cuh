@@ -72,7 +72,7 @@ DEVICE void hand_over(const channel &ctx, bulk_ring &ring, ready_step &ready)
             sync_roles<WAIT_TO_WORKERS>(true);
     };
     const auto load = [&](const step_operands &operands) { load_bulk(ring, operands, count_load); };
-    if (SELDOM(ring.buffers > 0)) {
+    if (ring.buffers > 0) {
         __syncwarp(); /* extends each lane's acquires and its extents to the other lanes */
         const bool in_bulk = suits_bulk_loads(ctx, ring, ready);
         if (threadIdx.x % WARP == 0)
@@ -120,11 +120,11 @@ DEVICE void move_step(const channel &ctx, bulk_ring &ring, const ready_step &rea
     const auto reduce = [&](const step_operands &operands) {
         reduce_bulk<Reduction>(ring, operands, reduce_args_of(ctx, current));
     };
-    if (SELDOM(ring.buffers > 0 && ready.in_bulk))
+    if (ring.buffers > 0 && ready.in_bulk)
         return for_each_reduction<Reduction>(operands_of(ready, current), current.kind == STEP_COPY,
                                              reduce);
     if constexpr (multimem<Reduction>::EXISTS) {
-        if (SELDOM(current.kind == STEP_NVLS)) {
+        if (current.kind == STEP_NVLS) {
             move_nvls<Reduction>(ready.extents[0], ready.extents[1], reduce_args_of(ctx, current));
             return;
         }
