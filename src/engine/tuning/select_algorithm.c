@@ -89,8 +89,8 @@ static unsigned usable_paths(const struct methods *methods, bool windows, const 
     const bool nvls = methods->multicast && switch_supports(work);
     const bool on_buffers = nvls && windows && !methods->windows_unbound &&
                             work->bytes % (shards * MULTICAST_VECTOR) == 0;
-    return ((1U << DATA_PATH_ZERO_COPY) - 1) | windows << DATA_PATH_ZERO_COPY |
-           on_buffers << DATA_PATH_MULTICAST | nvls << DATA_PATH_SCRATCH;
+    return ((1U << DATA_PATH_ZERO_COPY) - 1) | (windows ? 1U << DATA_PATH_ZERO_COPY : 0) |
+           (on_buffers ? 1U << DATA_PATH_MULTICAST : 0) | (nvls ? 1U << DATA_PATH_SCRATCH : 0);
 }
 
 /*

@@ -203,7 +203,7 @@ static json_t *first_wrong(const struct result_row *result, const struct wrong_d
 static json_t *nic_rates(const struct measurement *half)
 {
     json_t *list = json_array();
-    for (int i = 0; i < half->nic_count; i++) {
+    for (int i = 0; half->nics && i < half->nic_count; i++) {
         const struct nic_rate *nic = &half->nics[i];
         list = json_appended(
             list, OBJECT({"host", json_text(nic->host)}, {"nic", json_text(nic->name)},

@@ -142,7 +142,7 @@ Test(rails, rings_follow_the_good_links_of_a_host)
 {
     static const uint8_t order[] = {0, 1, 4, 5, 2, 3, 6, 7};
     for (int hosts = 2; hosts <= 5; hosts++) {
-        char job[16];
+        char job[32];
         snprintf(job, sizeof job, "%dx8", hosts);
         struct layout layout = islands_of(job), ring;
         for (int island = 0; island < hosts; island++)
@@ -222,7 +222,7 @@ Test(rails, the_two_phase_alltoall_is_proved_and_puts_nothing_across_rails)
 {
     for (int hosts = 2; hosts <= 11; hosts++) {
         for (int size = 2; size <= 9; size++) {
-            char job[16];
+            char job[32];
             snprintf(job, sizeof job, "%s%dx%d", size % 2 ? "~" : "", hosts, size);
             expect_two_phases(job);
         }

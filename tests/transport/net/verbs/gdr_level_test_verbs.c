@@ -2,7 +2,6 @@
  * Which NICs get GPU memory: whole communicators on two fake HGX hosts. Without a GPU, the proxy's
  * GPU memory is host memory. The fake library aborts if a distant NIC registers that memory.
  */
-#include <jansson.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -10,7 +9,6 @@
 #include "common/error.h"
 #include "engine/api/comm_query.h"
 #include "engine/comm.h"
-#include "perf/output/results_file.h"
 #include "tests/engine/call_list.h"
 #include "tests/support/check.h"
 #include "tests/support/fake_doctor_host.h"
@@ -127,13 +125,21 @@ static void replace_proxy(struct test_job *job, muster_comm *comm)
     REQUIRE_OK(job, transports_start_proxy(comm, &job->error));
 }
 
-static void save_facts(struct test_job *job, muster_comm *comm)
+/* The job's first fallback of each kind. A kind that it lacks has no text. */
+static struct fact_entry fallbacks[FALLBACK_KINDS];
+
+static bool has_fallback(enum fallback_kind kind)
 {
-    struct results_file *file = NULL;
-    REQUIRE_OK(job, results_file_open(&file, phrase("%s/run.json", temp_folder_path()).text, "test",
-                                      0, NULL, &job->error));
-    results_file_facts(file, comm_query_facts(comm));
-    results_file_close(file);
+    return fallbacks[kind].fact.text.text[0];
+}
+
+static void save_fallbacks(muster_comm *comm)
+{
+    struct fact_entry entry;
+    memset(fallbacks, 0, sizeof fallbacks);
+    for (int i = 0; fact_list_get(comm_query_facts(comm), i, &entry); i++)
+        if (entry.fact.kind == FACT_FALLBACK && !has_fallback(entry.fact.subkind))
+            fallbacks[entry.fact.subkind] = entry;
 }
 
 /* The calls use every slot of their FIFOs more than once. */
@@ -163,7 +169,7 @@ static void run_rank(struct test_job *job, const void *context)
     for (int peer = !(own_rank % 2); peer < comm->ranks; peer += 2)
         gpu_mrs[own_rank][peer] = count_gpu_mrs(links[peer].local_fifo.simple_buffers);
     if (own_rank == 0) {
-        save_facts(job, comm);
+        save_fallbacks(comm);
         copies = 0; /* every rank's first copies came before the last collective step */
     }
     test_job_barrier(job);
@@ -201,29 +207,6 @@ static void run_job(struct scenario wanted)
     cr_assert_eq(fake.live, 0);
 }
 
-/* The first fallback of that kind in rank 0's JSON, or NULL. */
-static const json_t *saved_fallback(const char *kind)
-{
-    static json_t *saved;
-    json_decref(saved);
-    saved = json_load_file(phrase("%s/run.json", temp_folder_path()).text, 0, NULL);
-    const json_t *fallbacks = json_object_get(json_object_get(saved, "muster"), "fallbacks");
-    cr_assert(json_is_array(fallbacks));
-    for (size_t i = 0; i < json_array_size(fallbacks); i++) {
-        const json_t *fallback = json_array_get(fallbacks, i);
-        if (strcmp(json_string_value(json_object_get(fallback, "kind")), kind) == 0)
-            return fallback;
-    }
-    return NULL;
-}
-
-static void require_fallback(const char *kind, const char *key, const char *expected)
-{
-    char *value = json_dumps(json_object_get(saved_fallback(kind), key), JSON_ENCODE_ANY);
-    cr_assert(value && strcmp(value, expected) == 0, "%s of %s is %s", key, kind, value);
-    free(value);
-}
-
 Test(verbs_gdr_level, a_healthy_fabric_needs_no_copy_and_no_distant_nic_gets_gpu_memory)
 {
     run_job((struct scenario){.gpus = "0440"});
@@ -231,7 +214,7 @@ Test(verbs_gdr_level, a_healthy_fabric_needs_no_copy_and_no_distant_nic_gets_gpu
     cr_assert(facts[0].gpu_direct && facts[0].staged_peer == -1);
     cr_assert_eq(copies, 0);
     cr_assert(strstr(facts[0].warnings[NETWORK_WARNING_GDR_LEVEL], "copied through host memory"));
-    cr_assert(!saved_fallback("distant_nic") && !saved_fallback("no_standby_nic"));
+    cr_assert(!has_fallback(FALLBACK_DISTANT_NIC) && !has_fallback(FALLBACK_NO_STANDBY_NIC));
 }
 
 static void cut_near_nics(struct test_job *job)
@@ -321,7 +304,8 @@ Test(verbs_gdr_level, without_a_mirror_distant_nics_do_not_stand_by_and_the_run_
     cr_assert(
         strstr(facts[0].warnings[NETWORK_WARNING_GDR_LEVEL], "2 of 2 ranks cannot fail over"));
     cr_assert_str_empty(facts[0].warnings[NETWORK_WARNING_GDR_REFUSED]);
-    require_fallback("no_standby_nic", "degrades", "false");
+    cr_assert(has_fallback(FALLBACK_NO_STANDBY_NIC) &&
+              !fallbacks[FALLBACK_NO_STANDBY_NIC].fact.degrades);
 }
 
 Test(verbs_gdr_level, without_cross_rail_connections_only_the_links_between_rails_are_staged)
@@ -333,10 +317,10 @@ Test(verbs_gdr_level, without_cross_rail_connections_only_the_links_between_rail
         cr_assert(facts[rank].gpu_direct && facts[rank].staged_peer == (rank ^ 1));
     }
     cr_assert_eq(copies, 0);
-    require_fallback("distant_nic", "ranks", "[0]");
-    require_fallback("distant_nic", "peer", "1");
-    require_fallback("distant_nic", "source", "\"unsupported\"");
-    require_fallback("distant_nic", "degrades", "false");
+    const struct fact_entry *distant = &fallbacks[FALLBACK_DISTANT_NIC];
+    cr_assert(distant->ranks[0] == 1 && distant->fact.peer == 1);
+    cr_assert(distant->fact.source == SOURCE_UNSUPPORTED && !distant->fact.degrades);
+    cr_assert_str_eq(run_fact_names[FACT_FALLBACK].subkinds[FALLBACK_DISTANT_NIC], "distant_nic");
 }
 
 TEST_ON_BOTH(verbs_gdr_level, a_rank_whose_links_are_all_staged_does_not_claim_gpudirect)
