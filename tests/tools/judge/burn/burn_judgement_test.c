@@ -18,7 +18,8 @@ static void make_healthy_server(void)
     for (int rank = 0; rank < GPUS; rank++) {
         infos[rank] = (struct rank_info){"node", .device = rank,
                                          .info = {"H100", .uuid = {(uint8_t)(rank + 1)}}};
-        snprintf(infos[rank].info.bus_id, sizeof infos[rank].info.bus_id, "0000:0%d:00", rank);
+        snprintf(infos[rank].info.bus_id, sizeof infos[rank].info.bus_id, "0000:0%c:00",
+                 (char)('0' + rank));
         for (int load = 0; load < LOADS; load++)
             ranks[rank].loads[load] = (struct load_result){.checks = 9, .work = 2e15, .seconds = 4};
         ranks[rank].sensors.throttled_seconds[THROTTLE_POWER_CAP] = 50;
