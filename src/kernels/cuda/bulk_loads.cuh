@@ -86,7 +86,7 @@ DEVICE void bulk_ring_close(const bulk_ring &ring)
 DEVICE void await_phase(const uint64_t *barrier, uint32_t phase)
 {
     uint32_t ended = 1;
-    do
+    do // NOLINT(bugprone-infinite-loop): the instruction writes `ended`
         BULK_ASM("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2;"
                  "selp.u32 %0, 1, 0, p; }"
                  : "=r"(ended)
