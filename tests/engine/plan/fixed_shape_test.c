@@ -70,6 +70,17 @@ Test(fixed_shape, it_takes_two_to_eight_ranks)
     }
 }
 
+static void expect_only_first_has_fixed_shape(const char *const *texts, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct plan_fixture fixture = plan_fixture_parse(texts[i]);
+        struct plan *plan = &fixture.plans[0];
+        plan->shape = fixed_shape_of(plan, 0, fixture.collective.ranks);
+        cr_expect_eq(plan_has_fixed_shape(plan), i == 0, "%s", texts[i]);
+        plan_fixture_free(&fixture);
+    }
+}
+
 /* Only rank 0's plan is examined. The first has a one-shot shape, and the rest differ slightly. */
 Test(fixed_shape, a_plan_that_the_kernel_would_run_differently_has_no_shape)
 {
@@ -87,13 +98,7 @@ Test(fixed_shape, a_plan_that_the_kernel_would_run_differently_has_no_shape)
         "R i00 > l10 F i00 l10 > o00 R o00 > o00 | R i10 > o10",   /* a third step */
         "R i00 > l10 F i00 l10 > o00 | R i10 > o10 | R i20 > o20", /* not all ranks */
     };
-    for (size_t i = 0; i < COUNT_OF(texts); i++) {
-        struct plan_fixture fixture = plan_fixture_parse(texts[i]);
-        struct plan *plan = &fixture.plans[0];
-        plan->shape = fixed_shape_of(plan, 0, fixture.collective.ranks);
-        cr_expect_eq(plan_has_fixed_shape(plan), i == 0, "%s", texts[i]);
-        plan_fixture_free(&fixture);
-    }
+    expect_only_first_has_fixed_shape(texts, COUNT_OF(texts));
 }
 
 Test(fixed_shape, a_two_shot_must_gather_exactly_the_results_of_the_others)
@@ -108,13 +113,7 @@ Test(fixed_shape, a_two_shot_must_gather_exactly_the_results_of_the_others)
         FIRST_SHOT "l10 o00 C l11 i00 > o01 o00 | R i10 > o10",
         FIRST_SHOT "o00 C l11 > o01 | R i10 > o10",
     };
-    for (size_t i = 0; i < COUNT_OF(texts); i++) {
-        struct plan_fixture fixture = plan_fixture_parse(texts[i]);
-        struct plan *plan = &fixture.plans[0];
-        plan->shape = fixed_shape_of(plan, 0, fixture.collective.ranks);
-        cr_expect_eq(plan_has_fixed_shape(plan), i == 0, "%s", texts[i]);
-        plan_fixture_free(&fixture);
-    }
+    expect_only_first_has_fixed_shape(texts, COUNT_OF(texts));
 }
 
 /* From a few bytes to a slice for each of several channels, whole and ragged, at any alignment. */
