@@ -33,6 +33,10 @@ static void print_help(const struct subcommand *entry)
         print_flag(&entry->flags[i]);
     print_flag(&json_flag);
     print_flag(&help_flag);
+    if (entry->verbs)
+        fputs("\nCommands:\n", stdout);
+    for (const struct subcommand *const *verb = entry->verbs; verb && *verb; verb++)
+        printf("  %-8s %s\n", strchr((*verb)->name, ' ') + 1, (*verb)->summary);
     printf("\n%s", entry->details);
 }
 
@@ -116,12 +120,28 @@ static enum exit_status run(const struct command_line *line)
                : refusal;
 }
 
+static const struct subcommand *find_verb(const struct subcommand *entry, const char *word)
+{
+    for (const struct subcommand *const *verb = entry->verbs; word && verb && *verb; verb++)
+        if (strcmp(strchr((*verb)->name, ' ') + 1, word) == 0)
+            return *verb;
+    return NULL;
+}
+
 enum exit_status command_main(const struct subcommand *entry, char **words)
 {
+    const struct subcommand *verb = find_verb(entry, *words);
+    if (verb) {
+        entry = verb;
+        words++;
+    }
     struct command_line line = {.command = entry};
     muster_error error;
     bool help = false;
-    const muster_status status = read_words(&line, words, &help, &error);
+    muster_status status = read_words(&line, words, &help, &error);
+    if (entry->verbs && !help)
+        status =
+            FAIL(&error, MUSTER_INVALID, "the first word must be a %s; see --help", entry->operand);
     if (status != MUSTER_OK)
         return command_fail(&line, status, &error);
     if (help)
@@ -150,7 +170,8 @@ muster_status command_set_output_aside(int *output, muster_error *error)
 
 json_t *command_json(const struct command_line *line, json_t *members)
 {
-    return json_merged(json_pack("{s:s+, s:i, s:s}", "format", "muster-", line->command->name,
+    const char *name = line->command->name;
+    return json_merged(json_pack("{s:s+%, s:i, s:s}", "format", "muster-", name, strcspn(name, " "),
                                  "version", JSON_FORMAT_VERSION, "muster_version", MUSTER_VERSION),
                        members);
 }

@@ -34,11 +34,15 @@ struct subcommand {
     bool takes_many_operands;    /* any number of operands, in place of one */
     bool runs_with_bad_settings; /* so it runs even if nccl.conf has a bad one */
     enum exit_status (*run)(const struct command_line *line);
+
+    /* In place of `run`: the commands that its first word chooses from, up to a NULL. Their names
+     * have two words, such as "fleet run". */
+    const struct subcommand *const *verbs;
 };
 
 extern const struct subcommand topo_command, plan_command, doctor_command, links_command,
     tune_command, analyze_command, check_command, compare_command, report_command, accept_command,
-    burn_command;
+    burn_command, fleet_command;
 
 /* Reads the words after the command's name, up to a NULL, and runs it or prints its help.
  * It moves the operands to their front. */

@@ -9,7 +9,7 @@
 static const struct subcommand *const commands[] = {
     &topo_command,    &plan_command,   &doctor_command,  &links_command,
     &burn_command,    &tune_command,   &analyze_command, &check_command,
-    &compare_command, &report_command, &accept_command};
+    &compare_command, &report_command, &accept_command,  &fleet_command};
 
 static void print_help(FILE *stream)
 {
