@@ -37,7 +37,7 @@ static void continue_probe(struct peer_exit_check *check)
 
 static void probe_rank(struct peer_exit_check *check, int rank)
 {
-    const struct record_rank_info *rank_infos = check->record->rank_infos;
+    const struct record_rank_info *rank_infos = record_rank_infos(check->record);
     const struct unique_id *id = &check->ids[rank];
     check->probed_rank = rank;
     check->probed_at = clock_now();

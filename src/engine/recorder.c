@@ -47,6 +47,8 @@ static muster_status write_head(const muster_comm *comm, const struct recorder_p
                                  .opened_ns = clock_now(),
                                  .opened_unix_s = (uint64_t)time(NULL),
                                  .rank_info = peers[comm->rank].rank_info};
+    if (comm->device.number != MUSTER_HOST)
+        snprintf(head->gpu, sizeof head->gpu, "%.47s", comm->device.info.name);
     if (comm->split.parent)
         head->ahead_ns = comm->split.parent->recorder.file.record->front.head.ahead_ns;
     else if (peers[comm->rank].net_namespace != peers[0].net_namespace)
@@ -63,7 +65,7 @@ static muster_status create_record(muster_comm *comm, const struct recorder_peer
     TRY(record_create(&recorder->file, &comm->local, &head, &recorder->note, error));
     struct record *record = recorder->file.record;
     for (int rank = 0; rank < comm->ranks; rank++)
-        record->rank_infos[rank] = peers[rank].rank_info;
+        record_rank_infos(record)[rank] = peers[rank].rank_info;
     recorder->call_log.record = record;
     const struct rank_device *device = &comm->device;
     TRY(device->executor_ops->enable_timestamps(device->executor, record->timestamps,
@@ -90,7 +92,8 @@ static void on_postmortem_result(void *context, const struct postmortem_result *
     muster_comm *comm = context;
     async_error_set(&comm->async_error, MUSTER_PEER,
                     phrase(REMOTE_ERROR_TAG "%s", (int)result->coordinator, result->failure).text);
-    if (*result->diagnosis && result->liveness[0] != LIVENESS_RUNNING)
+    const struct liveness_range *lowest = result->liveness;
+    if (*result->diagnosis && (lowest->first != 0 || lowest->liveness != LIVENESS_RUNNING))
         bootstrap_fail_locally(comm->bootstrap, comm->async_error.status,
                                comm->async_error.error.text);
     for (const char *line = result->diagnosis; *line && (int)result->coordinator == comm->rank;) {

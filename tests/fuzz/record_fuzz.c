@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/clock.h"
+#include "common/record/record_file.h"
 #include "engine/diagnosis/diagnosis.h"
 #include "engine/diagnosis/straggler.h"
 #include "engine/flight/trace_chunk.h"
@@ -18,11 +19,11 @@ struct damage {
     uint8_t bytes[8];
 };
 
-static struct record records[RANKS];
+static struct record *records[RANKS];
 
 static void make_valid(struct record *record, uint32_t rank)
 {
-    memset(record, 0, sizeof *record);
+    memset(record, 0, record_size(&(struct record_head){.ranks = RANKS}));
     record->front.head = (struct record_head){.rank = rank, .ranks = RANKS, .timeout_ns = NS_PER_S};
     record->front.calls = record->front.collectives = CALLS;
     record->front.waits[0] = (struct record_wait){CALLS, 1, NS_PER_S, .peer = (rank + 1) % RANKS};
@@ -38,13 +39,14 @@ static void apply(const struct damage *damage)
                                    offsetof(struct record, front.network),
                                    offsetof(struct record, front.network.nics),
                                    offsetof(struct record, front.methods),
-                                   offsetof(struct record, front.messages),
-                                   offsetof(struct record, rank_infos),
+                                   offsetof(struct record, front.liveness),
+                                   offsetof(struct record, totals),
+                                   offsetof(struct record, messages),
                                    offsetof(struct record, timestamps),
                                    offsetof(struct record, calls),
                                    offsetof(struct record, failovers),
                                    offsetof(struct record, samples)};
-    memcpy((char *)&records[damage->rank % RANKS] + parts[damage->part % COUNT_OF(parts)] +
+    memcpy((char *)records[damage->rank % RANKS] + parts[damage->part % COUNT_OF(parts)] +
                damage->word * sizeof(uint64_t),
            damage->bytes, 1 + damage->width % sizeof damage->bytes);
 }
@@ -53,18 +55,23 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct snapshot snapshots[RANKS];
     static struct trace_chunk chunk;
-    struct evidence evidence = {.ranks = RANKS, .rank_infos = records[0].rank_infos};
+    static struct record_rank_info rank_infos[RANKS];
+    static struct evidence evidence = {RANKS, rank_infos, STALL_NS};
     struct rank_pace paces[RANKS];
     struct nic_traffic logs[RANKS];
-    for (uint32_t rank = 0; rank < RANKS; rank++)
-        make_valid(&records[rank], rank);
+    for (uint32_t rank = 0; rank < RANKS; rank++) {
+        records[rank] = records[rank] ? records[rank] : record_allocate();
+        make_valid(records[rank], rank);
+    }
     for (size_t i = 0; i < size / sizeof(struct damage); i++)
         apply((const struct damage *)data + i);
     for (int rank = 0; rank < RANKS; rank++) {
-        struct record *record = &records[rank];
+        struct record *record = records[rank];
         for (struct record_call *call = record->calls; call <= &record->calls[CALLS]; call++)
             call->check = record_call_checksum(call);
-        record_sanitize(record);
+        record_sanitize_front(&record->front);
+        record_update_totals(record);
+        rank_infos[rank] = record->front.head.rank_info;
         snapshot_take(&snapshots[rank], record);
         evidence.snapshots[rank] = &snapshots[rank];
         evidence.liveness[rank] = LIVENESS_RUNNING;

@@ -28,13 +28,13 @@ struct long_wait {
 enum { MAX_CHANNELS = 64, LONG_WAIT_NS = 10000000 };
 
 /* The bit at which each field of `detail` starts. The time is in units of 2^20 ns. */
-enum { WAIT_AWAITED = 10, WAIT_OPERATION = 12, WAIT_STEP = 16, WAIT_TIME = 32, WAIT_UNIT = 20 };
+enum { WAIT_AWAITED = 14, WAIT_OPERATION = 16, WAIT_STEP = 20, WAIT_TIME = 36, WAIT_UNIT = 20 };
 
 PORTABLE uint64_t wait_detail(uint32_t peer, enum awaited awaited, uint32_t operation,
                               uint32_t step, uint64_t waited_ns)
 {
     return peer | (uint32_t)awaited << WAIT_AWAITED | operation << WAIT_OPERATION |
-           step << WAIT_STEP | waited_ns >> WAIT_UNIT << WAIT_TIME;
+           (uint64_t)step << WAIT_STEP | waited_ns >> WAIT_UNIT << WAIT_TIME;
 }
 
 /*

@@ -2,8 +2,8 @@
  * The layout of a flight record: a file that one rank of one communicator keeps mapped.
  *
  * Users keep these files, so a change of the layout needs a new version, and a migration in
- * record_read. What a diagnosis needs most comes first, because a file may be cut short. Times are
- * clock_now() of the rank's host, and numbers have that host's byte order.
+ * record_upgrade.c. What a diagnosis needs most comes first, because a file may be cut short. Times
+ * are clock_now() of the rank's host, and numbers have that host's byte order.
  *
  * Each part has one writer, and other threads and processes read it meanwhile. So all parts are
  * whole words, and are copied with RECORD_PUT and RECORD_GET.
@@ -22,12 +22,32 @@
 #define RECORD_MAGIC "MUSTERFR"
 
 enum {
-    RECORD_VERSION = 1,
+    RECORD_VERSION = 2,
+    RECORD_MAX_RANKS = 16384,
     RECORD_METHODS = 32,
     RECORD_NICS = 32,
     RECORD_OUTAGES = 8,
     RECORD_FAILOVERS = 16,
-    RECORD_SAMPLES = 2048
+    RECORD_SAMPLES = 2048,
+    RECORD_LIVENESS_RANGES = 128,
+    RECORD_CONNECTIONS = 512,
+    RECORD_SIZE_CLASSES = 40
+};
+
+/* Values for what NCCL does not tell its profiler plug-in. */
+enum {
+    RECORD_NO_DEVICE = -2,
+    RECORD_NO_JOB_RANK = UINT16_MAX,
+    RECORD_ANY_PEER = UINT16_MAX,
+    AWAIT_CONNECT = AWAIT_EXIT_BARRIER + 1 /* the call is blocked while NCCL connects the ranks */
+};
+
+enum record_flag {
+    /* The profiler plug-in writes it. It has no failure, no operators and no table of ranks. */
+    RECORD_FROM_NCCL = 1,
+
+    /* `ranks` is only a capacity, and the bytes of a call that has shards are one shard's. */
+    RECORD_RANKS_UNKNOWN = 2
 };
 
 /* Who and where a rank is. */
@@ -44,16 +64,27 @@ struct record_rank_info {
 struct record_head {
     char magic[8];
     uint32_t version;
-    uint32_t bytes;
-    uint64_t job; /* the same for the ranks of one communicator */
+    uint32_t bytes; /* from record_size */
+    uint64_t job;   /* the same for the ranks of one communicator */
     uint32_t rank;
     uint32_t ranks;
     uint64_t timeout_ns;
     uint64_t opened_ns;
     uint64_t opened_unix_s;
-    uint64_t ahead_ns; /* how far its clock is ahead of the job's rank 0, modulo 2^64 */
+
+    /* How far its clock is ahead of the job's rank 0, modulo 2^64; with NCCL, of the wall clock. */
+    uint64_t ahead_ns;
     struct record_rank_info rank_info;
+    uint32_t flags;
+    uint32_t hosts; /* of the communicator; 0 if not known */
+    char gpu[48];   /* the model, as CUDA names it; may be empty */
+    char name[48];  /* that the program has given to the communicator; may be empty */
 };
+
+static inline bool record_is_from_nccl(const struct record_head *head)
+{
+    return head->flags & RECORD_FROM_NCCL;
+}
 
 /* The first failure that the rank met or was told of. It ends the record. */
 struct record_failure {
@@ -68,6 +99,7 @@ struct record_heartbeat {
     uint64_t paused_ns;  /* how long the process did not run, just before its failure */
     uint64_t gpu_silent; /* the GPU did not answer when it was last asked for its timestamps */
     struct record_rank_info awaited_elsewhere; /* in another communicator; or zeros */
+    uint64_t closed_ns; /* with NCCL: the program has closed the communicator, or called exit */
 };
 
 /* What a channel waits for. */
@@ -149,7 +181,24 @@ enum liveness {
     LIVENESS_KINDS
 };
 
-/* The sends and receives that the rank has called with one peer. */
+/* Consecutive ranks that were found in the same state. */
+struct liveness_range {
+    uint16_t first;
+    uint16_t count; /* 0 for an unused entry */
+    uint32_t liveness;
+};
+
+/* The network steps of one of NCCL's connections, modulo 2^32. An unused entry is all zeros. */
+struct record_connection {
+    uint32_t sent;
+    uint32_t posted; /* receives */
+    uint32_t arrived;
+    uint16_t peer;
+    uint8_t channel;
+    uint8_t is_p2p;
+};
+
+/* The sends and receives that the rank has called with one peer; with NCCL, that it has started. */
 struct record_messages {
     uint32_t sends;
     uint32_t receives;
@@ -190,19 +239,48 @@ struct record_front {
     struct record_wait waits[MAX_CHANNELS];
     struct record_network network;
     struct record_method methods[RECORD_METHODS];
-    uint8_t liveness[PLAN_MAX_RANKS];
-    struct record_messages messages[PLAN_MAX_RANKS];
+    struct liveness_range liveness[RECORD_LIVENESS_RANGES];
+    struct record_connection connections[RECORD_CONNECTIONS];
+};
+
+/* The operations of one kind and size class that have ended. */
+struct record_total {
+    uint64_t count;
+    uint64_t bytes;
+    uint64_t ns;
+    uint64_t fastest_bytes; /* these two are of the operation with the highest rate */
+    uint64_t fastest_ns;
+};
+
+/* Sums since the record was opened. Size class n holds sizes above 2^(n-1), up to 2^n bytes. */
+struct record_totals {
+    uint64_t through; /* the last operation that has been added, or was missed */
+    uint64_t first_start_ns, last_end_ns;
+    struct record_total of[OPERATION_COUNT][RECORD_SIZE_CLASSES];
 };
 
 /* In the rings, item n lies at n modulo their length. */
 struct record {
     struct record_front front;
-    struct record_rank_info rank_infos[PLAN_MAX_RANKS];
+    struct record_totals totals;
     struct timestamp timestamps[TIMESTAMP_COUNT];
     struct record_call calls[TIMESTAMP_COUNT];
     struct failover failovers[RECORD_FAILOVERS];
     struct record_sample samples[RECORD_SAMPLES];
+    struct record_messages messages[]; /* by rank; record_rank_infos follows it */
 };
+
+static inline size_t record_size(const struct record_head *head)
+{
+    const size_t rank_info = record_is_from_nccl(head) ? 0 : sizeof(struct record_rank_info);
+    return sizeof(struct record) + head->ranks * (sizeof(struct record_messages) + rank_info);
+}
+
+/* By rank. Only the engine's records have this table. */
+static inline struct record_rank_info *record_rank_infos(const struct record *record)
+{
+    return (struct record_rank_info *)&record->messages[record->front.head.ranks];
+}
 
 static inline void record_put(void *place, const void *value, size_t bytes)
 {
@@ -259,11 +337,21 @@ struct record_op {
 /* False if the record does not hold that operation. Times after a failure are left out. */
 bool record_get_op(const struct record *record, uint64_t number, struct record_op *op_entry);
 
+/*
+ * Adds the operations that have ended since the last call to the totals, in their order. Only one
+ * thread may call it. It misses the operations that have left the ring meanwhile.
+ */
+void record_update_totals(struct record *record);
+
+/* `liveness` is by rank. If the ranges are too few, the last ranks stay unknown. */
+void record_pack_liveness(struct liveness_range ranges[RECORD_LIVENESS_RANGES],
+                          const uint8_t *liveness, uint32_t ranks);
+
 /* Makes any bytes safe to use as a record_front: ends its texts, and drops values out of range. */
 void record_sanitize_front(struct record_front *front);
 
-/* Likewise for a whole record, and for a text of `size` bytes. */
-void record_sanitize(struct record *record);
+/* Likewise for a head whose ranks are valid, and for a text of `size` bytes. */
+void record_sanitize_head(struct record_head *head);
 void record_sanitize_text(char *text, size_t size);
 
 #endif

@@ -13,6 +13,7 @@
 
 #include "common/error.h"
 #include "common/folders.h"
+#include "common/record/record_upgrade.h"
 
 /* A pipe must not hold up the reader. */
 enum { FOR_READING = O_RDONLY | O_CLOEXEC | O_NONBLOCK };
@@ -24,24 +25,23 @@ bool record_has_suffix(const char *name)
 }
 
 /* A full disk or a file size limit must show now, and not later as SIGBUS or SIGXFSZ. */
-static int reserve(int file)
+static int reserve(int file, size_t bytes)
 {
     struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < sizeof(struct record))
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes)
         return EFBIG;
-    return posix_fallocate(file, 0, sizeof(struct record));
+    return posix_fallocate(file, 0, (off_t)bytes);
 }
 
 /* On failure returns NULL with errno set, and leaves no file. */
-static struct record *map_new_file(const char *path)
+static struct record *map_new_file(const char *path, size_t bytes)
 {
     const int file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (file < 0)
         return NULL;
-    errno = reserve(file);
+    errno = reserve(file, bytes);
     void *mapped =
-        errno ? MAP_FAILED
-              : mmap(NULL, sizeof(struct record), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+        errno ? MAP_FAILED : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     const int cause = errno;
     close(file);
     if (mapped == MAP_FAILED)
@@ -58,14 +58,16 @@ static muster_status create_file(struct record_file *file, const struct local_se
     const char *folder = record_folder(settings);
     const bool named = *settings->record_dir;
     char *path = NULL;
-    if (asprintf(&path, "%s/muster-%016" PRIx64 "-%u" RECORD_SUFFIX, folder, head->job,
-                 head->rank) < 0)
+    /* Under NCCL_COMM_ID, NCCL gives the same id to every run. */
+    const muster_error pid = phrase("-%d", head->rank_info.pid);
+    if (asprintf(&path, "%s/muster-%016" PRIx64 "-%u%s" RECORD_SUFFIX, folder, head->job,
+                 head->rank, record_is_from_nccl(head) ? pid.text : "") < 0)
         return FAIL_MEMORY(error, "out of memory");
     if (named)
         folders_make_parents(path, 0700);
     else
         record_prune(folder);
-    file->record = map_new_file(path);
+    file->record = map_new_file(path, record_size(head));
     if (!file->record) {
         const bool shortage = error_is_shortage(errno);
         const bool is_user_error = named && !shortage;
@@ -91,16 +93,16 @@ muster_status record_create(struct record_file *file, const struct local_setting
 {
     TRY(create_file(file, settings, head, note, error));
     if (!file->record)
-        file->record = malloc(sizeof *file->record);
+        file->record = malloc(record_size(head));
     if (!file->record)
         return FAIL_MEMORY(error, "out of memory");
     /* Takes every page fault now. */
-    memset(file->record, 0, sizeof *file->record);
+    memset(file->record, 0, record_size(head));
     struct record_head *mine = &file->record->front.head;
     *mine = *head;
     memcpy(mine->magic, RECORD_MAGIC, sizeof mine->magic);
     mine->version = RECORD_VERSION;
-    mine->bytes = sizeof *file->record;
+    mine->bytes = (uint32_t)record_size(head);
     return MUSTER_OK;
 }
 
@@ -109,64 +111,130 @@ void record_close(struct record_file *file, bool keep)
     if (file->path && !keep)
         unlink(file->path);
     if (file->path)
-        munmap(file->record, sizeof *file->record);
+        munmap(file->record, file->record->front.head.bytes);
     else
         free(file->record);
     free(file->path);
     *file = (struct record_file){0};
 }
 
-static muster_status read_bytes(const char *path, void *place, size_t room, size_t *bytes,
-                                muster_error *error)
+/* Reads a part of the file, and fills what the file lacks with zeros. Adds the rest to `*bytes`. */
+static muster_status read_part(int file, void *start, size_t from, size_t to, size_t *bytes,
+                               muster_error *error)
 {
-    const int file = open(path, FOR_READING);
-    if (file < 0)
-        return FAIL_ERRNO(error, "cannot be opened");
     ssize_t got = 1;
-    for (*bytes = 0; *bytes < room && got > 0; *bytes += got > 0 ? (size_t)got : 0)
-        got = read(file, (char *)place + *bytes, room - *bytes);
-    const muster_status status = got < 0 ? FAIL_ERRNO(error, "cannot be read") : MUSTER_OK;
-    close(file);
-    return status;
+    size_t at = from;
+    for (; at < to && got > 0; at += got > 0 ? (size_t)got : 0)
+        got = pread(file, (char *)start + at, to - at, (off_t)at);
+    memset((char *)start + at, 0, to - at);
+    *bytes = at > from ? at : *bytes;
+    return got < 0 ? FAIL_ERRNO(error, "cannot be read") : MUSTER_OK;
 }
 
-static muster_status check_head(const struct record_head *head, size_t bytes, muster_error *error)
+/* Reads the head, the failure and the heartbeat. */
+static muster_status read_start(int file, struct record_front *front, muster_error *error)
 {
+    const struct record_head *head = &front->head;
+    size_t bytes = 0;
+    TRY(read_part(file, front, 0, offsetof(struct record_front, calls), &bytes, error));
+    const bool is_old = head->version == 1;
     if (bytes == 0)
         return FAIL(error, MUSTER_INVALID, "is empty");
     if (memcmp(head->magic, RECORD_MAGIC, size_min(bytes, sizeof head->magic)) != 0)
         return FAIL(error, MUSTER_INVALID, "is no flight record");
-    if (bytes < sizeof *head)
+    if (bytes < (is_old ? RECORD_V1_HEAD_BYTES : sizeof *head))
         return FAIL(error, MUSTER_INVALID, "ends after %zu bytes, before it says whose it is",
                     bytes);
-    if (head->version != RECORD_VERSION)
+    if (!is_old && head->version != RECORD_VERSION)
         return FAIL(error, MUSTER_INVALID,
-                    "is of version %u, and this Muster reads version %d; use the one that wrote it",
+                    "is of version %u, and this Muster reads versions 1 to %d; use the one that "
+                    "wrote it",
                     head->version, RECORD_VERSION);
-    if (head->bytes != sizeof(struct record) || head->ranks > PLAN_MAX_RANKS ||
-        head->rank >= head->ranks)
+    if (is_old)
+        record_upgrade_start(front);
+    if (head->ranks > (is_old ? RECORD_V1_MAX_RANKS : RECORD_MAX_RANKS) ||
+        head->rank >= head->ranks || head->bytes != (is_old ? RECORD_V1_BYTES : record_size(head)))
         return FAIL(error, MUSTER_INVALID, "is damaged");
+    record_sanitize_head(&front->head);
     return MUSTER_OK;
 }
 
 muster_status record_read_head(const char *path, struct record_head *head, bool *failed,
                                muster_error *error)
 {
-    struct record_front front = {0};
-    size_t bytes = 0;
-    TRY(read_bytes(path, &front, offsetof(struct record_front, heartbeat), &bytes, error));
+    struct record_front front;
+    const int file = open(path, FOR_READING);
+    if (file < 0)
+        return FAIL_ERRNO(error, "cannot be opened");
+    const muster_status status = read_start(file, &front, error);
+    close(file);
+    TRY(status);
     *head = front.head;
-    *failed = front.failure.at_ns != 0;
-    record_sanitize_text(head->rank_info.host, sizeof head->rank_info.host);
-    return check_head(head, bytes, error);
+    *failed = record_is_from_nccl(head) ? !front.heartbeat.closed_ns : front.failure.at_ns != 0;
+    return MUSTER_OK;
 }
 
-muster_status record_read(const char *path, struct record *record, size_t *bytes,
-                          muster_error *error)
+static muster_status read_version_1(int file, struct record *record, struct record_extent *extent,
+                                    muster_error *error)
 {
-    TRY(read_bytes(path, record, sizeof *record, bytes, error));
-    TRY(check_head(&record->front.head, *bytes, error));
-    memset((char *)record + *bytes, 0, sizeof *record - *bytes);
-    record_sanitize(record);
+    void *old = malloc(RECORD_V1_BYTES);
+    size_t bytes = 0;
+    const muster_status status = old ? read_part(file, old, 0, RECORD_V1_BYTES, &bytes, error)
+                                     : FAIL_MEMORY(error, "cannot be read: out of memory");
+    if (status == MUSTER_OK) {
+        memset(&record->front.calls, 0, sizeof *record - offsetof(struct record, front.calls));
+        *extent = record_upgrade(record, old, bytes);
+    }
+    free(old);
+    return status;
+}
+
+static muster_status read_version_2(int file, struct record *record, bool with_rank_infos,
+                                    struct record_extent *extent, muster_error *error)
+{
+    const struct record_front *front = &record->front;
+    const size_t table = (size_t)((char *)record_rank_infos(record) - (char *)record);
+    size_t bytes = 0;
+    TRY(read_part(file, record, offsetof(struct record, front.calls), sizeof *record, &bytes,
+                  error));
+    const bool has_messages = front->calls != front->collectives;
+    if (has_messages)
+        TRY(read_part(file, record, sizeof *record, table, &bytes, error));
+    if (with_rank_infos || front->network.failovers)
+        TRY(read_part(file, record, table, front->head.bytes, &bytes, error));
+    *extent = (struct record_extent){
+        .has_waits = bytes >= offsetof(struct record, front.network),
+        .has_network = bytes >= offsetof(struct record, front.methods),
+        .has_calls =
+            bytes >=
+            (has_messages ? table : offsetof(struct record, calls) + record_used_call_bytes(front)),
+        .is_whole = pread(file, &(char){0}, 1, front->head.bytes - 1) == 1,
+        .rank_infos =
+            (uint32_t)((bytes - size_min(bytes, table)) / sizeof(struct record_rank_info))};
+    return MUSTER_OK;
+}
+
+struct record *record_allocate(void)
+{
+    return malloc(record_size(&(struct record_head){.ranks = RECORD_MAX_RANKS}));
+}
+
+muster_status record_read(const char *path, struct record *record, bool with_rank_infos,
+                          struct record_extent *extent, muster_error *error)
+{
+    const int file = open(path, FOR_READING);
+    if (file < 0)
+        return FAIL_ERRNO(error, "cannot be opened");
+    muster_status status = read_start(file, &record->front, error);
+    if (status == MUSTER_OK)
+        status = record->front.head.version == 1
+                     ? read_version_1(file, record, extent, error)
+                     : read_version_2(file, record, with_rank_infos, extent, error);
+    close(file);
+    TRY(status);
+    record_sanitize_front(&record->front);
+    for (struct record_rank_info *at = record_rank_infos(record);
+         at < record_rank_infos(record) + extent->rank_infos; at++)
+        record_sanitize_text(at->host, sizeof at->host);
     return MUSTER_OK;
 }

@@ -31,18 +31,46 @@ muster_status record_create(struct record_file *file, const struct local_setting
 /* Accepts zeros. */
 void record_close(struct record_file *file, bool keep);
 
-/*
- * Reads and sanitizes a record. `*bytes` tells how much of it the file holds, and the rest is
- * zeros. A file that is not a record, or ends within its head, is MUSTER_INVALID.
- */
-muster_status record_read(const char *path, struct record *record, size_t *bytes,
-                          muster_error *error);
+/* Which parts of a record its file holds. */
+struct record_extent {
+    bool has_waits;
+    bool has_network;
+    bool has_calls; /* with their times, and the counts of their messages */
+    bool is_whole;
+    uint32_t rank_infos; /* how many entries of that table were read */
+};
 
-/* Reads only the head, and tells whether the rank has met a failure. */
+static inline size_t record_used_call_bytes(const struct record_front *front)
+{
+    return (size_min(front->calls, TIMESTAMP_COUNT - 1) + 1) * sizeof(struct record_call);
+}
+
+/* Room for record_read, from malloc. */
+struct record *record_allocate(void);
+
+/*
+ * Reads and sanitizes a record of any version. What the file lacks is zeros. A file that is not a
+ * record, or ends within its head, is MUSTER_INVALID.
+ *
+ * Reading the tables by rank from every record of a job would take quadratic time. So it reads
+ * each table only if the record's operations or failovers need it, or `with_rank_infos` is set.
+ */
+muster_status record_read(const char *path, struct record *record, bool with_rank_infos,
+                          struct record_extent *extent, muster_error *error);
+
+/* Reads only the head. A rank has failed if it has met a failure, or has not closed NCCL's record.
+ */
 muster_status record_read_head(const char *path, struct record_head *head, bool *failed,
                                muster_error *error);
 
 bool record_has_suffix(const char *name);
+
+/*
+ * A job is all communicators that share processes. Gives each record the index of its job's first
+ * record. `heads` points to the first of `count` heads, which lie `stride` bytes apart.
+ */
+muster_status record_group_into_jobs(const struct record_head *heads, size_t stride, int count,
+                                     int *jobs, muster_error *error);
 
 /* The default folder is in memory, and is small in a container. */
 enum { RECORDS_KEPT = 64 };

@@ -17,9 +17,8 @@
 struct found_record {
     char name[48];
     struct record_head head;
-    int parent; /* in a union-find forest; a job's root is its newest record */
 
-    /* A root holds these fields for its whole job. */
+    /* A job's newest record holds these fields for the whole job. */
     int count;
     bool failed;
     bool kept;
@@ -54,32 +53,11 @@ static int newest_first(const void *a, const void *b)
     return (one->opened_ns < other->opened_ns) - (one->opened_ns > other->opened_ns);
 }
 
-static int root_of(struct found_record *records, int index)
-{
-    while (records[index].parent != index)
-        index = records[index].parent = records[records[index].parent].parent;
-    return index;
-}
-
-static void group_into_jobs(struct found_record *records, int count)
-{
-    for (int i = 0; i < count; i++) {
-        records[i].parent = i;
-        for (int k = 0; k < i; k++) {
-            if (records[i].head.job != records[k].head.job &&
-                records[i].head.rank_info.process != records[k].head.rank_info.process)
-                continue;
-            const int one = root_of(records, i), other = root_of(records, k);
-            records[one > other ? one : other].parent = one > other ? other : one;
-        }
-    }
-}
-
-static void choose_kept_jobs(struct found_record *records, int count)
+static void choose_kept_jobs(struct found_record *records, const int *jobs, int count)
 {
     const uint64_t here = host_pid_namespace();
     for (int i = 0; i < count; i++) {
-        struct found_record *job = &records[root_of(records, i)];
+        struct found_record *job = &records[jobs[i]];
         const struct record_rank_info *rank_info = &records[i].head.rank_info;
         job->count++;
         job->failed |= records[i].failed;
@@ -97,6 +75,21 @@ static void choose_kept_jobs(struct found_record *records, int count)
     }
 }
 
+static void remove_old_jobs(DIR *listing, const struct found_records *found)
+{
+    struct found_record *records = found->items;
+    int *jobs = calloc((size_t)found->count, sizeof *jobs);
+    qsort(records, found->count, sizeof *records, newest_first);
+    if (jobs && record_group_into_jobs(&records->head, sizeof *records, found->count, jobs, NULL) ==
+                    MUSTER_OK) {
+        choose_kept_jobs(records, jobs, found->count);
+        for (int i = 0; i < found->count; i++)
+            if (!records[jobs[i]].kept)
+                unlinkat(dirfd(listing), records[i].name, 0);
+    }
+    free(jobs);
+}
+
 void record_prune(const char *folder)
 {
     static atomic_int pruned_by;
@@ -107,14 +100,8 @@ void record_prune(const char *folder)
     bool complete = true;
     for (const struct dirent *entry = NULL; complete && (entry = readdir(listing));)
         complete = add_record(&found, folder, entry->d_name);
-    if (complete && found.count > RECORDS_KEPT) {
-        qsort(found.items, found.count, sizeof *found.items, newest_first);
-        group_into_jobs(found.items, found.count);
-        choose_kept_jobs(found.items, found.count);
-        for (int i = 0; i < found.count; i++)
-            if (!found.items[root_of(found.items, i)].kept)
-                unlinkat(dirfd(listing), found.items[i].name, 0);
-    }
+    if (complete && found.count > RECORDS_KEPT)
+        remove_old_jobs(listing, &found);
     free(found.items);
     closedir(listing);
 }

@@ -3,66 +3,57 @@
  * shows even if the protocol did not detect it, or if the call is no longer in the snapshot.
  */
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "engine/diagnosis/diagnosis_internal.h"
 
 /* Each rank's call at one position in the sequence of collectives, or NULL. */
 struct calls_by_rank {
-    const struct record_call *calls[PLAN_MAX_RANKS];
+    const struct record_call *calls[RECORD_MAX_RANKS];
 };
 
-static bool same_arguments(const struct record_call *a, const struct record_call *b)
+static uint64_t arguments_of(const struct record_call *call)
 {
-    return a->operation == b->operation && a->bytes == b->bytes && a->type == b->type &&
-           a->op == b->op && a->root == b->root;
+    const uint64_t kind = (uint64_t)call->root << 24 | call->operation << 16 | call->type << 8;
+    return hash_word(hash_word(HASH_START, call->bytes), kind | call->op);
 }
 
-static bool same_history(const struct record_call *a, const struct record_call *b)
+static uint64_t history_of(const struct record_call *call)
 {
-    return a->history == b->history;
+    return call->history;
 }
 
-static const struct record_call *collective_at(const struct snapshot *snapshot, uint64_t position)
+/* The snapshot's first collective from index `*next` on; or NULL. */
+static const struct record_call *next_collective(const struct snapshot *snapshot, uint8_t *next)
 {
-    for (uint32_t i = 0; snapshot && i < snapshot->op_count; i++) {
-        const struct record_call *call = &snapshot->ops[i].call;
-        if (call->collectives == position && call->operation != OPERATION_P2P)
-            return call;
-    }
+    for (; snapshot && *next < snapshot->op_count; ++*next)
+        if (snapshot->ops[*next].call.operation != OPERATION_P2P)
+            return &snapshot->ops[*next].call;
     return NULL;
 }
 
-/* The lowest number of a collective above `after` that any snapshot holds; 0 if there is none. */
-static uint64_t next_position(const struct diagnosis_ctx *ctx, uint64_t after)
-{
-    uint64_t next = 0;
-    for (int rank = 0; rank < ctx->evidence->ranks; rank++) {
-        const struct snapshot *snapshot = running_snapshot(ctx, rank);
-        for (uint32_t i = 0; snapshot && i < snapshot->op_count; i++) {
-            const uint64_t position = snapshot->ops[i].call.collectives;
-            if (position > after && (!next || position < next))
-                next = position;
-        }
-    }
-    return next;
-}
-
+/* Goes through the positions that any snapshot holds, in rising order. */
 static bool find_first_difference(const struct diagnosis_ctx *ctx, struct calls_by_rank *by_rank)
 {
     enum { MAX_POSITIONS = 8 * SNAPSHOT_OPS };
-    uint64_t position = 0;
-    for (int tried = 0; tried < MAX_POSITIONS && (position = next_position(ctx, position));
-         tried++) {
+    const struct record_call **calls = by_rank->calls;
+    uint8_t next[RECORD_MAX_RANKS] = {0};
+    for (int tried = 0; tried < MAX_POSITIONS; tried++) {
         const struct record_call *first = NULL;
-        bool differs = false;
         for (int rank = 0; rank < ctx->evidence->ranks; rank++) {
-            const struct record_call *call = collective_at(running_snapshot(ctx, rank), position);
-            by_rank->calls[rank] = call;
-            first = first ? first : call;
-            differs |= call && !same_history(call, first);
+            calls[rank] = next_collective(running_snapshot(ctx, rank), &next[rank]);
+            if (calls[rank] && (!first || calls[rank]->collectives < first->collectives))
+                first = calls[rank];
         }
-        if (differs)
-            return true;
+        bool differs = false;
+        for (int rank = 0; first && rank < ctx->evidence->ranks; rank++) {
+            if (calls[rank] && calls[rank]->collectives != first->collectives)
+                calls[rank] = NULL;
+            next[rank] += calls[rank] != NULL;
+            differs |= calls[rank] && calls[rank]->history != first->history;
+        }
+        if (differs || !first)
+            return differs;
     }
     return false;
 }
@@ -72,27 +63,39 @@ struct call_vote {
     bool tied;
 };
 
-static struct call_vote take_vote(const struct calls_by_rank *by_rank, int ranks,
-                                  bool (*same)(const struct record_call *,
-                                               const struct record_call *))
+struct ballot {
+    uint64_t key;
+    int rank;
+};
+
+static int by_key_and_rank(const void *a, const void *b)
 {
-    const struct record_call *leader = NULL;
-    int leading = 0;
+    const struct ballot *one = a, *other = b;
+    return one->key != other->key ? (one->key > other->key ? 1 : -1) : one->rank - other->rank;
+}
+
+/* Of calls that are equally common, that of the lowest rank leads. */
+static struct call_vote take_vote(const struct calls_by_rank *by_rank, int ranks,
+                                  uint64_t (*key_of)(const struct record_call *))
+{
+    struct ballot ballots[RECORD_MAX_RANKS], leader = {0};
+    int count = 0, leading = 0;
+    for (int rank = 0; rank < ranks; rank++)
+        if (by_rank->calls[rank])
+            ballots[count++] = (struct ballot){key_of(by_rank->calls[rank]), rank};
+    qsort(ballots, (size_t)count, sizeof *ballots, by_key_and_rank);
     struct call_vote vote = {0};
-    for (int rank = 0; rank < ranks; rank++) {
-        const struct record_call *call = by_rank->calls[rank];
-        if (!call || (leader && same(call, leader)))
-            continue;
-        int votes = 0;
-        for (int other = 0; other < ranks; other++)
-            votes += by_rank->calls[other] && same(call, by_rank->calls[other]);
+    for (int first = 0, end = 0; first < count; first = end) {
+        while (end < count && ballots[end].key == ballots[first].key)
+            end++;
+        const int votes = end - first;
         vote.tied = votes == leading || (vote.tied && votes < leading);
-        leader = votes > leading ? call : leader;
+        if (votes > leading || (votes == leading && ballots[first].rank < leader.rank))
+            leader = ballots[first];
         leading = votes > leading ? votes : leading;
     }
-    for (int rank = 0; leader && rank < ranks; rank++)
-        if (by_rank->calls[rank])
-            (same(by_rank->calls[rank], leader) ? &vote.majority : &vote.others)->has[rank] = true;
+    for (int i = 0; i < count; i++)
+        (ballots[i].key == leader.key ? &vote.majority : &vote.others)->has[ballots[i].rank] = true;
     return vote;
 }
 
@@ -109,7 +112,7 @@ static void blame_minority(struct diagnosis_ctx *ctx, const struct calls_by_rank
     for (int rank = 0; vote->tied && rank < ctx->evidence->ranks; rank++)
         blamed.has[rank] |= vote->majority.has[rank];
     const unsigned kinds = KIND(MISMATCH) | (vote->tied ? RANK_UNCERTAIN : 0);
-    if (same_arguments(odd, usual))
+    if (arguments_of(odd) == arguments_of(usual))
         diagnosis_add_cause(ctx, kinds, &blamed,
                             "%s called other collectives than %s, at some time before #%" PRIu64,
                             others.text, majority.text, odd->number);
@@ -129,7 +132,7 @@ static void blame_message(struct diagnosis_ctx *ctx, int rank, const struct reco
         const struct record_op *op_entry = snapshot ? snapshot_op(snapshot, wait->number) : NULL;
         by_rank.calls[other] = op_entry ? &op_entry->call : NULL;
     }
-    const struct call_vote vote = take_vote(&by_rank, ranks, same_arguments);
+    const struct call_vote vote = take_vote(&by_rank, ranks, arguments_of);
     if (!vote.tied && rank_set_size(&vote.others) == 1 &&
         (vote.others.has[rank] || vote.others.has[wait->peer])) {
         blame_minority(ctx, &by_rank, &vote);
@@ -151,7 +154,7 @@ void blame_mismatches(struct diagnosis_ctx *ctx)
             first = it.at;
     struct calls_by_rank by_rank = {0};
     if ((first.wait || ctx->stalled) && find_first_difference(ctx, &by_rank)) {
-        const struct call_vote vote = take_vote(&by_rank, ctx->evidence->ranks, same_history);
+        const struct call_vote vote = take_vote(&by_rank, ctx->evidence->ranks, history_of);
         blame_minority(ctx, &by_rank, &vote);
     } else if (first.wait) {
         blame_message(ctx, first.rank, first.wait);

@@ -67,6 +67,11 @@ static bool is_common_end(const struct diagnosis_ctx *ctx, int rank)
     return several;
 }
 
+static unsigned link_kinds(const struct diagnosis_ctx *ctx, const struct link_outage *outage)
+{
+    return KIND(LINK) | (running_snapshot(ctx, outage->ends[1].rank) ? 0 : KIND(DIED));
+}
+
 /* `near` is the end that is blamed, and `far` has rank -1 if it is not blamed too. */
 static void add_link(struct diagnosis_ctx *ctx, const struct link_outage *outage,
                      const struct rank_set *ranks, const char *prefix, struct outage_end near,
@@ -78,7 +83,7 @@ static void add_link(struct diagnosis_ctx *ctx, const struct link_outage *outage
         snprintf(doubt, sizeof doubt, "; or %s is down, for nothing is known of it",
                  ctx->evidence->rank_infos[ends[1].rank].host);
     struct cause *cause = diagnosis_add_cause(
-        ctx, KIND(LINK) | (*doubt ? KIND(DIED) : 0), ranks,
+        ctx, link_kinds(ctx, outage), ranks,
         "%sthe link between %s, NIC %s, and %s, NIC %s, delivers nothing%s%s%s%s", prefix,
         name_of(ctx, ends[0].rank).text, ends[0].nics, name_of(ctx, ends[1].rank).text,
         ends[1].nics, *outage->cause ? " (" : "", outage->cause, *outage->cause ? ")" : "", doubt);
@@ -124,8 +129,14 @@ static void blame_each_pair(struct diagnosis_ctx *ctx)
             same++;
         if (same < count)
             continue;
-        if (count < MAX_CAUSES)
-            named[count++] = it.at;
+        if (count == MAX_CAUSES) {
+            struct cause *rest = &ctx->diagnosis->rest;
+            ctx->diagnosis->causes_left_out++;
+            rest->kinds |= link_kinds(ctx, &it.at);
+            rest->ranks.has[it.at.ends[0].rank] = rest->ranks.has[it.at.ends[1].rank] = true;
+            continue;
+        }
+        named[count++] = it.at;
         struct rank_set ends = {0};
         ends.has[it.at.ends[0].rank] = ends.has[it.at.ends[1].rank] = true;
         add_link(ctx, &it.at, &ends, "", it.at.ends[0], it.at.ends[1]);

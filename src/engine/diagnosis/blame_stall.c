@@ -36,8 +36,11 @@ static bool lacks_call(const struct diagnosis_ctx *ctx, struct wait_edge edge)
         return awaited->collectives <
                (op_entry ? op_entry->call.collectives : waiter->front.collectives);
     }
-    const struct record_messages mine = waiter->front.messages[edge.wait->peer];
-    const struct record_messages theirs = awaited->messages[edge.rank];
+    /* Ranks that have very many peers usually make the same number of calls. */
+    struct record_messages mine, theirs;
+    if (!snapshot_messages(waiter, edge.wait->peer, &mine) ||
+        !snapshot_messages(running_snapshot(ctx, edge.wait->peer), edge.rank, &theirs))
+        return awaited->calls < edge.wait->number;
     return (int32_t)(is_receiving(edge.wait) ? mine.receives - theirs.sends
                                              : mine.sends - theirs.receives) > 0;
 }
@@ -192,7 +195,8 @@ static bool is_overtaken(const struct diagnosis_ctx *ctx, struct wait_edge edge)
 static void blame_cycle(struct diagnosis_ctx *ctx, int start)
 {
     for (int step = 0; step < ctx->evidence->ranks; step++)
-        start = edge_of(ctx, start).wait->peer;
+        if ((start = edge_of(ctx, start).wait->peer) == RECORD_ANY_PEER)
+            return;
     struct rank_set cycle = {0};
     struct wait_edge oldest = edge_of(ctx, start), overtaken = {0};
     bool uncalled = false, messages = false;

@@ -4,16 +4,25 @@
  * delivers nothing, and last the root of the waits.
  */
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "common/error.h"
 #include "engine/diagnosis/diagnosis_internal.h"
 
+/* After a postmortem, all records hold the same findings. */
 void diagnosis_add_reported_liveness(struct evidence *evidence)
 {
-    for (int finder = 0; finder < evidence->ranks; finder++)
-        for (int rank = 0; evidence->snapshots[finder] && rank < evidence->ranks; rank++)
-            diagnosis_merge_liveness(&evidence->liveness[rank],
-                                     evidence->snapshots[finder]->front.liveness[rank]);
+    const struct liveness_range *added = NULL;
+    for (int finder = 0; finder < evidence->ranks; finder++) {
+        const struct record_front *front =
+            evidence->snapshots[finder] ? &evidence->snapshots[finder]->front : NULL;
+        if (!front || (added && memcmp(added, front->liveness, sizeof front->liveness) == 0))
+            continue;
+        added = front->liveness;
+        for (const struct liveness_range *at = added; at < added + RECORD_LIVENESS_RANGES; at++)
+            for (int rank = at->first; rank < at->first + at->count; rank++)
+                diagnosis_merge_liveness(&evidence->liveness[rank], at->liveness);
+    }
 }
 
 static void summarize_waits(struct diagnosis_ctx *ctx)
@@ -28,8 +37,8 @@ static void summarize_waits(struct diagnosis_ctx *ctx)
         ctx->longest_wait_ns = size_max(ctx->longest_wait_ns, waited);
         ctx->failed |= front->failure.at_ns != 0;
         ctx->timed_out |= front->failure.at_ns && front->failure.status == MUSTER_TIMEOUT;
-        ctx->stalled |=
-            ctx->timed_out || (wait && waited >= size_min(STALL_NS, front->head.timeout_ns / 2));
+        ctx->stalled |= ctx->timed_out || (wait && waited >= size_min(ctx->evidence->stall_ns,
+                                                                      front->head.timeout_ns / 2));
     }
 }
 
@@ -82,15 +91,26 @@ static void keep_only_awaited(const struct diagnosis_ctx *ctx, struct rank_set *
         gone->has[rank] &= awaited.has[rank];
 }
 
+static int by_value(const void *a, const void *b)
+{
+    const uint64_t one = *(const uint64_t *)a, other = *(const uint64_t *)b;
+    return (one > other) - (one < other);
+}
+
 /* Signals and cgroups freeze whole processes, so a silent rank whose process answers is slow. */
 static void drop_slow_ranks(const struct diagnosis_ctx *ctx, struct rank_set *silent)
 {
     const struct evidence *evidence = ctx->evidence;
+    uint64_t answering[RECORD_MAX_RANKS];
+    size_t count = 0;
     for (int rank = 0; rank < evidence->ranks; rank++)
-        for (int other = 0; silent->has[rank] && other < evidence->ranks; other++)
-            if (running_snapshot(ctx, other) &&
-                evidence->rank_infos[other].process == evidence->rank_infos[rank].process)
-                silent->has[rank] = false;
+        if (running_snapshot(ctx, rank))
+            answering[count++] = evidence->rank_infos[rank].process;
+    qsort(answering, count, sizeof *answering, by_value);
+    for (int rank = 0; rank < evidence->ranks; rank++)
+        if (bsearch(&evidence->rank_infos[rank].process, answering, count, sizeof *answering,
+                    by_value))
+            silent->has[rank] = false;
 }
 
 static void blame_liveness(struct diagnosis_ctx *ctx, enum liveness liveness)
@@ -145,39 +165,37 @@ static void blame_unreachable(struct diagnosis_ctx *ctx)
 
 static bool is_blamed(const struct diagnosis *diagnosis, int rank)
 {
-    for (int i = 0; i < diagnosis->cause_count; i++)
+    for (int i = 0; rank != RECORD_ANY_PEER && i < diagnosis->cause_count; i++)
         if (diagnosis->causes[i].ranks.has[rank])
             return true;
     return false;
 }
 
-static bool waits_for_any(const struct snapshot *snapshot, const struct rank_set *set)
-{
-    for (int channel = 0; snapshot && channel < MAX_CHANNELS; channel++) {
-        const struct record_wait *wait = snapshot_wait(snapshot, channel);
-        if (wait && set->has[wait->peer])
-            return true;
-    }
-    return false;
-}
-
+/* A search backwards along the waits. Without memory for it, no waiters are listed. */
 static void find_waiters(const struct diagnosis_ctx *ctx)
 {
     struct diagnosis *diagnosis = ctx->diagnosis;
-    struct rank_set awaited = {0};
-    for (int rank = 0; rank < ctx->evidence->ranks; rank++)
-        awaited.has[rank] = is_blamed(diagnosis, rank);
-    /* The direction alternates, so that a ring takes few rounds either way. */
-    for (int round = 0, last = ctx->evidence->ranks - 1, added = 1; added > 0; round++) {
-        added = 0;
-        for (int i = 0; i <= last; i++) {
-            const int rank = round % 2 ? last - i : i;
-            if (awaited.has[rank] || !waits_for_any(running_snapshot(ctx, rank), &awaited))
-                continue;
-            awaited.has[rank] = diagnosis->waiters.has[rank] = true;
-            added++;
-        }
+    const int ranks = ctx->evidence->ranks;
+    int *last_edge = calloc((size_t)ranks * (2 + MAX_CHANNELS), sizeof *last_edge);
+    if (!last_edge)
+        return;
+    /* The edges into a rank form a list. Each is 1 + its rank x MAX_CHANNELS + its channel. */
+    int *queue = last_edge + ranks, *edge_before = queue + ranks - 1, queued = 0;
+    for (struct edge_iterator it = {0}; next_edge(ctx, &it);) {
+        const int edge = it.at.rank * MAX_CHANNELS + it.channel;
+        edge_before[edge] = last_edge[it.at.wait->peer];
+        last_edge[it.at.wait->peer] = edge;
     }
+    for (int rank = 0; rank < ranks; rank++)
+        if (is_blamed(diagnosis, rank))
+            queue[queued++] = rank;
+    for (int done = 0; done < queued; done++)
+        for (int edge = last_edge[queue[done]]; edge; edge = edge_before[edge]) {
+            const int rank = (edge - 1) / MAX_CHANNELS;
+            if (!is_blamed(diagnosis, rank) && !diagnosis->waiters.has[rank])
+                diagnosis->waiters.has[queue[queued++] = rank] = true;
+        }
+    free(last_edge);
 }
 
 /* An operation that the headline can name. A higher score means nearer to the cause. */

@@ -13,8 +13,9 @@
 struct evidence {
     int ranks;
     const struct record_rank_info *rank_infos;
-    const struct snapshot *snapshots[PLAN_MAX_RANKS]; /* NULL where there is none */
-    uint8_t liveness[PLAN_MAX_RANKS];
+    uint64_t stall_ns;                            /* a wait of this length is a stall */
+    struct snapshot *snapshots[RECORD_MAX_RANKS]; /* NULL where there is none */
+    uint8_t liveness[RECORD_MAX_RANKS];
 };
 
 struct cause {

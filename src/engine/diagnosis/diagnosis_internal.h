@@ -26,7 +26,7 @@ struct wait_edge {
     const struct record_wait *wait;
 };
 
-/* Iterates over the waits of all running ranks. Start from zeros. */
+/* Iterates over the waits of all running ranks for a known peer. Start from zeros. */
 struct edge_iterator {
     int channel;
     struct wait_edge at;
@@ -37,7 +37,8 @@ static inline bool next_edge(const struct diagnosis_ctx *ctx, struct edge_iterat
     for (; it->at.rank < ctx->evidence->ranks; it->at.rank++, it->channel = 0) {
         const struct snapshot *snapshot = running_snapshot(ctx, it->at.rank);
         while (snapshot && it->channel < MAX_CHANNELS)
-            if ((it->at.wait = snapshot_wait(snapshot, it->channel++)))
+            if ((it->at.wait = snapshot_wait(snapshot, it->channel++)) &&
+                it->at.wait->peer != RECORD_ANY_PEER)
                 return true;
     }
     return false;

@@ -20,22 +20,22 @@ __attribute__((format(printf, 2, 3))) static void add(struct formatted_text *res
 int rank_set_size(const struct rank_set *set)
 {
     int size = 0;
-    for (int rank = 0; rank < PLAN_MAX_RANKS; rank++)
-        size += set->has[rank];
+    for (int rank = -1; (rank = rank_set_next(set, rank + 1)) >= 0;)
+        size++;
     return size;
 }
 
-int rank_set_first(const struct rank_set *set)
+int rank_set_next(const struct rank_set *set, int from)
 {
-    const bool *first = memchr(set->has, true, sizeof set->has);
-    return first ? (int)(first - set->has) : -1;
+    const bool *next = memchr(set->has + from, true, sizeof set->has - (size_t)from);
+    return next ? (int)(next - set->has) : -1;
 }
 
 struct formatted_text format_rank(const struct record_rank_info *rank_info)
 {
     struct formatted_text result = {""};
     add(&result, "rank %u", rank_info->job_rank);
-    if (rank_info->pid && rank_info->device != MUSTER_HOST)
+    if (rank_info->pid && rank_info->device >= 0)
         add(&result, " (%s, GPU %d, pid %d)", rank_info->host, rank_info->device, rank_info->pid);
     else if (rank_info->pid)
         add(&result, " (%s, pid %d)", rank_info->host, rank_info->pid);
@@ -45,18 +45,19 @@ struct formatted_text format_rank(const struct record_rank_info *rank_info)
 struct formatted_text format_rank_numbers(const struct record_rank_info *rank_infos,
                                           const struct rank_set *set)
 {
-    struct rank_set known = {0};
-    for (int rank = 0; rank < PLAN_MAX_RANKS; rank++)
-        if (set->has[rank])
-            known.has[rank_infos[rank].job_rank % PLAN_MAX_RANKS] = true;
+    bool known[UINT16_MAX + 2] = {0};
+    int left = 0;
+    for (int rank = -1; (rank = rank_set_next(set, rank + 1)) >= 0;) {
+        left += !known[rank_infos[rank].job_rank];
+        known[rank_infos[rank].job_rank] = true;
+    }
     struct formatted_text result = {""};
-    int left = rank_set_size(&known);
     add(&result, left == 1 ? "rank" : "ranks");
     for (int first = 0, ranges = 0; left > 0 && ranges < MAX_RANGES; ranges++) {
-        while (!known.has[first])
+        while (!known[first])
             first++;
         int end = first;
-        while (end < PLAN_MAX_RANKS && known.has[end])
+        while (known[end])
             end++;
         left -= end - first;
         add(&result, "%s %d", ranges == 0 ? "" : left > 0 ? "," : " and", first);
@@ -77,9 +78,9 @@ struct formatted_text format_rank_set(const struct record_rank_info *rank_infos,
         return format_rank(first);
     bool one_host = first->pid != 0;
     bool one_process = one_host;
-    for (int rank = 0; rank < PLAN_MAX_RANKS; rank++) {
-        one_host &= !set->has[rank] || strcmp(rank_infos[rank].host, first->host) == 0;
-        one_process &= !set->has[rank] || rank_infos[rank].process == first->process;
+    for (int rank = -1; (rank = rank_set_next(set, rank + 1)) >= 0;) {
+        one_host &= strcmp(rank_infos[rank].host, first->host) == 0;
+        one_process &= rank_infos[rank].process == first->process;
     }
     struct formatted_text result = format_rank_numbers(rank_infos, set);
     if (one_host && one_process)

@@ -7,13 +7,18 @@
 
 /* A set of ranks of one communicator. */
 struct rank_set {
-    bool has[PLAN_MAX_RANKS];
+    bool has[RECORD_MAX_RANKS];
 };
 
 int rank_set_size(const struct rank_set *set);
 
-/* The lowest rank; -1 if the set is empty. */
-int rank_set_first(const struct rank_set *set);
+/* The lowest rank from `from` on; -1 if there is none. */
+int rank_set_next(const struct rank_set *set, int from);
+
+static inline int rank_set_first(const struct rank_set *set)
+{
+    return rank_set_next(set, 0);
+}
 
 /* "rank 5 (node2, GPU 1, pid 4711)". Without a pid, only the rank is known. */
 struct formatted_text format_rank(const struct record_rank_info *rank_info);

@@ -53,11 +53,49 @@ static void drop_ended_waits(struct record_front *front, const struct record *re
     }
 }
 
+static bool same_messages(struct record_messages a, struct record_messages b)
+{
+    return a.sends == b.sends && a.receives == b.receives;
+}
+
+/* Most peers have no messages, or all have the same number. A majority vote finds that number. */
+static void take_messages(struct snapshot *snapshot, const struct record *record)
+{
+    const uint32_t ranks = snapshot->front.head.ranks;
+    struct record_messages messages;
+    for (uint32_t peer = 0, lead = 0; peer < ranks; peer++) {
+        RECORD_GET(messages, record->messages[peer]);
+        if (lead == 0)
+            snapshot->usual_messages = messages;
+        lead = same_messages(messages, snapshot->usual_messages) ? lead + 1 : lead - 1;
+    }
+    uint32_t peer = 0;
+    for (; peer < ranks && snapshot->unusual_count < SNAPSHOT_PEERS; peer++) {
+        RECORD_GET(messages, record->messages[peer]);
+        if (!same_messages(messages, snapshot->usual_messages))
+            snapshot->unusual[snapshot->unusual_count++] = (struct peer_messages){peer, messages};
+    }
+    snapshot->first_unknown_peer = peer;
+}
+
+bool snapshot_messages(const struct snapshot *snapshot, uint32_t peer,
+                       struct record_messages *messages)
+{
+    *messages = snapshot->usual_messages;
+    for (uint32_t i = 0; i < snapshot->unusual_count; i++)
+        if (snapshot->unusual[i].peer == peer)
+            *messages = snapshot->unusual[i].messages;
+    return peer < snapshot->first_unknown_peer;
+}
+
 void snapshot_take(struct snapshot *snapshot, const struct record *record)
 {
     memset(snapshot, 0, sizeof *snapshot);
     RECORD_GET(snapshot->front, record->front);
     drop_ended_waits(&snapshot->front, record);
+    snapshot->first_unknown_peer = snapshot->front.head.ranks;
+    if (snapshot->front.calls != snapshot->front.collectives)
+        take_messages(snapshot, record);
     const uint64_t last =
         size_min(snapshot->front.calls, current_operation(snapshot, record) + OPS_AHEAD);
     for (uint64_t back = size_min(last, SNAPSHOT_OPS); back-- > 0;)
@@ -68,7 +106,7 @@ void snapshot_take(struct snapshot *snapshot, const struct record *record)
 bool snapshot_sanitize(struct snapshot *snapshot, uint32_t rank, uint32_t ranks)
 {
     if (snapshot->front.head.rank != rank || snapshot->front.head.ranks != ranks ||
-        snapshot->op_count > SNAPSHOT_OPS)
+        snapshot->op_count > SNAPSHOT_OPS || snapshot->unusual_count > SNAPSHOT_PEERS)
         return false;
     record_sanitize_front(&snapshot->front);
     for (uint32_t i = 0; i < snapshot->op_count; i++)

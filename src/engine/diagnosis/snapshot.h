@@ -5,10 +5,15 @@
 #include "common/clock.h"
 #include "common/record/record.h"
 
-enum { SNAPSHOT_OPS = 96 };
+enum { SNAPSHOT_OPS = 96, SNAPSHOT_PEERS = 256 };
 
 /* A GPU does not say when a wait ends, but renews it far more often than this while it lasts. */
 #define WAIT_STALE_NS (500 * NS_PER_MS)
+
+struct peer_messages {
+    uint32_t peer;
+    struct record_messages messages;
+};
 
 struct snapshot {
     struct record_front front;
@@ -18,6 +23,12 @@ struct snapshot {
     uint32_t op_count;
 
     uint32_t is_coordinator; /* the rank coordinates a postmortem of its own */
+
+    /* The counts of messages with most peers, and with the others, by rank, as far as they fit. */
+    struct record_messages usual_messages;
+    struct peer_messages unusual[SNAPSHOT_PEERS];
+    uint32_t unusual_count;
+    uint32_t first_unknown_peer;
 };
 
 /* The record may be in use. */
@@ -25,6 +36,10 @@ void snapshot_take(struct snapshot *snapshot, const struct record *record);
 
 /* Makes a snapshot from another process safe to use. False if it is not that rank's. */
 bool snapshot_sanitize(struct snapshot *snapshot, uint32_t rank, uint32_t ranks);
+
+/* False if the snapshot had no room for that peer. */
+bool snapshot_messages(const struct snapshot *snapshot, uint32_t peer,
+                       struct record_messages *messages);
 
 /* What a channel was waiting for when the record ended; NULL if nothing. */
 const struct record_wait *snapshot_wait(const struct snapshot *snapshot, int channel);

@@ -50,7 +50,7 @@ struct rank_pace straggler_pace_of(const struct record *record, uint64_t operati
 /* The lower median of the other ranks' quartile; UINT64_MAX if none has a pace. */
 static uint64_t usual_gap(const struct rank_pace *paces, int ranks, int excluded, int quartile)
 {
-    double gaps[PLAN_MAX_RANKS];
+    double gaps[RECORD_MAX_RANKS];
     size_t count = 0;
     for (int rank = 0; rank < ranks; rank++)
         if (rank != excluded && paces[rank].cycle_ns)

@@ -83,7 +83,7 @@ static void log_p2p_ops(struct call_log *call_log, const struct executor_batch *
         .number = batch->p2p_number, .operation = OPERATION_P2P, .method = context->p2p_op_method};
     for (size_t i = 0; i < batch->p2p_count; i++) {
         const struct p2p_op *item = &batch->p2p_ops[i];
-        struct record_messages *count = &call_log->record->front.messages[item->peer];
+        struct record_messages *count = &call_log->record->messages[item->peer];
         RECORD_PUT(*count,
                    (struct record_messages){count->sends + (item->kind == P2P_OP_SEND),
                                             count->receives + (item->kind == P2P_OP_RECEIVE)});

@@ -133,20 +133,26 @@ static void finish_record(struct monitor *monitor)
         add_stall(&record->front, stall, failed_at);
     registry_note_waits(record, clock_now());
 
-    uint8_t liveness[PLAN_MAX_RANKS] = {0};
-    for (uint32_t rank = 0; rank < head->ranks; rank++)
-        if (record->rank_infos[rank].pid_namespace == head->rank_info.pid_namespace &&
-            record->rank_infos[rank].process != head->rank_info.process)
-            liveness[rank] = find_liveness(&record->rank_infos[rank]);
-    record_put(record->front.liveness, liveness, sizeof liveness);
+    const struct record_rank_info *rank_infos = record_rank_infos(record);
+    uint8_t liveness[RECORD_MAX_RANKS] = {0};
+    for (uint32_t rank = 0; rank < head->ranks; rank++) {
+        if (rank > 0 && rank_infos[rank].process == rank_infos[rank - 1].process)
+            liveness[rank] = liveness[rank - 1];
+        else if (rank_infos[rank].pid_namespace == head->rank_info.pid_namespace &&
+                 rank_infos[rank].process != head->rank_info.process)
+            liveness[rank] = find_liveness(&rank_infos[rank]);
+    }
+    struct liveness_range ranges[RECORD_LIVENESS_RANGES];
+    record_pack_liveness(ranges, liveness, head->ranks);
+    record_put(record->front.liveness, ranges, sizeof ranges);
 }
 
 /* ---- The thread */
 
 #define GPU_TIMEOUT_NS (300 * NS_PER_MS)
 
-/* A coordinator that gives no result in this time, or hangs up, is replaced by another rank. */
-#define COORDINATOR_TIMEOUT_NS (LONGEST_POSTMORTEM_NS + 600 * NS_PER_MS)
+/* A coordinator that gives no result this long after its own limit, or hangs up, is replaced. */
+#define COORDINATOR_GRACE_NS (600 * NS_PER_MS)
 
 enum { EVENTS_PER_POLL = 64 };
 
@@ -193,7 +199,9 @@ static void yield_coordination(struct monitor *monitor)
 {
     postmortem_close(&monitor->postmortem);
     monitor->snapshot.is_coordinator = false;
-    monitor->coordinate_at = clock_now() + COORDINATOR_TIMEOUT_NS + coordinator_delay_ns(monitor);
+    monitor->coordinate_at = clock_now() +
+                             postmortem_longest_ns(monitor->config.record->front.head.ranks) +
+                             COORDINATOR_GRACE_NS + coordinator_delay_ns(monitor);
 }
 
 static void answer_query(struct monitor *monitor, struct rank_socket *caller)
@@ -226,7 +234,9 @@ static void accept_result(struct monitor *monitor)
 static void receive_result(struct monitor *monitor, const struct rank_socket *caller)
 {
     struct postmortem_result *result = &monitor->result;
-    if (monitor->concluded || !wire_unpack(&caller->reader, WIRE_RESULT, result, sizeof *result))
+    const size_t bytes = caller->reader.header.length;
+    if (monitor->concluded || bytes < offsetof(struct postmortem_result, causes) ||
+        !wire_unpack(&caller->reader, WIRE_RESULT, result, size_min(bytes, sizeof *result)))
         return;
     result->coordinator = caller->hello.rank;
     result->failure[sizeof result->failure - 1] = '\0';
@@ -294,6 +304,7 @@ static uint64_t update_heartbeat(struct monitor *monitor)
     beat(monitor, now);
     copy_waits(monitor, now);
     registry_note_waits(config->record, now);
+    record_update_totals(config->record);
     /* A rank that finds calls that differ waits for the other ranks to make their calls. */
     monitor->stalled_updates = operation_stall(config) ? monitor->stalled_updates + 1 : 0;
     if (monitor->stalled_updates > (int)(MONITOR_ARRIVAL_NS / HEARTBEAT_PERIOD_NS) + 1)
@@ -327,6 +338,7 @@ static muster_status open_parts(struct monitor *monitor, muster_error *error)
     monitor->sockets.poller = -1;
     if (config->listener >= 0)
         TRY(rank_sockets_open(&monitor->sockets, id, config->listener, error));
+    monitor->sockets.message_limit = sizeof monitor->result;
     monitor->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     const muster_status status = monitor->wake_fd < 0
                                      ? FAIL_ERRNO(error, "cannot start the flight recorder")

@@ -1,10 +1,6 @@
 /* Coordinating a postmortem. */
 #include "engine/flight/postmortem.h"
 
-#include "transport/bootstrap/bootstrap.h"
-
-_Static_assert(sizeof(struct postmortem_result) <= BOOTSTRAP_MAX_BYTES, "it fits in one message");
-
 /* The coordinator polls every millisecond unless its machine is busy. */
 #define LATE_POLL_NS (100 * NS_PER_MS)
 
@@ -27,7 +23,7 @@ void postmortem_clock_update(struct postmortem_clock *clock, uint64_t now, int a
 }
 
 bool postmortem_open(struct postmortem *postmortem, const struct record *record,
-                     const struct snapshot *own, const struct unique_id *ids,
+                     struct snapshot *own, const struct unique_id *ids,
                      const struct local_settings *settings)
 {
     const struct record_head *head = &record->front.head;
@@ -61,19 +57,24 @@ static int count_answers(const struct postmortem *postmortem)
     return answers;
 }
 
+static uint64_t last_deadline(const struct postmortem *postmortem)
+{
+    return postmortem->clock.opened_at + postmortem_longest_ns(postmortem->own->front.head.ranks);
+}
+
 static enum liveness liveness_of(const struct postmortem *postmortem, int rank)
 {
     const enum liveness liveness = direct_query_liveness(postmortem->query, rank);
-    const bool cut_short =
-        postmortem->clock.deadline > postmortem->clock.opened_at + LONGEST_POSTMORTEM_NS;
+    const bool cut_short = postmortem->clock.deadline > last_deadline(postmortem);
     return cut_short && liveness == LIVENESS_SILENT ? LIVENESS_UNKNOWN : liveness;
 }
 
 static void gather_evidence(const struct postmortem *postmortem, struct evidence *evidence)
 {
     const struct record_head *head = &postmortem->own->front.head;
-    *evidence =
-        (struct evidence){.ranks = (int)head->ranks, .rank_infos = postmortem->record->rank_infos};
+    *evidence = (struct evidence){.ranks = (int)head->ranks,
+                                  .rank_infos = record_rank_infos(postmortem->record),
+                                  .stall_ns = STALL_NS};
     for (int rank = 0; rank < evidence->ranks; rank++) {
         struct snapshot *answer = direct_query_reply(postmortem->query, rank);
         evidence->liveness[rank] = liveness_of(postmortem, rank);
@@ -92,11 +93,12 @@ static void conclude(struct postmortem *postmortem, struct postmortem_result *re
     gather_evidence(postmortem, &evidence);
     diagnosis_make(&diagnosis, &evidence);
     *result = (struct postmortem_result){.coordinator = postmortem->own->front.head.rank};
-    memcpy(result->liveness, evidence.liveness, sizeof result->liveness);
+    record_pack_liveness(result->liveness, evidence.liveness, (uint32_t)evidence.ranks);
     memcpy(result->failure, postmortem->own->front.failure.text, sizeof result->failure);
     diagnosis_write(&diagnosis, evidence.rank_infos, result->diagnosis);
     result->cause_count = (uint32_t)diagnosis_to_facts(&diagnosis, &evidence, result->causes);
-    direct_query_close(postmortem->query, result, sizeof *result);
+    direct_query_close(postmortem->query, result,
+                       (size_t)((char *)&result->causes[result->cause_count] - (char *)result));
     postmortem->query = NULL;
 }
 
@@ -108,7 +110,7 @@ enum postmortem_state postmortem_advance(struct postmortem *postmortem,
     const bool over = direct_query_progress(postmortem->query);
     struct postmortem_clock *clock = &postmortem->clock;
     postmortem_clock_update(clock, clock_now(), count_answers(postmortem));
-    const bool late = before >= size_min(clock->deadline, clock->opened_at + LONGEST_POSTMORTEM_NS);
+    const bool late = before >= size_min(clock->deadline, last_deadline(postmortem));
     if (has_lower_coordinator(postmortem)) {
         postmortem_close(postmortem);
         return POSTMORTEM_YIELDED;

@@ -5,24 +5,28 @@
 #include "engine/diagnosis/diagnosis.h"
 #include "transport/bootstrap/direct_query.h"
 
-/* Plain bytes, which are sent to all ranks that have answered. */
+/* Plain bytes, which are sent to all ranks that have answered, without the unused causes. */
 struct postmortem_result {
-    uint8_t liveness[PLAN_MAX_RANKS];
+    struct liveness_range liveness[RECORD_LIVENESS_RANGES];
     uint64_t coordinator;
     char failure[256];                   /* that the coordinator met */
     char diagnosis[DIAGNOSIS_TEXT_SIZE]; /* empty if the evidence shows nothing wrong */
-    struct fact_entry causes[MAX_CAUSES + 1];
     uint32_t cause_count;
+    struct fact_entry causes[MAX_CAUSES + 1];
 };
 
 /*
  * A rank that has not answered within POSTMORTEM_NS is silent. On a busy machine a healthy rank is
  * slow too, so late answers and delays of the coordinator extend that deadline. Once the deadline
- * lies beyond LONGEST_POSTMORTEM_NS, the postmortem ends there and concludes nothing from a missing
+ * lies beyond postmortem_longest_ns, the postmortem ends there and concludes nothing from a missing
  * answer.
  */
 #define POSTMORTEM_NS (1200 * NS_PER_MS)
-#define LONGEST_POSTMORTEM_NS (3 * NS_PER_S)
+
+static inline uint64_t postmortem_longest_ns(uint32_t ranks)
+{
+    return 3 * NS_PER_S + ranks * NS_PER_MS;
+}
 
 /* Start with postmortem_clock_start. */
 struct postmortem_clock {
@@ -42,12 +46,12 @@ struct postmortem {
     struct direct_query *query; /* NULL unless the postmortem is running */
     struct postmortem_clock clock;
     const struct record *record;
-    const struct snapshot *own;
+    struct snapshot *own;
 };
 
 /* All arguments must outlive the postmortem. False if memory runs out. */
 bool postmortem_open(struct postmortem *postmortem, const struct record *record,
-                     const struct snapshot *own, const struct unique_id *ids,
+                     struct snapshot *own, const struct unique_id *ids,
                      const struct local_settings *settings);
 
 enum postmortem_state {

@@ -83,7 +83,7 @@ static const struct record_rank_info *awaited_in(const struct record *record, ui
         const uint64_t memory_ns = wait.expired ? EXPIRED_WAIT_NS : WAIT_STALE_NS;
         if (wait.number && wait.since_ns + MIN_WAIT_NS <= wait.seen_ns &&
             wait.seen_ns + memory_ns >= now && wait.peer < record->front.head.ranks)
-            return &record->rank_infos[wait.peer];
+            return &record_rank_infos(record)[wait.peer];
     }
     return NULL;
 }

@@ -63,7 +63,8 @@ static void take_failovers(struct trace_chunk *chunk, const struct record *recor
         if (!one->at_ns || (uint32_t)one->kind > FAILOVER_UNREACHABLE ||
             (uint32_t)one->peer >= chunk->head.ranks)
             continue;
-        one->peer = record->rank_infos[one->peer].job_rank;
+        if (!record_is_from_nccl(&chunk->head))
+            one->peer = record_rank_infos(record)[one->peer].job_rank;
         record_sanitize_text(one->nic, sizeof one->nic);
         record_sanitize_text(one->peer_nic, sizeof one->peer_nic);
         record_sanitize_text(one->cause, sizeof one->cause);

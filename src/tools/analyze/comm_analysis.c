@@ -16,7 +16,7 @@
 #define SILENCE_NS (1500 * NS_PER_MS)
 
 struct liveness_scan {
-    enum process_state states[PLAN_MAX_RANKS]; /* PROCESS_HIDDEN on other hosts */
+    enum process_state states[RECORD_MAX_RANKS]; /* PROCESS_HIDDEN on other hosts */
     bool any_runs;
     bool any_awake_at_failure;
 
@@ -149,21 +149,20 @@ enum { DRIFT_PARTS = 20000 };
 /* The arrays are by rank. */
 struct loaded_records {
     struct evidence evidence;
-    struct rank_pace paces[PLAN_MAX_RANKS];
-    struct nic_traffic logs[PLAN_MAX_RANKS];
-    struct snapshot snapshots[PLAN_MAX_RANKS];
-    struct record record; /* the record that was read last */
+    struct rank_pace *paces;
+    struct nic_traffic *logs;
+    struct snapshot *snapshots;
+    struct record *record; /* the record that was read last */
     struct trace_chunk chunks[TIMESTAMP_COUNT / TRACE_CHUNK_OPS];
 };
 
 static void copy_rank_infos(struct comm_analysis *analysis, const struct record *record,
-                            size_t bytes)
+                            uint32_t count)
 {
     const struct record_head *head = &record->front.head;
-    for (uint32_t rank = 0; rank < head->ranks; rank++)
-        if (!analysis->rank_infos[rank].pid && record->rank_infos[rank].pid &&
-            (const char *)&record->rank_infos[rank + 1] <= (const char *)record + bytes)
-            analysis->rank_infos[rank] = record->rank_infos[rank];
+    for (uint32_t rank = 0; rank < count; rank++)
+        if (!analysis->rank_infos[rank].pid && record_rank_infos(record)[rank].pid)
+            analysis->rank_infos[rank] = record_rank_infos(record)[rank];
     analysis->rank_infos[head->rank] = head->rank_info;
 }
 
@@ -173,26 +172,25 @@ static muster_status trace(struct loaded_records *loaded, struct chrome_trace *t
     struct trace_chunk_cursor cursor = {0};
     size_t count = 0;
     do
-        trace_chunk_take(&loaded->chunks[count++], &loaded->record, &cursor);
-    while (count < COUNT_OF(loaded->chunks) && trace_chunk_count(&loaded->record, &cursor) > 0);
+        trace_chunk_take(&loaded->chunks[count++], loaded->record, &cursor);
+    while (count < COUNT_OF(loaded->chunks) && trace_chunk_count(loaded->record, &cursor) > 0);
     return chrome_trace_add(timeline, loaded->chunks, count, error);
 }
 
 /* A record without its waits is useless, and an incomplete list of its calls would mislead. */
-static void take_record(struct loaded_records *loaded, size_t bytes)
+static void take_record(struct loaded_records *loaded, const struct record_extent *extent)
 {
-    const struct record *record = &loaded->record;
+    const struct record *record = loaded->record;
     const uint32_t rank = record->front.head.rank;
-    if (bytes < offsetof(struct record, front.network))
+    if (!extent->has_waits)
         return;
     struct snapshot *snapshot = &loaded->snapshots[rank];
     snapshot_take(snapshot, record);
     loaded->evidence.snapshots[rank] = snapshot;
-    const uint64_t calls = size_min(record->front.calls, TIMESTAMP_COUNT - 1) + 1;
-    if (bytes < offsetof(struct record, calls) + calls * sizeof(struct record_call))
+    if (!extent->has_calls)
         snapshot->op_count = 0;
     loaded->paces[rank] = straggler_pace_of(record, TIMESTAMP_COUNT);
-    if (bytes >= sizeof record->front)
+    if (extent->has_network)
         straggler_read_traffic(&loaded->logs[rank], record);
 }
 
@@ -200,21 +198,23 @@ static muster_status read_all(struct comm_analysis *analysis, const struct recor
                               struct loaded_records *loaded, struct chrome_trace *timeline,
                               muster_error *error)
 {
-    const struct record_head *head = &loaded->record.front.head;
+    const struct record_head *head = &loaded->record->front.head;
+    bool knows_ranks = false;
     for (size_t i = 0; i < analysis->comm->count; i++) {
         const struct indexed_record *file = &analysis->comm->records[i];
         muster_error reason = {"has been replaced"};
-        size_t bytes = 0;
+        struct record_extent extent;
         /* A job that ends meanwhile removes its records. */
-        if (record_read(file->path, &loaded->record, &bytes, &reason) != MUSTER_OK ||
+        if (record_read(file->path, loaded->record, !knows_ranks, &extent, &reason) != MUSTER_OK ||
             head->ranks != file->head.ranks || head->rank != file->head.rank) {
             index->warn(index->context, file->path, reason.text);
             continue;
         }
         analysis->missing.has[head->rank] = false;
-        analysis->truncated.has[head->rank] = bytes < sizeof loaded->record;
-        copy_rank_infos(analysis, &loaded->record, bytes);
-        take_record(loaded, bytes);
+        analysis->truncated.has[head->rank] = !extent.is_whole;
+        knows_ranks |= extent.rank_infos == head->ranks;
+        copy_rank_infos(analysis, loaded->record, extent.rank_infos);
+        take_record(loaded, &extent);
         if (timeline)
             TRY(trace(loaded, timeline, error));
     }
@@ -308,14 +308,26 @@ muster_status comm_analysis_make(struct comm_analysis *analysis, const struct re
         return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
     *analysis = (struct comm_analysis){.comm = comm, .late_rank.rank = -1, .slow_link.rank = -1};
     loaded->evidence.ranks = (int)comm->records->head.ranks;
+    loaded->evidence.stall_ns = STALL_NS;
+    loaded->paces = calloc((size_t)loaded->evidence.ranks, sizeof *loaded->paces);
+    loaded->logs = calloc((size_t)loaded->evidence.ranks, sizeof *loaded->logs);
+    loaded->snapshots = calloc((size_t)loaded->evidence.ranks, sizeof *loaded->snapshots);
+    loaded->record = record_allocate();
     loaded->evidence.rank_infos = analysis->rank_infos;
     for (int rank = 0; rank < loaded->evidence.ranks; rank++) {
         analysis->rank_infos[rank].job_rank = (uint16_t)rank;
         analysis->missing.has[rank] = true;
     }
-    const muster_status status = read_all(analysis, index, loaded, timeline, error);
+    const muster_status status =
+        loaded->paces && loaded->logs && loaded->snapshots && loaded->record
+            ? read_all(analysis, index, loaded, timeline, error)
+            : FAIL_MEMORY(error, "out of memory");
     if (status == MUSTER_OK)
         conclude(analysis, index, loaded);
+    free(loaded->paces);
+    free(loaded->logs);
+    free(loaded->snapshots);
+    free(loaded->record);
     free(loaded);
     return status;
 }

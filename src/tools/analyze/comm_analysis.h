@@ -9,7 +9,7 @@
 
 struct comm_analysis {
     const struct comm_records *comm;
-    struct record_rank_info rank_infos[PLAN_MAX_RANKS];
+    struct record_rank_info rank_infos[RECORD_MAX_RANKS];
     struct rank_set missing, truncated;
     /* Ranks without a record that may be stalled, as far as the others show. */
     struct rank_set unknown;

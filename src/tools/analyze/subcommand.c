@@ -77,9 +77,8 @@ static void analyze_print(const struct comm_analysis *analysis)
 static json_t *rank_set_json(const struct comm_analysis *analysis, const struct rank_set *set)
 {
     json_t *list = json_array();
-    for (int rank = 0; rank < PLAN_MAX_RANKS; rank++)
-        if (set->has[rank])
-            list = json_appended(list, json_integer(analysis->rank_infos[rank].job_rank));
+    for (int rank = -1; (rank = rank_set_next(set, rank + 1)) >= 0;)
+        list = json_appended(list, json_integer(analysis->rank_infos[rank].job_rank));
     return list;
 }
 

@@ -2,6 +2,7 @@
 #include "transport/bootstrap/direct_query.h"
 
 #include <stdlib.h>
+#include <sys/socket.h>
 
 /* Time for a rank's other addresses to answer, when one address has refused. */
 #define REFUSAL_NS (400 * NS_PER_MS)
@@ -138,13 +139,21 @@ enum liveness direct_query_liveness(const struct direct_query *query, int rank)
     return too_early ? LIVENESS_UNKNOWN : peer->liveness;
 }
 
+/* The socket's buffer must take all of it at once. */
+static void send_result(int socket, const void *result, size_t bytes)
+{
+    const int room = (int)(2 * bytes);
+    if (bytes > BOOTSTRAP_MAX_BYTES)
+        (void)setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
+    (void)wire_write(socket, &(struct wire_message){{WIRE_RESULT, bytes}, result}, &(size_t){0});
+}
+
 void direct_query_close(struct direct_query *query, const void *result, size_t bytes)
 {
     for (int rank = 0; query && rank < query->ranks; rank++) {
         struct rank_query *peer = &query->peers[rank];
         if (result && peer->socket >= 0)
-            (void)wire_write(peer->socket, &(struct wire_message){{WIRE_RESULT, bytes}, result},
-                             &(size_t){0});
+            send_result(peer->socket, result, bytes);
         if (peer->socket >= 0)
             socket_close(peer->socket);
         stop_dialing(peer);

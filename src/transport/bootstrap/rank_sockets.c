@@ -30,7 +30,8 @@ static void unwatch(const struct rank_sockets *sockets, int descriptor)
 muster_status rank_sockets_open(struct rank_sockets *sockets, const struct unique_id *id,
                                 int listener, muster_error *error)
 {
-    *sockets = (struct rank_sockets){*id, .listener = {.socket = -1, .poller = -1}, .poller = -1};
+    *sockets = (struct rank_sockets){*id, .listener = {.socket = -1, .poller = -1}, .poller = -1,
+                                     BOOTSTRAP_MAX_BYTES};
     TAILQ_INIT(&sockets->clients);
     if (listener >= 0) {
         TRY(listener_open(&sockets->listener, listener, &id->secret, error));
@@ -162,7 +163,7 @@ struct rank_sockets_event rank_sockets_wait(struct rank_sockets *sockets, uint64
         return admit(sockets);
     flush(sockets, client);
     const enum wire_progress progress =
-        wire_read(client->socket, &client->reader, BOOTSTRAP_MAX_BYTES);
+        wire_read(client->socket, &client->reader, sockets->message_limit);
     const bool broken =
         progress == WIRE_BROKEN || (progress == WIRE_CLOSED && client->outbox.broken);
     if (broken)

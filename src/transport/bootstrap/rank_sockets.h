@@ -27,6 +27,7 @@ struct rank_sockets {
     struct unique_id id;
     struct listener listener;
     int poller;
+    size_t message_limit; /* BOOTSTRAP_MAX_BYTES, unless it is changed after rank_sockets_open */
     TAILQ_HEAD(, rank_socket) clients; /* oldest first */
 };
 

@@ -29,7 +29,7 @@ static void write_records(struct communicator made)
         front.head = (struct record_head){
             RECORD_MAGIC,
             RECORD_VERSION,
-            sizeof(struct record),
+            record_size(&(struct record_head){.ranks = made.ranks}),
             made.id,
             rank,
             made.ranks,

@@ -17,7 +17,7 @@ static struct diagnosis diagnosis;
 /* All but CULPRIT wait for CULPRIT and have failed alike, and QUIET has given no snapshot. */
 static void gather(enum liveness quiet, muster_status status, const char *text, uint64_t waited_ns)
 {
-    evidence = (struct evidence){.ranks = RANKS, .rank_infos = rank_infos};
+    evidence = (struct evidence){.ranks = RANKS, .rank_infos = rank_infos, .stall_ns = STALL_NS};
     for (int rank = 0; rank < RANKS; rank++) {
         struct record_front *front = &snapshots[rank].front;
         rank_infos[rank] =
@@ -73,8 +73,8 @@ Test(innocent_ranks, a_rank_whose_port_is_closed_is_not_dead_if_resources_have_r
 static uint64_t deadline_after(uint64_t gap_ms, uint64_t answer_ms)
 {
     struct postmortem_clock clock = postmortem_clock_start(0);
-    for (uint64_t ms = gap_ms; clock.polled_at < size_min(clock.deadline, LONGEST_POSTMORTEM_NS);
-         ms += gap_ms)
+    for (uint64_t ms = gap_ms;
+         clock.polled_at < size_min(clock.deadline, postmortem_longest_ns(RANKS)); ms += gap_ms)
         postmortem_clock_update(&clock, ms * NS_PER_MS, ms >= answer_ms);
     return clock.deadline;
 }
@@ -83,5 +83,5 @@ Test(innocent_ranks, an_postmortem_waits_longer_on_a_busy_machine_and_then_trust
 {
     cr_assert_eq(deadline_after(1, 5), POSTMORTEM_NS);
     cr_assert_eq(deadline_after(1, 1000), 2600 * NS_PER_MS);
-    cr_assert_gt(deadline_after(300, 5), LONGEST_POSTMORTEM_NS);
+    cr_assert_gt(deadline_after(300, 5), postmortem_longest_ns(RANKS));
 }

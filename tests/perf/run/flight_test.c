@@ -94,7 +94,7 @@ Test(perf_flight, records_are_private_and_go_after_a_clean_exit_but_not_after_a_
     kill(command.pid, SIGKILL);
     command_finish(5);
     command_run(0, "sh -c 'stat -c \"%%a %%s\" $TMPDIR/records/*'");
-    REQUIRE(strcmp(command.out, "600 324424\n600 324424\n") == 0);
+    REQUIRE(strcmp(command.out, "600 249040\n600 249040\n") == 0);
     command_run(0, ANALYZE);
     REQUIRE(strstr(command.out, ": 2 ranks, ") && strstr(command.out, "show no stall"));
 }

@@ -47,7 +47,8 @@ static void end_heartbeat(struct record *record, int rank)
 static void be_found_stopped(struct record *record, int rank)
 {
     end_heartbeat(record, rank);
-    record->front.liveness[CULPRIT] = rank == CULPRIT - 1 ? LIVENESS_STOPPED : LIVENESS_UNKNOWN;
+    if (rank == CULPRIT - 1)
+        record->front.liveness[0] = (struct liveness_range){CULPRIT, 1, LIVENESS_STOPPED};
 }
 
 Test(analyze, a_stopped_rank_is_named_and_not_those_that_wait)
@@ -173,7 +174,7 @@ static void pause_and_answer(struct record *record, int rank)
 {
     never_call(record, rank);
     record->front.heartbeat.paused_ns = rank == 2 ? NS_PER_S : 0;
-    memset(record->front.liveness, LIVENESS_RUNNING, 8);
+    record->front.liveness[0] = (struct liveness_range){0, 8, LIVENESS_RUNNING};
 }
 
 Test(analyze, a_pause_does_not_outweigh_an_answer)
@@ -184,11 +185,11 @@ Test(analyze, a_pause_does_not_outweigh_an_answer)
 
 Test(analyze, a_record_that_is_cut_anywhere_or_missing_never_moves_the_blame)
 {
-    static const size_t lengths[] = {sizeof(struct record) - 1,
+    static const size_t lengths[] = {sizeof(struct record) + 300,
                                      offsetof(struct record, calls[STALLED - 1]),
                                      offsetof(struct record, timestamps[9]) + 3,
-                                     offsetof(struct record, rank_infos[3]) + 70,
-                                     offsetof(struct record, front.messages),
+                                     offsetof(struct record, totals) + 70,
+                                     offsetof(struct record, front.liveness),
                                      offsetof(struct record, front.network) + 1,
                                      offsetof(struct record, front.waits) + 9,
                                      sizeof(struct record_head),
@@ -257,7 +258,7 @@ static void run_here(struct record *record, int rank)
     record->front.head.rank_info.pid_namespace = host_pid_namespace();
     record->front.head.rank_info.process = host_process_hash();
     record->front.head.rank_info.pid = getpid();
-    record->rank_infos[rank] = record->front.head.rank_info;
+    record_rank_infos(record)[rank] = record->front.head.rank_info;
     record->timestamps[10].end = clock_now();
 }
 
@@ -278,9 +279,9 @@ Test(analyze, one_rank_that_finishes_collectives_now_speaks_for_all)
 /* No process has the identity that a synthetic rank has. */
 static void end_here(struct record *record, int rank)
 {
-    record->rank_infos[0].pid_namespace = record->rank_infos[1].pid_namespace =
+    record_rank_infos(record)[0].pid_namespace = record_rank_infos(record)[1].pid_namespace =
         host_pid_namespace();
-    record->front.head.rank_info = record->rank_infos[rank];
+    record->front.head.rank_info = record_rank_infos(record)[rank];
 }
 
 Test(analyze, a_record_that_a_finished_job_has_left_behind_is_no_alarm)
@@ -305,7 +306,7 @@ Test(analyze, what_is_no_record_is_named)
     temp_folder_write("records/text.flight", "some text");
     command_run(0, "mkfifo " RECORDS "/pipe.flight");
     command_run(3, ANALYZE);
-    REQUIRE(strstr(command.err, "is of version 2, and this Muster reads version 1") &&
+    REQUIRE(strstr(command.err, "is of version 3, and this Muster reads versions 1 to 2") &&
             strstr(command.err, "text.flight' is no flight record") &&
             occurrences(command.err, "\n") == 3);
 }
@@ -379,10 +380,9 @@ Test(analyze, records_of_version_1_open_whole)
                    "\"rail lost: rail0\"])' $TMPDIR/trace.json");
 }
 
-Test(slow_analyze, the_most_ranks_with_full_records_are_analysed)
+Test(slow_analyze, over_a_thousand_full_records_are_analysed)
 {
-    synthetic_job_write(
-        &(struct synthetic_job){1, PLAN_MAX_RANKS, 8, 3000, true, true, stop_waiting});
+    synthetic_job_write(&(struct synthetic_job){1, 1100, 8, 3000, true, true, stop_waiting});
     require_cause("cause: rank 5 (node0, GPU 5, pid 4705) started it");
-    SAYS("\nranks 0-4 and 6-1023 wait for it");
+    SAYS("\nranks 0-4 and 6-1099 wait for it");
 }

@@ -5,13 +5,14 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "common/record/record_file.h"
 #include "tests/support/temp_folder.h"
 
 #define TIMEOUT_NS (60 * NS_PER_S)
 
 static struct record_rank_info rank_info_of(const struct synthetic_job *job, int rank)
 {
-    struct record_rank_info rank_info = {.process = job->id * PLAN_MAX_RANKS + rank,
+    struct record_rank_info rank_info = {.process = job->id * RECORD_MAX_RANKS + rank,
                                          .pid = 4700 + rank,
                                          .device = (int16_t)(rank % job->ranks_per_host),
                                          .job_rank = (uint16_t)rank};
@@ -43,7 +44,7 @@ static void fill(struct record *record, const struct synthetic_job *job, int ran
     memset(record, 0, sizeof *record);
     front->head = (struct record_head){RECORD_MAGIC,
                                        RECORD_VERSION,
-                                       sizeof *record,
+                                       0,
                                        job->id,
                                        rank,
                                        job->ranks,
@@ -52,9 +53,11 @@ static void fill(struct record *record, const struct synthetic_job *job, int ran
                                        1800000000 + job->id,
                                        ahead_ns,
                                        rank_info_of(job, rank)};
+    front->head.bytes = (uint32_t)record_size(&front->head);
+    memset(record->messages, 0, front->head.bytes - sizeof *record);
     front->methods[1] = (struct record_method){"ring"};
     for (int other = 0; other < job->ranks; other++)
-        record->rank_infos[other] = rank_info_of(job, other);
+        record_rank_infos(record)[other] = rank_info_of(job, other);
     for (uint64_t number = 1; number <= job->operations + job->stalled; number++)
         add_call(record, number, number <= job->operations);
     const uint64_t since = front->head.opened_ns + (job->operations + 1) * SYNTHETIC_CYCLE_NS;
@@ -69,17 +72,20 @@ static void fill(struct record *record, const struct synthetic_job *job, int ran
 
 void synthetic_job_write(const struct synthetic_job *job)
 {
-    static struct record record;
+    struct record *record = record_allocate();
+    cr_assert(record);
     for (int rank = 0; rank < job->ranks; rank++) {
         char name[128], path[PATH_MAX];
-        fill(&record, job, rank);
-        snprintf(name, sizeof name, "records/%s/%d-%d.flight", record.front.head.rank_info.host,
+        fill(record, job, rank);
+        snprintf(name, sizeof name, "records/%s/%d-%d.flight", record->front.head.rank_info.host,
                  (int)job->id, rank);
         if (job->edit)
-            job->edit(&record, rank);
+            job->edit(record, rank);
         temp_folder_write(name, "");
         snprintf(path, sizeof path, "%s/%s", temp_folder_path(), name);
         FILE *file = fopen(path, "wb");
-        cr_assert(file && fwrite(&record, sizeof record, 1, file) == 1 && fclose(file) == 0);
+        cr_assert(file && fwrite(record, record->front.head.bytes, 1, file) == 1 &&
+                  fclose(file) == 0);
     }
+    free(record);
 }
