@@ -10,7 +10,9 @@
 #define MIN_WAIT_NS STALL_NS
 
 #define PROBE_INTERVAL_NS (500 * NS_PER_MS)
-#define DIAL_SLICE_NS (10 * NS_PER_MS)
+
+/* Short, because all communicators of the process share the monitor thread. */
+#define DIAL_SLICE_NS NS_PER_MS
 
 /* A wait may have begun long before the peer sent its data, so it must also outlast the exit. */
 enum { MIN_SIGHTINGS = 5 };

@@ -75,7 +75,7 @@ struct executor_ops {
     /*
      * The last two functions are NULL except on a GPU, whose timestamps reach the record only when
      * they are fetched. One thread at a time may fetch, concurrently with all other calls. False if
-     * the GPU did not answer in time.
+     * the GPU did not answer in time; the next call then goes on with the same fetch.
      */
     bool (*fetch_timestamps)(struct executor *executor, void *stream, uint64_t deadline);
 

@@ -1,24 +1,23 @@
-/* The monitor thread of a rank: it updates the heartbeat, and takes part in postmortems. */
+/* The monitor of a rank: it updates the heartbeat, and takes part in postmortems. */
 #include "engine/flight/monitor.h"
 
-#include <poll.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/host.h"
-#include "common/threads.h"
+#include "common/shared_thread.h"
 #include "engine/flight/registry.h"
 #include "transport/bootstrap/rank_sockets.h"
 
 struct monitor {
     struct monitor_config config;
-    pthread_t thread;
-    int wake_fd;
+    struct shared_task task;
     atomic_bool stopping;
+    sem_t may_stop;
     atomic_bool concluded; /* `result` no longer changes */
     pthread_mutex_t failure_lock;
 
@@ -27,6 +26,9 @@ struct monitor {
     struct long_wait seen[MAX_CHANNELS];
     uint64_t resumed_at;
     int stalled_updates;
+    bool has_stopped;
+    uint64_t gpu_request,
+        gpu_deadline;       /* for the last timestamps; 0 until the record is finished */
     uint64_t coordinate_at; /* 0 until the snapshot is taken */
     uint32_t coordinator;   /* the lowest rank that has queried this rank */
     struct snapshot snapshot;
@@ -147,7 +149,7 @@ static void finish_record(struct monitor *monitor)
     record_put(record->front.liveness, ranges, sizeof ranges);
 }
 
-/* ---- The thread */
+/* ---- The postmortem, and the task */
 
 #define GPU_TIMEOUT_NS (300 * NS_PER_MS)
 
@@ -170,7 +172,7 @@ void monitor_record_failure(struct monitor *monitor, muster_status status, const
         RECORD_PUT(monitor->config.record->front.failure, failure);
     }
     pthread_mutex_unlock(&monitor->failure_lock);
-    (void)eventfd_write(monitor->wake_fd, 1);
+    shared_task_wake(&monitor->task);
 }
 
 /* Time for a lower rank's query to arrive. A large job takes longer to dial. */
@@ -179,20 +181,6 @@ static uint64_t coordinator_delay_ns(const struct monitor *monitor)
     const uint32_t rank = monitor->config.record->front.head.rank;
     return rank ? 25 * NS_PER_MS * (uint64_t)(32 - __builtin_clz(rank)) + 300 * NS_PER_US * rank
                 : 0;
-}
-
-static void take_snapshot(struct monitor *monitor)
-{
-    if (monitor->coordinate_at)
-        return;
-    /* The failure is completely written once its writer has released the lock. */
-    pthread_mutex_lock(&monitor->failure_lock);
-    pthread_mutex_unlock(&monitor->failure_lock);
-    finish_record(monitor);
-    timestamp_thread_refresh(monitor->config.timestamp_thread, GPU_TIMEOUT_NS);
-    snapshot_take(&monitor->snapshot, monitor->config.record);
-    record_sanitize_front(&monitor->snapshot.front);
-    monitor->coordinate_at = clock_now() + coordinator_delay_ns(monitor);
 }
 
 static void yield_coordination(struct monitor *monitor)
@@ -206,20 +194,49 @@ static void yield_coordination(struct monitor *monitor)
 
 static void answer_query(struct monitor *monitor, struct rank_socket *caller)
 {
-    const struct record *record = monitor->config.record;
-    if (caller->hello.rank >= record->front.head.ranks) {
+    monitor->coordinator = (uint32_t)size_min(monitor->coordinator, caller->hello.rank);
+    if (!monitor->postmortem.query || caller->hello.rank < monitor->config.record->front.head.rank)
+        yield_coordination(monitor);
+    rank_sockets_send(&monitor->sockets, caller, WIRE_CONTRIBUTION, &monitor->snapshot,
+                      sizeof monitor->snapshot);
+}
+
+/* False while it waits for the GPU. Queries that come meanwhile are answered afterwards. */
+static bool take_snapshot(struct monitor *monitor)
+{
+    struct timestamp_thread *timestamps = monitor->config.timestamp_thread;
+    if (!monitor->gpu_deadline) {
+        /* The failure is completely written once its writer has released the lock. */
+        pthread_mutex_lock(&monitor->failure_lock);
+        pthread_mutex_unlock(&monitor->failure_lock);
+        finish_record(monitor);
+        monitor->gpu_request = timestamp_thread_request(timestamps);
+        monitor->gpu_deadline = clock_now() + GPU_TIMEOUT_NS;
+    }
+    if (!timestamp_thread_poll(timestamps, monitor->gpu_request, monitor->gpu_deadline))
+        return false;
+    snapshot_take(&monitor->snapshot, monitor->config.record);
+    record_sanitize_front(&monitor->snapshot.front);
+    monitor->coordinate_at = clock_now() + coordinator_delay_ns(monitor);
+    struct rank_socket *caller = NULL;
+    TAILQ_FOREACH(caller, &monitor->sockets.clients, link)
+    answer_query(monitor, caller);
+    return true;
+}
+
+static void admit_query(struct monitor *monitor, struct rank_socket *caller)
+{
+    if (caller->hello.rank >= monitor->config.record->front.head.ranks) {
         rank_sockets_drop(&monitor->sockets, caller);
         return;
     }
     const muster_error reason =
         phrase(REMOTE_ERROR_TAG "it has met a failure", (int)caller->hello.rank);
     monitor_record_failure(monitor, MUSTER_PEER, reason.text);
-    take_snapshot(monitor);
-    monitor->coordinator = (uint32_t)size_min(monitor->coordinator, caller->hello.rank);
-    if (!monitor->postmortem.query || caller->hello.rank < record->front.head.rank)
-        yield_coordination(monitor);
-    rank_sockets_send(&monitor->sockets, caller, WIRE_CONTRIBUTION, &monitor->snapshot,
-                      sizeof monitor->snapshot);
+    if (monitor->coordinate_at)
+        answer_query(monitor, caller);
+    else
+        (void)take_snapshot(monitor);
 }
 
 static void accept_result(struct monitor *monitor)
@@ -249,12 +266,12 @@ static void receive_result(struct monitor *monitor, const struct rank_socket *ca
 
 static void serve_sockets(struct monitor *monitor)
 {
-    for (int i = 0; i < EVENTS_PER_POLL; i++) {
+    for (int i = 0; monitor->config.listener >= 0 && i < EVENTS_PER_POLL; i++) {
         const struct rank_sockets_event event = rank_sockets_wait(&monitor->sockets, 0);
         if (event.kind == RANK_SOCKETS_IDLE)
             return;
         if (event.kind == RANK_SOCKETS_ADMITTED)
-            answer_query(monitor, event.client);
+            admit_query(monitor, event.client);
         if (event.kind == RANK_SOCKETS_MESSAGE)
             receive_result(monitor, event.client);
         if (event.kind == RANK_SOCKETS_LOST && event.client->hello.rank == monitor->coordinator)
@@ -281,10 +298,11 @@ static void coordinate(struct monitor *monitor)
     accept_result(monitor);
 }
 
-/* Returns when the thread next has work. */
+/* Returns when the monitor next has work. */
 static uint64_t run_postmortem(struct monitor *monitor)
 {
-    take_snapshot(monitor);
+    if (!monitor->coordinate_at && !take_snapshot(monitor))
+        return clock_now() + NS_PER_MS;
     if (!monitor->postmortem.query && clock_now() >= monitor->coordinate_at)
         coordinate(monitor);
     if (!monitor->postmortem.query)
@@ -310,25 +328,23 @@ static uint64_t update_heartbeat(struct monitor *monitor)
     if (monitor->stalled_updates > (int)(MONITOR_ARRIVAL_NS / HEARTBEAT_PERIOD_NS) + 1)
         config->on_stall(config->context);
     config->on_heartbeat(config->context);
-    return now + HEARTBEAT_PERIOD_NS;
+    return shared_task_next_period(HEARTBEAT_PERIOD_NS);
 }
 
-static void *run(void *argument)
+static uint64_t run(void *context)
 {
-    struct monitor *monitor = argument;
-    while (!monitor->stopping || monitor_is_busy(monitor)) {
-        uint64_t due = CLOCK_NEVER;
-        if (!monitor->concluded)
-            due = has_failed(monitor) ? run_postmortem(monitor) : update_heartbeat(monitor);
-        struct pollfd sources[] = {{monitor->wake_fd, POLLIN, 0},
-                                   {monitor->sockets.poller, POLLIN, 0}};
-        (void)poll(sources, COUNT_OF(sources), clock_poll_timeout(due));
-        if (sources[0].revents)
-            (void)eventfd_read(monitor->wake_fd, &(eventfd_t){0});
-        if (sources[1].revents)
-            serve_sockets(monitor);
+    struct monitor *monitor = context;
+    if (monitor->has_stopped)
+        return CLOCK_NEVER;
+    serve_sockets(monitor);
+    if (monitor->stopping && !monitor_is_busy(monitor)) {
+        monitor->has_stopped = true;
+        sem_post(&monitor->may_stop);
+        return CLOCK_NEVER;
     }
-    return NULL;
+    if (monitor->concluded)
+        return CLOCK_NEVER;
+    return has_failed(monitor) ? run_postmortem(monitor) : update_heartbeat(monitor);
 }
 
 static muster_status open_parts(struct monitor *monitor, muster_error *error)
@@ -339,10 +355,8 @@ static muster_status open_parts(struct monitor *monitor, muster_error *error)
     if (config->listener >= 0)
         TRY(rank_sockets_open(&monitor->sockets, id, config->listener, error));
     monitor->sockets.message_limit = sizeof monitor->result;
-    monitor->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    const muster_status status = monitor->wake_fd < 0
-                                     ? FAIL_ERRNO(error, "cannot start the flight recorder")
-                                     : thread_start(&monitor->thread, run, monitor, error);
+    monitor->task = (struct shared_task){run, monitor, monitor->sockets.poller};
+    const muster_status status = shared_task_start(&monitor->task, SHARED_THREAD_MONITOR, error);
     if (status != MUSTER_OK && config->listener >= 0)
         rank_sockets_close(&monitor->sockets);
     return status;
@@ -358,7 +372,7 @@ muster_status monitor_start(struct monitor **monitor, const struct monitor_confi
         return FAIL_MEMORY(error, "out of memory");
     }
     made->config = *config;
-    made->wake_fd = -1;
+    sem_init(&made->may_stop, 0, 0);
     made->coordinator = UINT32_MAX;
     const muster_status status = open_parts(made, error);
     if (status == MUSTER_OK)
@@ -383,8 +397,10 @@ void monitor_stop(struct monitor *monitor)
     if (!monitor)
         return;
     monitor->stopping = true;
-    (void)eventfd_write(monitor->wake_fd, 1);
-    pthread_join(monitor->thread, NULL);
+    shared_task_wake(&monitor->task);
+    while (sem_wait(&monitor->may_stop) != 0)
+        continue;
+    shared_task_stop(&monitor->task);
     if (monitor->config.listener >= 0)
         rank_sockets_close(&monitor->sockets);
 }
@@ -393,7 +409,6 @@ void monitor_free(struct monitor *monitor)
 {
     if (!monitor)
         return;
-    if (monitor->wake_fd >= 0)
-        close(monitor->wake_fd);
+    sem_destroy(&monitor->may_stop);
     free(monitor);
 }

@@ -1,6 +1,6 @@
 /*
- * The monitor thread of a rank. It updates the heartbeat of the flight record, and answers for the
- * rank after a failure.
+ * The monitor of a rank. It updates the heartbeat of the flight record, and answers for the rank
+ * after a failure. All monitors of a process share one thread.
  *
  * A failure ends the record. Each rank then waits, higher ranks for longer, and the first rank
  * whose wait ends coordinates a postmortem. A rank that is queried meanwhile only sends its
@@ -49,7 +49,7 @@ const struct postmortem_result *monitor_result(const struct monitor *monitor);
 /* From any thread: there has been a failure, and no result yet. */
 bool monitor_is_busy(const struct monitor *monitor);
 
-/* The first lets a postmortem end, and then ends the thread. Both accept NULL. */
+/* The first lets a postmortem end, and then ends the monitor. Both accept NULL. */
 void monitor_stop(struct monitor *monitor);
 void monitor_free(struct monitor *monitor);
 

@@ -1,22 +1,26 @@
-/* The thread that copies a GPU's timestamps into the flight record. It leaves an idle GPU alone. */
+/* Copying a GPU's timestamps into a flight record. It leaves an idle GPU alone. */
 #include "engine/flight/timestamp_thread.h"
 
 #include <stdlib.h>
 
 #include "common/error.h"
-#include "common/threads.h"
+#include "common/shared_thread.h"
 
 #define PAUSE_NS (250 * NS_PER_MS)
 
+/* After this time, the thread's other records get their turn before a fetch goes on. */
+#define FETCH_TURN_NS (2 * NS_PER_MS)
+#define POLL_NS (50 * NS_PER_US)
+
 struct timestamp_thread {
     struct timestamp_thread_config config;
-    pthread_t thread;
-    bool has_graphs; /* the record is not told of their launches */
+    struct shared_task task;
+    _Atomic uint64_t asked, served;
 
-    pthread_mutex_t lock; /* guards the rest */
-    pthread_cond_t changed;
-    uint64_t asked, served;
-    bool stopping, stopped;
+    /* Only the task uses these fields. */
+    bool has_graphs;      /* the record is not told of their launches */
+    uint64_t fetch_since; /* 0 unless a fetch is under way */
+    uint64_t fetch_serves;
 };
 
 static bool may_have_timestamps(struct timestamp_thread *state)
@@ -32,42 +36,28 @@ static bool may_have_timestamps(struct timestamp_thread *state)
     return state->has_graphs || !last.end_ns;
 }
 
-static void fetch(const struct timestamp_thread_config *config)
+static uint64_t run(void *context)
 {
-    const bool answered = config->executor_ops->fetch_timestamps(config->executor, config->stream,
-                                                                 clock_now() + PAUSE_NS);
-    RECORD_PUT(config->record->front.heartbeat.gpu_silent, !answered);
-}
-
-static void *run(void *argument)
-{
-    struct timestamp_thread *state = argument;
+    struct timestamp_thread *state = context;
     const struct timestamp_thread_config *config = &state->config;
-    /* If this fails, so does every fetch. */
-    (void)config->device_ops->select(config->record->front.head.rank_info.device, NULL);
-    pthread_mutex_lock(&state->lock);
-    while (!state->stopping) {
-        const uint64_t asked = state->asked;
-        if (asked > state->served || may_have_timestamps(state)) {
-            pthread_mutex_unlock(&state->lock);
-            fetch(config);
-            pthread_mutex_lock(&state->lock);
-            state->served = asked;
-            pthread_cond_broadcast(&state->changed);
-        }
-        if (state->asked == state->served && !state->stopping)
-            condition_wait(&state->changed, &state->lock, clock_now() + PAUSE_NS);
+    struct record_front *front = &config->record->front;
+    const uint64_t asked = state->asked;
+    if (!state->fetch_since) {
+        if (asked == state->served && !may_have_timestamps(state))
+            return shared_task_next_period(PAUSE_NS);
+        /* If this fails, so does the fetch. */
+        (void)config->device_ops->select(front->head.rank_info.device, NULL);
+        state->fetch_since = clock_now();
+        state->fetch_serves = asked;
     }
-    state->stopped = true;
-    pthread_cond_broadcast(&state->changed);
-    pthread_mutex_unlock(&state->lock);
-    return NULL;
-}
-
-static void destroy(struct timestamp_thread *state)
-{
-    pthread_cond_destroy(&state->changed);
-    free(state);
+    const bool answered = config->executor_ops->fetch_timestamps(config->executor, config->stream,
+                                                                 clock_now() + FETCH_TURN_NS);
+    if (!answered && clock_now() - state->fetch_since < PAUSE_NS)
+        return clock_now() + NS_PER_MS;
+    RECORD_PUT(front->heartbeat.gpu_silent, !answered);
+    state->fetch_since = answered ? 0 : state->fetch_since;
+    state->served = answered ? size_max(state->served, state->fetch_serves) : asked;
+    return asked > state->served ? 0 : shared_task_next_period(PAUSE_NS);
 }
 
 muster_status timestamp_thread_start(struct timestamp_thread **state,
@@ -78,47 +68,52 @@ muster_status timestamp_thread_start(struct timestamp_thread **state,
     if (!made)
         return FAIL_MEMORY(error, "out of memory");
     made->config = *config;
-    condition_open(&made->changed);
-    const muster_status status = thread_start(&made->thread, run, made, error);
+    made->task = (struct shared_task){run, made, .descriptor = -1};
+    const muster_status status =
+        shared_task_start(&made->task, config->record->front.head.rank_info.device, error);
     if (status == MUSTER_OK)
         *state = made;
     else
-        destroy(made);
+        free(made);
     return status;
+}
+
+uint64_t timestamp_thread_request(struct timestamp_thread *state)
+{
+    if (!state || record_word(&state->config.record->front.calls) == 0)
+        return 0;
+    const uint64_t request = ++state->asked;
+    shared_task_wake(&state->task);
+    return request;
+}
+
+bool timestamp_thread_poll(struct timestamp_thread *state, uint64_t request, uint64_t deadline)
+{
+    const bool late = clock_now() >= deadline;
+    if (!state || state->served >= request)
+        return true;
+    if (late)
+        RECORD_PUT(state->config.record->front.heartbeat.gpu_silent, 1);
+    return late;
 }
 
 void timestamp_thread_refresh(struct timestamp_thread *state, uint64_t timeout_ns)
 {
-    if (!state || record_word(&state->config.record->front.calls) == 0)
-        return;
     const uint64_t deadline = clock_now() + timeout_ns;
-    pthread_mutex_lock(&state->lock);
-    const uint64_t mine = ++state->asked;
-    pthread_cond_broadcast(&state->changed);
-    for (bool in_time = true; in_time && state->served < mine;)
-        in_time = condition_wait(&state->changed, &state->lock, deadline);
-    if (state->served < mine)
-        RECORD_PUT(state->config.record->front.heartbeat.gpu_silent, 1);
-    pthread_mutex_unlock(&state->lock);
+    const uint64_t request = timestamp_thread_request(state);
+    while (!timestamp_thread_poll(state, request, deadline))
+        clock_sleep(POLL_NS);
 }
 
 void timestamp_thread_halt(struct timestamp_thread *state, uint64_t deadline)
 {
-    if (!state)
-        return;
-    pthread_mutex_lock(&state->lock);
-    state->stopping = true;
-    pthread_cond_broadcast(&state->changed);
-    for (bool in_time = true; in_time && !state->stopped;)
-        in_time = condition_wait(&state->changed, &state->lock, deadline);
-    pthread_mutex_unlock(&state->lock);
+    if (state)
+        shared_task_halt(&state->task, deadline);
 }
 
 void timestamp_thread_stop(struct timestamp_thread *state)
 {
-    if (!state)
-        return;
-    timestamp_thread_halt(state, 0);
-    pthread_join(state->thread, NULL);
-    destroy(state);
+    if (state)
+        shared_task_stop(&state->task);
+    free(state);
 }

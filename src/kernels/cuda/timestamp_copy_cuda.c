@@ -100,12 +100,10 @@ static void update_record(struct timestamp_copy *copy)
 
 bool timestamp_copy_fetch(struct timestamp_copy *copy, void *stream, uint64_t deadline)
 {
-    if (!await_copy(copy, deadline))
+    if (!copy->overdue && !launch_copy(copy, stream))
         return false;
     /* Every copy may be late, if it queues behind the program's own kernels. */
-    if (copy->overdue && copy->compared_at)
-        update_record(copy);
-    copy->overdue = !launch_copy(copy, stream) || !await_copy(copy, deadline);
+    copy->overdue = !await_copy(copy, deadline);
     if (copy->overdue)
         return false;
     compare_clocks(copy, clock_now());
