@@ -34,7 +34,7 @@ static void await_runs(const struct counter *counter, int runs)
 
 static void start(struct counter *counter, int key, int descriptor)
 {
-    counter->task = (struct shared_task){count, counter, descriptor};
+    counter->task = (struct shared_task){count, counter, .descriptor = descriptor};
     cr_assert_eq(shared_task_start(&counter->task, key, NULL), MUSTER_OK);
     await_runs(counter, 1);
 }

@@ -56,7 +56,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static struct snapshot snapshots[RANKS];
     static struct trace_chunk chunk;
     static struct record_rank_info rank_infos[RANKS];
-    static struct evidence evidence = {RANKS, rank_infos, STALL_NS};
+    static struct evidence evidence = {RANKS, rank_infos, .stall_ns = STALL_NS};
     struct rank_pace paces[RANKS];
     struct nic_traffic logs[RANKS];
     for (uint32_t rank = 0; rank < RANKS; rank++) {

@@ -355,7 +355,7 @@ static muster_status open_parts(struct monitor *monitor, muster_error *error)
     if (config->listener >= 0)
         TRY(rank_sockets_open(&monitor->sockets, id, config->listener, error));
     monitor->sockets.message_limit = sizeof monitor->result;
-    monitor->task = (struct shared_task){run, monitor, monitor->sockets.poller};
+    monitor->task = (struct shared_task){run, monitor, .descriptor = monitor->sockets.poller};
     const muster_status status = shared_task_start(&monitor->task, SHARED_THREAD_MONITOR, error);
     if (status != MUSTER_OK && config->listener >= 0)
         rank_sockets_close(&monitor->sockets);

@@ -144,7 +144,7 @@ static muster_status collect_traffic(struct rank *rank, struct nic_traffic **log
     struct nic_traffic mine;
     straggler_read_traffic(&mine, record);
     for (int nic = 0; nic < RECORD_NICS; nic++)
-        mine.nics[nic].peer = record->rank_infos[mine.nics[nic].peer].job_rank;
+        mine.nics[nic].peer = record_rank_infos(record)[mine.nics[nic].peer].job_rank;
     TRY(rank_gather(rank, &mine, sizeof mine));
     *logs = rank->gathered;
     return MUSTER_OK;

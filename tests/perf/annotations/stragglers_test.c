@@ -13,12 +13,12 @@ static struct rank_info rank_infos[RANKS];
 static struct job job;
 static struct rank ranks[RANKS];
 static struct session sessions[RANKS];
-static struct record records[RANKS];
+static struct record *records[RANKS];
 static int slow_sweeps; /* at the end */
 
 static const struct record *record_of(const struct session *session)
 {
-    return &records[session - sessions];
+    return records[session - sessions];
 }
 
 /* Each sweep lasts four seconds. A slow rank pauses before its operations, and sends a tenth. */
@@ -44,7 +44,7 @@ static void *soak(void *context)
     muster_status status = MUSTER_OK;
     stragglers_begin(rank);
     for (int left = SWEEPS; left > 0 && status == MUSTER_OK; left--) {
-        fake_sweep(&records[rank->index], rank->index == CULPRIT && left <= slow_sweeps);
+        fake_sweep(records[rank->index], rank->index == CULPRIT && left <= slow_sweeps);
         if (rank->index == 0)
             job.stragglers.window_start_ns -= 4 * NS_PER_S;
         for (int i = 0; i < 2 && status == MUSTER_OK; i++)
@@ -67,6 +67,7 @@ static void run_soak(void)
     pthread_t threads[RANKS];
     cr_assert_eq(bootstrap_create_loopback_id(&id, NULL), MUSTER_OK);
     for (int i = 0; i < RANKS; i++) {
+        records[i] = calloc(1, record_size(&(struct record_head){.ranks = RANKS}));
         const struct bootstrap_config config = {i, RANKS, .timeout_ns = 20 * NS_PER_S};
         ranks[i] = (struct rank){&job, i, .info = &rank_infos[i], .session = &sessions[i]};
         cr_assert_eq(bootstrap_join(&ranks[i].bootstrap, &id, &config, NULL), MUSTER_OK);

@@ -52,7 +52,7 @@ static void fill(struct record *record, const struct synthetic_job *job, int ran
                                        NS_PER_S + ahead_ns,
                                        1800000000 + job->id,
                                        ahead_ns,
-                                       rank_info_of(job, rank)};
+                                       .rank_info = rank_info_of(job, rank)};
     front->head.bytes = (uint32_t)record_size(&front->head);
     memset(record->messages, 0, front->head.bytes - sizeof *record);
     front->methods[1] = (struct record_method){"ring"};
