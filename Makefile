@@ -37,6 +37,8 @@ objects_in = $(patsubst %,$(BUILDDIR)/obj/%.o,$(call sources_in,$1))
 library_objects := $(call objects_in,src/common/ src/topology/ src/kernels/ src/transport/ \
 	src/engine/)
 nccl_objects := $(call objects_in,src/nccl/)
+profiler_objects := $(call objects_in,src/profiler/ $(addprefix src/common/,record/ cgroup error host \
+	parse threads))
 harness_objects := $(filter-out $(call objects_in,src/perf/main.c), \
 	$(call objects_in,src/perf/ src/launch/ src/formats/ src/counters/ verifiable/))
 command_main_object := $(call objects_in,src/tools/muster.c)
@@ -52,6 +54,7 @@ version := $(shell sed -n 's/.*define MUSTER_VERSION "\(.*\)"/\1/p' include/must
 major := $(firstword $(subst ., ,$(version)))
 library_links := $(BUILDDIR)/libmuster.so $(BUILDDIR)/libmuster-nccl.so
 library_files := $(library_links:%=%.$(version))
+profiler := $(BUILDDIR)/libnccl-profiler-muster.so
 nccl_alias := muster-nccl/libnccl.so.2
 names := $(basename $(notdir $(call sources_in,src/perf/benchmarks/)))
 benchmarks := $(names:%=$(BUILDDIR)/%_perf$(NAME_SUFFIX))
@@ -59,11 +62,12 @@ mocks := $(patsubst tests/mocks/%.c,$(BUILDDIR)/mocks/lib%.so,$(call sources_in,
 fuzzers := $(patsubst tests/%.c,$(BUILDDIR)/%,$(filter %_fuzz.c,$(call sources_in,tests/fuzz/)))
 tools := $(BUILDDIR)/copy_rate $(BUILDDIR)/verify_time
 products := $(benchmarks) $(BUILDDIR)/muster $(library_links) $(BUILDDIR)/$(nccl_alias) $(tools) \
-	$(BUILDDIR)/perf_series $(BUILDDIR)/burn_targets
+	$(profiler) $(BUILDDIR)/perf_series $(BUILDDIR)/burn_targets
 ptx_files := $(patsubst src/kernels/%.cu,$(BUILDDIR)/ptx/%.ptx,$(filter src/kernels/%.cu,$(sources)))
 
 all: $(products)
-tests: $(BUILDDIR)/muster_tests $(mocks) \
+fake_nccl := $(if $(call sources_in,tests/profiler/),$(BUILDDIR)/mocks/libfake_nccl.so $(profiler))
+tests: $(BUILDDIR)/muster_tests $(mocks) $(fake_nccl) \
 	$(if $(ONLY),,$(products) $(if $(filter 0,$(VERBS)),,$(BUILDDIR)/verdict_campaign))
 objects: $(sources:%=$(BUILDDIR)/obj/%.o)
 ptx: $(ptx_files)
@@ -127,11 +131,21 @@ endef
 $(BUILDDIR)/$(nccl_alias): $(BUILDDIR)/libmuster-nccl.so
 	$(make_alias)
 
+# nodelete: NCCL closes the plug-in with its last communicator, while the plug-in's thread may run.
+$(profiler): private libraries := -ldl -lm
+$(profiler): $(profiler_objects) mk/libnccl-profiler-muster.map $(BUILDDIR)/flags/link
+	$(call link,-shared -z nodelete $(if $(SANITIZE),,-z defs) \
+		-Wl$(comma)--version-script=$(filter %.map,$^)$(comma)--gc-sections)
+
 make_links = $(quiet)ln -sf $(<F) $@.$(major) && ln -sf $(@F).$(major) $@
 $(library_links): %: %.$(version)
 	$(make_links)
 
 $(mocks): $(BUILDDIR)/mocks/lib%.so: $(BUILDDIR)/obj/tests/mocks/%.c.o $(BUILDDIR)/flags/link
+	$(call link,-shared)
+
+$(BUILDDIR)/mocks/libfake_nccl.so: $(call objects_in,tests/profiler/fake_nccl.c \
+		tests/profiler/loaded_plugin.c) $(BUILDDIR)/flags/link
 	$(call link,-shared)
 
 # libFuzzer needs all code compiled by clang with its counters, so that build has its own folder.
@@ -153,7 +167,7 @@ $(BUILDDIR)/fuzz/runs_fuzz $(BUILDDIR)/fuzz/check_fuzz: $(call objects_in,src/to
 	$(addprefix src/tools/compare/,print run_files) \
 	src/tools/check/print src/formats/text_)
 
-$(call objects_in,tests/mocks/): private c_flags += -fvisibility=default
+$(call objects_in,tests/mocks/ tests/profiler/fake_nccl.c): private c_flags += -fvisibility=default
 $(call objects_in,src/topology/): | have-expat
 $(call objects_in,src/launch/child_process.c): private c_flags += -DNAME_SUFFIX='"$(NAME_SUFFIX)"'
 $(call objects_in,src/launch/child_process.c): $(BUILDDIR)/flags/suffix

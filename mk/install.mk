@@ -28,7 +28,7 @@ install -d '$1/bin' '$1/include' '$1/lib/pkgconfig'
 install -m 755 $(benchmarks) $(BUILDDIR)/muster '$1/bin'
 $(call link_aliases,'$1/bin')
 install -m 644 include/muster.h '$1/include'
-install -m 755 $(library_files) '$1/lib'
+install -m 755 $(library_files) $(profiler) '$1/lib'
 install -D -m 755 $(BUILDDIR)/$(nccl_alias) '$1/lib/$(nccl_alias)'
 cp -Pf $(library_links) $(library_links:%=%.$(major)) '$1/lib'
 sed 's/@VERSION@/$(version)/' mk/muster.pc.in >'$1/lib/pkgconfig/muster.pc'
@@ -38,7 +38,7 @@ $(if $(manuals),$(call link_aliases,'$1/share/man/man1',.1))
 endef
 
 installed := have-manual-tools $(benchmarks) $(BUILDDIR)/muster $(BUILDDIR)/$(nccl_alias) \
-	$(library_links) $(manuals)
+	$(library_links) $(profiler) $(manuals)
 
 install: $(installed)
 	$(call install_under,$(DESTDIR)$(PREFIX))

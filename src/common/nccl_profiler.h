@@ -160,6 +160,12 @@ struct nccl_event_v5 {
 };
 
 /* These are the offsets in the debugging information of libnccl.so.2.32.3. */
+_Static_assert(offsetof(struct nccl_event_v3, comm_id) == 32 &&
+                   offsetof(struct nccl_event_v3, coll.protocol) == 112 &&
+                   offsetof(struct nccl_event_v3, p2p.peer) == 72 &&
+                   offsetof(struct nccl_event_v4, coll.protocol) == 96 &&
+                   offsetof(struct nccl_event_v4, kernel.gpu_ns) == 32,
+               "the layout is NCCL's");
 _Static_assert(offsetof(struct nccl_event_v5, coll.protocol) == 96 &&
                    offsetof(struct nccl_event_v5, is_symmetric) == 120 &&
                    offsetof(struct nccl_event_v5, p2p.channels) == 60 &&

@@ -23,7 +23,8 @@ build_address() {
 
 build_thread() {
     build "$variant" CUDA=0 MPI=0 SANITIZE=thread EXTRA_CFLAGS="$narrow_flags" \
-        ONLY="$library_sources" "$variant/muster_tests"
+        ONLY="$library_sources src/profiler/ tests/profiler/plugin_test. tests/profiler/loaded_" \
+        "$variant/muster_tests" "$variant/libnccl-profiler-muster.so"
 }
 
 build_fuzz() {
@@ -158,7 +159,7 @@ stage_address() {
 
 stage_thread() {
     build_alone || return 0
-    local suites='fifo* property* bootstrap* engine_failure engine_split log net_*'
+    local suites='fifo* property* bootstrap* engine_failure engine_split log net_* profiler_events'
     ((VERBS == 0)) || suites+=' verbs_traffic'
     run_suites "$suites" "${fixed_addresses[@]}" "$variant/muster_tests"
 }

@@ -67,6 +67,8 @@ void record_update_totals(struct record *record)
     uint64_t through = size_max(record->totals.through, calls - size_min(calls, TIMESTAMP_COUNT));
     for (struct record_op op_entry; through < calls; through++) {
         const bool held = record_get_op(record, through + 1, &op_entry);
+        if (held && op_entry.call.flags & CALL_UNTIMED)
+            continue;
         if (held && op_entry.end_ns)
             add_to_totals(&record->totals, &op_entry);
         else if (held && calls - through < TIMESTAMP_COUNT * 3 / 4)

@@ -206,7 +206,8 @@ struct record_messages {
 
 enum call_flag {
     CALL_CAPTURED = 1, /* into a graph */
-    CALL_GROUPED = 2   /* submitted together with the call before it */
+    CALL_GROUPED = 2,  /* submitted together with the call before it */
+    CALL_UNTIMED = 4 /* NCCL does not report its kernel, so it starts and ends when it is called */
 };
 
 /* One operation. A group's sends and receives are one operation, with the sum of their bytes. */

@@ -323,6 +323,8 @@ const struct setting settings_table[] = {
      .scope = SETTING_PRELOAD},
     {"MUSTER_COUNTERS", "0 stops --soak from reading the error counters",
      .scope = SETTING_COUNTERS},
+    {"MUSTER_PROFILE_KERNELS", "1 makes the profiler plug-in time kernels before NCCL 2.28 too",
+     .scope = SETTING_PRELOAD},
     {0},
 };
 
