@@ -28,7 +28,8 @@ static void fake_stall(struct executor *executor, int gpu)
 {
     const struct endpoint *endpoint = &executor->endpoint;
     for (uint32_t peer = 0; peer < endpoint->ranks; peer++)
-        endpoint_cursor(endpoint, peer, TRAFFIC_COLLECTIVE, 0)->entries_sent += gpu;
+        if (endpoint_link(endpoint, peer, TRAFFIC_COLLECTIVE)->sizes.channels > 0)
+            endpoint_cursor(endpoint, peer, TRAFFIC_COLLECTIVE, 0)->entries_sent += gpu;
     *endpoint->halted = 1;
     executor_status_set_stall(executor->exec_status, &(struct stall){.peer = 1});
 }
@@ -94,8 +95,8 @@ void fake_cluster_start(void)
     CHECK(cluster != MAP_FAILED);
     cluster->gpus = fake_gpus_start();
     struct topology *topology = &cluster->topology;
-    cluster->platform =
-        (struct comm_platform){fake_driver.device, &fake_executor, &fake_driver, topology};
+    cluster->platform = (struct comm_platform){fake_driver.device, &fake_executor, &fake_driver,
+                                               .topology = topology};
     topology->node_count = 1;
     for (int i = 0; i < FAKE_GPUS; i++) {
         topology->devices[i] = (struct pci_device){.kind = PCI_KIND_GPU, .parent = TOPOLOGY_NONE};

@@ -13,7 +13,8 @@ static void ignore(void *context, const uint64_t words[FRAME_WORDS])
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct net_remote_range range = {{MARGIN, MARGIN}, {RANGE_BYTES, RANGE_BYTES}};
+    static const struct net_remote_range range = {.start = {MARGIN, MARGIN},
+                                                  .bytes = {RANGE_BYTES, RANGE_BYTES}};
     char memory[REGION_COUNT][MARGIN + RANGE_BYTES + MARGIN] = {{0}};
     const struct net_region regions[] = {{.start = memory[0]}, {.start = memory[1]}};
     struct tcp_reader reader = {.regions = regions, .range = &range, .arrived = ignore};

@@ -26,8 +26,12 @@ struct device_ops {
     void *(*save)(void);
     void (*restore)(void *context);
 
-    /* For the library's threads, so their calls cannot break another thread's graph capture. */
-    void (*ignore_captures)(void);
+    /*
+     * Lets this thread allocate and wait while graphs are being captured, without breaking them. In
+     * a thread of the program, pass the result to `heed_captures` afterwards.
+     */
+    int (*ignore_captures)(void);
+    void (*heed_captures)(int mode);
 
     /* Makes a device current in this thread. All entries below act on the current device. */
     muster_status (*select)(int device, muster_error *error);

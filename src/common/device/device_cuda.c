@@ -26,10 +26,16 @@ static muster_status describe(int device, struct device_info *info, muster_error
     return MUSTER_OK;
 }
 
-static void ignore_captures(void)
+static int ignore_captures(void)
 {
     enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     (void)cudaThreadExchangeStreamCaptureMode(&mode);
+    return (int)mode;
+}
+
+static void heed_captures(int mode)
+{
+    (void)cudaThreadExchangeStreamCaptureMode(&(enum cudaStreamCaptureMode){mode});
 }
 
 static muster_status select_gpu(int device, muster_error *error)
@@ -122,6 +128,7 @@ const struct device_ops device_cuda = {
     .save = cuda_driver_save_context,
     .restore = cuda_driver_restore_context,
     .ignore_captures = ignore_captures,
+    .heed_captures = heed_captures,
     .select = select_gpu,
     .current = current,
     .available = available,

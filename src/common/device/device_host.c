@@ -51,8 +51,14 @@ static void do_nothing(void *object)
     (void)object;
 }
 
-static void ignore_captures(void)
+static int ignore_captures(void)
 {
+    return 0;
+}
+
+static void heed_captures(int mode)
+{
+    (void)mode;
 }
 
 static int current(void)
@@ -120,6 +126,7 @@ const struct device_ops device_host = {
     .save = save,
     .restore = do_nothing,
     .ignore_captures = ignore_captures,
+    .heed_captures = heed_captures,
     .select = select_host,
     .current = current,
     .available = available,

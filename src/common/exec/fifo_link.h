@@ -34,7 +34,7 @@
 enum traffic_class { TRAFFIC_COLLECTIVE, TRAFFIC_P2P, TRAFFIC_SHARDS, TRAFFIC_CLASS_COUNT };
 
 /* Ranks compare this as they connect. Increase it with every change to what a link carries. */
-enum { FIFO_LINK_VERSION = 3 << 8 | MUSTER_FLAG_BITS };
+enum { FIFO_LINK_VERSION = 4 << 8 | MUSTER_FLAG_BITS };
 
 enum { HEADER_LENGTH_BITS = 20, HEADER_FLAG_BITS = 4, FIFO_CTRL_BYTES = 1024 };
 
@@ -86,6 +86,7 @@ struct fifo_link {
     struct fifo_view local_fifo;
     struct fifo_view remote_fifo;
     struct fifo_sizes sizes;
+    struct fifo_cursor *cursors; /* by channel; only in a job of several islands */
 };
 
 /* A rank's counters for one channel of a link. In device memory, so graphs replay correctly. */

@@ -119,7 +119,7 @@ PORTABLE size_t scratch_offset(const struct scratch *scratch, uint32_t channel, 
 /* A rank's end of all its links. The pointers are valid on its device. */
 struct endpoint {
     const struct fifo_link *links; /* see endpoint_link */
-    struct fifo_cursor *cursors;   /* see endpoint_cursor */
+    struct fifo_cursor *cursors;   /* see endpoint_cursor; NULL in a job of several islands */
     uint64_t *call_hashes;         /* of all collectives: one value, repeated MAX_CHANNELS times */
     uint32_t *halted;         /* set after any failure, when the cursors can no longer be trusted */
     uint32_t *slice_counters; /* zero between launches */
@@ -137,17 +137,18 @@ PORTABLE const struct fifo_link *endpoint_link(const struct endpoint *endpoint, 
     return &endpoint->links[traffic_class * endpoint->ranks + peer];
 }
 
+/*
+ * In one island, the address needs no load from memory. Across islands, most links have one channel
+ * or are never used, and a cursor for every rank and channel would take up to 300 MiB.
+ */
 PORTABLE struct fifo_cursor *endpoint_cursor(const struct endpoint *endpoint, uint32_t peer,
                                              enum traffic_class traffic_class, uint32_t channel)
 {
+    if (!endpoint->cursors)
+        return endpoint_link(endpoint, peer, traffic_class)->cursors + channel;
     return &endpoint
                 ->cursors[(traffic_class * endpoint->sizes.channels + channel) * endpoint->ranks +
                           peer];
-}
-
-PORTABLE size_t endpoint_cursor_count(const struct endpoint *endpoint)
-{
-    return (size_t)TRAFFIC_CLASS_COUNT * endpoint->sizes.channels * endpoint->ranks;
 }
 
 /* The arguments that all ranks must agree on. Flight records hold a hash of them. */

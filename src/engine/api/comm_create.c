@@ -105,6 +105,7 @@ muster_status comm_create_with_settings(const struct comm_platform *platform,
     made->device = (struct rank_device){config->device, platform->device_ops,
                                         platform->executor_ops, .driver = platform->driver};
     made->host.given = platform->topology;
+    made->transports.verbs = platform->verbs;
     return begin(comm, made, error);
 }
 
@@ -153,6 +154,7 @@ muster_status comm_create_split(muster_comm *parent, int color, int key,
         (struct rank_device){parent->device.number, parent->device.ops, parent->device.executor_ops,
                              .driver = parent->device.driver};
     made->host.given = parent->host.topology;
+    made->transports.verbs = parent->transports.verbs;
     made->split = (struct split){parent, color, .key = key};
     made->transports.gpu_sharing = parent->transports.gpu_sharing;
     parent->split.child_connecting = true;

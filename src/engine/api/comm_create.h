@@ -12,7 +12,8 @@ struct comm_platform {
     const struct device_ops *device_ops;
     const struct executor_ops *executor_ops;
     const struct gpu_driver *driver;
-    const struct topology *topology; /* NULL to probe it; needed until muster_comm_end */
+    const struct topology *topology;      /* NULL to probe it; needed until muster_comm_end */
+    const struct net_provider_ops *verbs; /* as in network_config */
 };
 
 muster_status comm_create_find_platform(int device, struct comm_platform *platform,

@@ -26,7 +26,7 @@ static muster_status await_credit(muster_comm *comm, int peer, const void *addre
     return MUSTER_OK;
 }
 
-/* `copy` is the endpoint, with its cursors in host memory. */
+/* `copy` is the endpoint, with its table of links in host memory. */
 static muster_status await_peer(muster_comm *comm, const struct endpoint *copy, int peer,
                                 uint64_t deadline, muster_error *error)
 {
@@ -37,8 +37,11 @@ static muster_status await_peer(muster_comm *comm, const struct endpoint *copy, 
         for (uint32_t channel = 0; channel < link->sizes.channels; channel++) {
             const struct fifo_ctrl *ctrl =
                 fifo_view_at(link->local_fifo, &link->sizes, channel).ctrl;
+            struct fifo_cursor cursor;
+            TRY(comm_copy(comm, &cursor, endpoint_cursor(copy, peer, kind, channel), sizeof cursor,
+                          error));
             for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
-                const uint64_t sent = endpoint_cursor(copy, peer, kind, channel)->sent[protocol];
+                const uint64_t sent = cursor.sent[protocol];
                 const uint64_t owed =
                     sent - (sent > 0 && keeps_last && protocol != PROTOCOL_SIMPLE);
                 TRY(await_credit(comm, peer, ctrl->credits[protocol], owed, deadline, error));
@@ -61,13 +64,9 @@ static muster_status await_credits(muster_comm *comm, muster_error *error)
         return MUSTER_OK;
     bootstrap_withdraw(comm->bootstrap); /* or two ranks could wait here for each other */
     struct endpoint copy = comm->device.executor->endpoint;
-    const size_t bytes = endpoint_cursor_count(&copy) * sizeof *copy.cursors;
-    copy.cursors = malloc(bytes);
-    if (!copy.cursors)
-        return FAIL_MEMORY(error, "out of memory");
+    copy.links = comm->transports.links.table;
     const uint64_t deadline = clock_now() + comm->timeout_ns;
-    muster_status status =
-        comm_copy(comm, copy.cursors, comm->device.executor->endpoint.cursors, bytes, error);
+    muster_status status = MUSTER_OK;
     for (int peer = 0; peer < comm->ranks && status == MUSTER_OK; peer++) {
         if (layout_same_island(&map->layout, comm->rank, peer) &&
             map->host_of[peer] != map->host_of[comm->rank])
@@ -77,7 +76,6 @@ static muster_status await_credits(muster_comm *comm, muster_error *error)
             status = MUSTER_OK;
         }
     }
-    free(copy.cursors);
     return status;
 }
 
@@ -95,6 +93,7 @@ static void release_device(muster_comm *comm)
     window_free_all(&comm->windows);
     nvls_stop(comm);
     link_table_close(&comm->transports.links);
+    network_links_close(comm);
     plan_store_free(&comm->plans, comm->device.ops);
     comm->device.ops->stream_destroy(comm->device.stream);
 }

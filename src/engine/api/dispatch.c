@@ -158,10 +158,22 @@ static void submit_groups(muster_comm *const *comms, int count)
     }
 }
 
+static muster_status allocate_for_group(muster_comm *comm)
+{
+    if (!comm->transports.proxy || !network_links_are_missing(comm))
+        return MUSTER_OK;
+    on_device(comm, network_links_open_missing);
+    return muster_comm_status(comm);
+}
+
 static muster_status run_groups(muster_comm *const *comms, int count)
 {
     for (int i = 0; i < count; i++)
         TRY(prepare(comms[i]));
+
+    /* An allocation may wait for kernels, so it comes before those of any of these groups. */
+    for (int i = 0; i < count; i++)
+        TRY(allocate_for_group(comms[i]));
     for (int i = 0; i < count; i++)
         commit(comms[i]);
     submit_groups(comms, count);

@@ -148,5 +148,8 @@ muster_status comm_connect(muster_comm *comm, muster_error *error)
 
     /* No rank launches a kernel until the last rank has stopped allocating. */
     TRY(bootstrap_barrier(comm->bootstrap, error));
-    return comm->split.parent ? MUSTER_OK : nvls_start(comm, comm->bootstrap, error);
+    if (!comm->split.parent)
+        TRY(nvls_start(comm, comm->bootstrap, error));
+    transports_log_memory(comm);
+    return MUSTER_OK;
 }

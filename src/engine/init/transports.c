@@ -9,9 +9,10 @@
 #include "engine/init/link_selftest.h"
 #include "engine/init/transport_facts.h"
 
-static void on_proxy_failure(void *async_error, muster_status status, const char *text)
+static void on_proxy_failure(void *context, muster_status status, const char *text)
 {
-    async_error_raise(async_error, status, text);
+    muster_comm *comm = context;
+    async_error_raise(&comm->async_error, status, text);
 }
 
 static muster_status open_proxy(muster_comm *comm, muster_error *error)
@@ -23,11 +24,13 @@ static muster_status open_proxy(muster_comm *comm, muster_error *error)
                     .host = host_hash(&comm->local),
                     .topology = comm->host.topology,
                     .gpu_bus = comm->device.number == MUSTER_HOST ? NULL : comm->device.info.bus_id,
+                    .verbs = comm->transports.verbs,
                     .record = comm->recorder.file.record,
                     .facts = &comm->facts},
         .device = comm->device.ops,
         .on_failure = on_proxy_failure,
-        .context = &comm->async_error,
+        .context = comm,
+        .link_sizes = network_links_sizes,
     };
     return proxy_open(&comm->transports.proxy, &config, &comm->transports.network, error);
 }
@@ -61,11 +64,12 @@ muster_status transports_reopen(muster_comm *comm, muster_error *error)
     links->table = NULL;
     close_links(comm);
     const muster_status status = open_fifos(comm, error);
-    for (int i = 0; i < TRAFFIC_CLASS_COUNT * comm->ranks && status == MUSTER_OK; i++)
+    const int count = TRAFFIC_CLASS_COUNT * comm->ranks;
+    for (int i = 0; i < count && status == MUSTER_OK; i++)
         if (!layout_same_island(&comm->link_map.layout, comm->rank, i % comm->ranks))
             links->table[i] = before[i];
     free(before);
-    return status == MUSTER_OK ? link_table_upload(links, error) : status;
+    return status == MUSTER_OK ? link_table_upload(links, 0, count, error) : status;
 }
 
 muster_status transports_open(muster_comm *comm, muster_error *error)
@@ -125,31 +129,12 @@ muster_status transports_open_tested(muster_comm *comm, muster_error *error)
     }
 }
 
-/* If this rank's plans name a peer, the peer's plans name this rank, so both ends agree. */
-static void size_network_links(muster_comm *comm)
-{
-    const struct layout *layout = &comm->link_map.layout;
-    struct fifo_link *links = comm->transports.links.table;
-    const bool two_phase = methods_use(&comm->methods, &alltoall_two_phase);
-    for (int peer = 0; peer < comm->ranks; peer++) {
-        if (layout_same_island(layout, comm->rank, peer))
-            continue;
-        struct fifo_sizes *sizes = &links[TRAFFIC_COLLECTIVE * comm->ranks + peer].sizes;
-        if (comm->plans.peers[peer])
-            *sizes = comm->methods.sizes;
-        else if (two_phase && layout->local_rank_of[peer] == layout->local_rank_of[comm->rank])
-            *sizes = link_model_rail_fifos(&comm->methods.model, layout);
-        for (int kind = TRAFFIC_P2P; kind < TRAFFIC_CLASS_COUNT; kind++)
-            links[kind * comm->ranks + peer].sizes = link_model_network_fifos(
-                &comm->methods.model, layout, kind, abs(peer - comm->rank));
-    }
-}
-
 /* How one rank's data reaches its NICs. */
 struct gdr_state {
     uint8_t is_staged;
     uint8_t source;      /* enum fact_source, if it is staged */
     int16_t staged_peer; /* as in network_facts */
+    uint32_t process;    /* a part of host_process_hash */
 };
 
 static void add_staged_link(muster_comm *comm, struct staged_ranks *staged, int rank, int peer)
@@ -171,7 +156,7 @@ static muster_status report_network(muster_comm *comm, muster_error *error)
     const struct network_facts *network = &comm->transports.network;
     const bool gpu = comm->device.number != MUSTER_HOST;
     const struct gdr_state own = {gpu && !network->gpu_direct, network->no_gdr_source,
-                                  (int16_t)network->staged_peer};
+                                  (int16_t)network->staged_peer, (uint32_t)host_process_hash()};
     struct gdr_state all[PLAN_MAX_RANKS];
     TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, all, error));
     muster_error reason = phrase("%s", network->no_gdr_reason);
@@ -181,6 +166,8 @@ static muster_status report_network(muster_comm *comm, muster_error *error)
         const bool is_staged = all[rank].is_staged;
         const int rdma = gpu && !is_staged ? TRANSPORT_GPUDIRECT_RDMA : TRANSPORT_RDMA;
         staged.count += is_staged;
+        comm->transports.shares_process |=
+            gpu && rank != comm->rank && all[rank].process == own.process;
         transport_facts_add(&comm->facts, network->rdma ? rdma : TRANSPORT_TCP, rank);
         if (network->rdma && is_staged)
             fact_list_add(&comm->facts, run_fact_make(FACT_FALLBACK, FALLBACK_NO_GPUDIRECT,
@@ -194,10 +181,24 @@ static muster_status report_network(muster_comm *comm, muster_error *error)
 
 muster_status transports_start_proxy(muster_comm *comm, muster_error *error)
 {
-    size_network_links(comm);
-    TRY(proxy_start(comm->transports.proxy, comm->transports.links.table, &comm->transports.network,
-                    error));
-    TRY(link_table_upload(&comm->transports.links, error));
+    TRY(network_links_start(comm, error));
     comm->transports.proxy_started = true;
-    return report_network(comm, error);
+    TRY(report_network(comm, error));
+    return comm->transports.shares_process ? network_links_open_all(comm, error) : MUSTER_OK;
+}
+
+void transports_log_memory(muster_comm *comm)
+{
+    const struct transports *transports = &comm->transports;
+    const struct proxy_memory network =
+        transports->proxy ? proxy_memory(transports->proxy) : (struct proxy_memory){0};
+    const double mib = 1.0 / MIB;
+    const double island = (double)transports->links.device_bytes * mib;
+    const double across = (double)(network.on_gpu + transports->network_links.cursor_bytes) * mib;
+    const double scratch = comm->nvls.scratch ? (double)comm->nvls.scratch->bytes * mib : 0;
+    if (comm->device.number != MUSTER_HOST)
+        log_line(&comm->log, LOG_INFO,
+                 "GPU memory: %.1f MiB, of which %.1f for links in the host, %.1f for links across "
+                 "hosts and %.1f for NVLS; pinned for the network: %.1f MiB",
+                 island + across + scratch, island, across, scratch, (double)network.in_host * mib);
 }

@@ -6,6 +6,7 @@
 #define MUSTER_ENGINE_INIT_TRANSPORTS_H
 
 #include "engine/init/mnnvl.h"
+#include "engine/init/network_links.h"
 #include "transport/p2p/link_table.h"
 #include "transport/proxy/proxy.h"
 
@@ -14,9 +15,17 @@ struct transports {
     struct mnnvl mnnvl;
     muster_error nvlink_fault; /* names the GPUs whose NVLinks are down; empty for none */
     struct link_table links;
-    struct proxy *proxy; /* NULL in a job of one island */
+    const struct net_provider_ops *verbs; /* from the platform */
+    struct proxy *proxy;                  /* NULL in a job of one island */
     bool proxy_started;
     struct network_facts network;
+    struct network_links network_links;
+
+    /*
+     * Across islands, on a GPU: another rank is in this process. Its kernel may wait for this rank,
+     * and an allocation for that kernel, so this rank must not allocate after start-up.
+     */
+    bool shares_process;
 };
 
 /* All of these are collective. Opening completes the link map and the table of methods. */
@@ -30,5 +39,8 @@ muster_status transports_reopen(muster_comm *comm, muster_error *error);
 
 /* In a job of several islands. The plans must have been built. */
 muster_status transports_start_proxy(muster_comm *comm, muster_error *error);
+
+/* Not collective. Under NCCL_DEBUG=INFO, says how much memory a GPU's links have now. */
+void transports_log_memory(muster_comm *comm);
 
 #endif

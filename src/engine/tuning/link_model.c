@@ -21,6 +21,18 @@ enum { SM_GBPS = 98 };
 enum { HOPPER_MULTICAST_CHANNELS = 16, BLACKWELL_MULTICAST_CHANNELS = 24 };
 
 /*
+ * Compact FIFOs keep a communicator under 256 MiB of GPU memory, on servers with NVLink and at most
+ * 8 GPUs and 400 Gb/s for each. A collective slot then holds a slice of scratch. Sends inside a
+ * host still get three times a NIC's rate, and all shards together about four times.
+ */
+enum { COMPACT_ISLAND = 8, COMPACT_NIC_GBPS = 50, COMPACT_CHANNELS = 32, COMPACT_SLOT = 56 * KIB };
+
+static const struct {
+    uint32_t channels, ll_slot_bytes, slot_bytes;
+} compact_p2p_fifos[TRAFFIC_CLASS_COUNT] = {
+    [TRAFFIC_P2P] = {16, 2 * KIB, 48 * KIB}, [TRAFFIC_SHARDS] = {4, 2 * KIB, 32 * KIB}};
+
+/*
  * Fitted so that the fastest method wins in scripts/bench-choices, not to give true times. The
  * rates are for the whole GPU, and its ranks divide them. The slots that are in use at once fit the
  * L2 cache, and a step is a whole number of the worker warps' passes of 7 KiB.
@@ -304,6 +316,11 @@ struct link_model link_model_for(const struct link_map *map, struct gpu_sharing 
         size_steps(&model, usual_channels, class == &nvlink);
     if (class == &nvlink)
         size_multicast(&model, map->layout.max_island_size, settings);
+
+    /* The rails' rings divide the channels among them, and each needs all its slots. */
+    model.may_be_compact = class == &nvlink && !model.requested_slot_bytes &&
+                           model.min_channels <= COMPACT_CHANNELS &&
+                           !selection_ever_names(&settings->algorithms, ALGORITHM_RAIL_RINGS);
     return model;
 }
 
@@ -336,6 +353,11 @@ void link_model_add_network(struct link_model *model, const struct layout *layou
     /* More channels than the network needs pay only where links inside a host must keep up. */
     if (!facts->rdma || layout->max_island_size == 1)
         model->channels = size_min(model->channels, net->channels);
+    model->is_compact = facts->rdma && model->may_be_compact &&
+                        layout->max_island_size <= COMPACT_ISLAND &&
+                        net->gbps[PROTOCOL_SIMPLE] <= COMPACT_NIC_GBPS;
+    if (model->is_compact)
+        model->channels = size_min(model->channels, COMPACT_CHANNELS);
     net->channels = size_min(net->channels, model->channels);
     model->multicast_channels = model->scratch_channels =
         size_min(model->scratch_channels, model->channels);
@@ -390,6 +412,10 @@ struct fifo_sizes link_model_island_fifos(const struct link_model *model,
 {
     if (traffic_class == TRAFFIC_SHARDS && layout->islands == 1)
         return (struct fifo_sizes){0};
+    if (model->is_compact)
+        return fifo_sizes_of(size_min(compact_p2p_fifos[traffic_class].channels, model->channels),
+                             compact_p2p_fifos[traffic_class].ll_slot_bytes,
+                             compact_p2p_fifos[traffic_class].slot_bytes);
     struct fifo_sizes sizes = island_sizes(model, layout);
     const uint32_t slot = model->min_p2p_slot_bytes;
     if (model->requested_slot_bytes || sizes.slot_bytes[PROTOCOL_SIMPLE] >= slot)
@@ -406,9 +432,12 @@ struct fifo_sizes link_model_island_fifos(const struct link_model *model,
 struct fifo_sizes link_model_collective_fifos(const struct link_model *model,
                                               const struct layout *layout)
 {
+    const uint32_t compact =
+        COMPACT_CHANNELS * COMPACT_SLOT / model->channels / MIN_SLOT * MIN_SLOT;
     if (layout->islands > 1)
-        return sizes_within_budget(model, layout, model->net.slot_bytes,
-                                   4 * (uint64_t)model->budget_bytes);
+        return sizes_within_budget(
+            model, layout, size_min(model->net.slot_bytes, model->is_compact ? compact : MAX_SLOT),
+            4 * (uint64_t)model->budget_bytes);
     return fifo_sizes_with_ll128(island_sizes(model, layout), model->ll128_slot_bytes);
 }
 

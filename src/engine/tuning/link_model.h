@@ -63,6 +63,8 @@ struct link_model {
     uint32_t step_scale; /* the factor by which steps have grown, because channels are few */
     bool bulk_loads;
     bool in_host_memory;
+    bool may_be_compact;
+    bool is_compact; /* the NICs set the rate of every collective, so smaller FIFOs will do */
 };
 
 /* How the ranks share the GPUs. */

@@ -81,7 +81,7 @@ static muster_status progress(struct rail_conn *end, muster_error *error)
 static bool try_send(struct rail_conn *end, enum raw_frame kind, uint64_t offset, uint64_t bytes)
 {
     const struct net_frame frame = {
-        {kind}, end->source + offset, offset, (uint32_t)bytes, REGION_DATA};
+        {kind}, end->source + offset, offset, (uint32_t)bytes, .region = REGION_DATA};
     return end->peer_table->ops->send(end->conn, &frame);
 }
 

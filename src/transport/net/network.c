@@ -23,7 +23,7 @@ struct network {
     struct bond *bond;
     struct listener listener;
     int epoll_fd;
-    struct net_region regions[REGION_COUNT];
+    struct net_region regions[NET_REGIONS];
     const struct net_remote_range *ranges;
 };
 
@@ -158,7 +158,7 @@ muster_status network_reg_mr(struct network *network, enum net_region_kind kind,
                              const struct net_region *region, muster_error *error)
 {
     TRY(network->peer_table.ops->reg_mr(network->peer_table.provider, kind, region, error));
-    network->regions[kind] = *region;
+    network->regions[net_region_index(region->segment, kind)] = *region;
     return MUSTER_OK;
 }
 
@@ -176,9 +176,9 @@ static void name_nics(const struct peer_entry *entry, char *names, size_t size)
 }
 
 /* This runs before any operation, so that both ends report the same and neither seems dead. */
-static muster_status require_nic_pair(const struct peer_table *peer_table, int peer,
-                                      muster_error *error)
+muster_status network_require_rail(const struct network *network, int peer, muster_error *error)
 {
+    const struct peer_table *peer_table = &network->peer_table;
     struct nic_pair_list pair_list;
     peer_table_nic_pairs(peer_table, peer, &pair_list);
     if (pair_list.count > 0)
@@ -202,8 +202,6 @@ muster_status network_start(struct network *network, const struct net_remote_ran
                             muster_error *error)
 {
     for (int peer = 0; peer < network->peer_table.ranks; peer++) {
-        if (peer != network->peer_table.rank && ranges[peer].bytes[REGION_CONTROL] > 0)
-            TRY(require_nic_pair(&network->peer_table, peer, error));
         for (int kind = 0; kind < REGION_COUNT; kind++)
             if (ranges[peer].bytes[kind] > 0 &&
                 !net_lies_within(ranges[peer].start[kind], ranges[peer].bytes[kind],
@@ -214,6 +212,11 @@ muster_status network_start(struct network *network, const struct net_remote_ran
     network->ranges = ranges;
     connector_start(network->connector, ranges);
     return MUSTER_OK;
+}
+
+void network_announce_ranges(struct network *network, int peer)
+{
+    bond_announce_ranges(network->bond, peer);
 }
 
 static bool is_peer(struct network *network, int peer)
@@ -230,12 +233,15 @@ static bool fits(const struct network *network, int peer, const struct net_messa
 {
     if (message->length == 0)
         return true;
-    const struct net_region *region = &network->regions[message->region];
-    return network->ranges && message->length <= NET_MESSAGE_MAX_BYTES &&
+    const struct net_remote_range *range =
+        network->ranges ? net_range_at(&network->ranges[peer], message->range) : NULL;
+    if (!range)
+        return false;
+    const struct net_region *region = &network->regions[net_range_region(range, message->region)];
+    return message->length <= NET_MESSAGE_MAX_BYTES &&
            net_lies_within((uintptr_t)message->source - (uintptr_t)region->start, message->length,
                            region->bytes) &&
-           net_lies_within(message->offset, message->length,
-                           network->ranges[peer].bytes[message->region]);
+           net_lies_within(message->offset, message->length, range->bytes[message->region]);
 }
 
 void network_send(struct network *network, int peer, const struct net_message *message)

@@ -76,7 +76,10 @@ bool network_is_staged(const struct network *network, int peer);
 /* Whether some standby NICs can carry GPU memory only if its region has a mirror. */
 bool network_needs_mirror(const struct network *network);
 
-/* Makes memory usable for messages. After a failure, other memory can be tried in its place. */
+/*
+ * Makes memory usable for messages. After a failure, other memory can be tried in its place. One
+ * thread may register a later segment while another thread uses the network.
+ */
 muster_status network_reg_mr(struct network *network, enum net_region_kind kind,
                              const struct net_region *region, muster_error *error);
 
@@ -87,12 +90,18 @@ muster_status network_reg_mr(struct network *network, enum net_region_kind kind,
 muster_status network_check_nics(struct network *network, struct network_facts *facts,
                                  muster_error *error);
 
+/* Fails unless some NICs of the two ranks can be paired. Call it after network_check_nics. */
+muster_status network_require_rail(const struct network *network, int peer, muster_error *error);
+
 /*
  * Says where each rank's messages may be written: `ranges` is by rank, and must outlive the
  * network. From now on peers are accepted, including the peers that have been waiting.
  */
 muster_status network_start(struct network *network, const struct net_remote_range *ranges,
                             muster_error *error);
+
+/* Call it after adding a later range for the peer, and before telling the peer of that range. */
+void network_announce_ranges(struct network *network, int peer);
 
 /*
  * Queues a message, which network_progress sends. A peer gets its messages once each, in order.

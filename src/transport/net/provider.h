@@ -19,6 +19,7 @@ struct net_frame {
     uint64_t offset;
     uint32_t length;
     enum net_region_kind region;
+    uint32_t range;
 };
 
 /*
@@ -72,7 +73,10 @@ struct net_provider_ops {
     bool (*reaches_gpu)(struct net_provider *provider, int nic, enum pci_distance distance,
                         bool gpu_has_dma_buf, muster_error *why);
 
-    /* Call it before any conn is opened. A failure leaves no memory of that kind registered. */
+    /*
+     * Register segment 0 before any conn is opened. Any one thread may register the other segments
+     * later, concurrently with all other calls. A failure leaves that segment unregistered.
+     */
     muster_status (*reg_mr)(struct net_provider *provider, enum net_region_kind kind,
                             const struct net_region *region, muster_error *error);
 
@@ -100,7 +104,10 @@ struct net_provider_ops {
      */
     void (*conn_close)(struct net_conn *conn);
 
-    /* Queues a frame. False if there is no room until a later `poll`, or the conn is broken. */
+    /*
+     * Queues a frame. False if it must wait for a later `poll`, or the conn is broken. The peer can
+     * write a later range by this conn only after this end has added the range and sent a frame.
+     */
     bool (*send)(struct net_conn *conn, const struct net_frame *frame);
 
     /* Hands queued frames to the kernel or the NIC. True if all were taken. */

@@ -66,6 +66,7 @@ static muster_status open_arena(const struct link_table_setup *setup, enum arena
         TRY(ipc->ops->allocate(ipc, &arena->memory, bytes, error));
     if (bytes > 0 && kind == ARENA_GPU) /* host memory comes cleared */
         TRY(links->device->fill(arena->memory, 0, bytes, links->stream, error));
+    links->device_bytes += kind == ARENA_GPU ? bytes : 0;
 
     bool with[PLAN_MAX_RANKS];
     for (int peer = 0; peer < layout->ranks; peer++)
@@ -103,32 +104,64 @@ static void fill_table(const struct link_table_setup *setup, enum arena_kind kin
                 };
 }
 
-static size_t table_bytes(const struct link_table *links)
+/* A warp that runs a plan of fixed shape may read the entries of this many peers. */
+enum { MIN_TABLE_ENTRIES = 32 };
+
+static size_t table_entries(int ranks)
 {
-    return (size_t)TRAFFIC_CLASS_COUNT * bootstrap_config(links->bootstrap)->ranks *
-           sizeof(struct fifo_link);
+    return size_max((size_t)TRAFFIC_CLASS_COUNT * ranks, MIN_TABLE_ENTRIES);
 }
 
-static muster_status allocate_tables(struct link_table *links, struct endpoint *endpoint,
-                                     muster_error *error)
+/* See endpoint_cursor. */
+static size_t cursor_count(const struct link_table_setup *setup)
 {
-    const size_t cursors_at = size_round_up(table_bytes(links), 256);
-    const size_t call_hashes_at =
-        cursors_at + endpoint_cursor_count(endpoint) * sizeof(struct fifo_cursor);
+    const struct layout *layout = &setup->link_map->layout;
+    const size_t channels = setup->by_distance->classes[TRAFFIC_COLLECTIVE].channels;
+    return TRAFFIC_CLASS_COUNT * channels * layout_local_ranks(layout, setup->rank);
+}
+
+static void place_cursors(const struct link_table_setup *setup, struct fifo_cursor *next)
+{
+    const struct layout *layout = &setup->link_map->layout;
+    for (int local_rank = 0; local_rank < layout_local_ranks(layout, setup->rank); local_rank++) {
+        const int peer = layout_local_peer(layout, setup->rank, local_rank);
+        for (int traffic_class = 0; traffic_class < TRAFFIC_CLASS_COUNT; traffic_class++) {
+            struct fifo_link *link = &setup->links->table[traffic_class * layout->ranks + peer];
+            link->cursors = next;
+            next += link->sizes.channels;
+        }
+    }
+}
+
+static muster_status allocate_tables(const struct link_table_setup *setup,
+                                     struct endpoint *endpoint, muster_error *error)
+{
+    struct link_table *links = setup->links;
+    const struct layout *layout = &setup->link_map->layout;
+    const size_t cursors_at =
+        size_round_up(table_entries(layout->ranks) * sizeof(struct fifo_link), 256);
+    const size_t call_hashes_at = cursors_at + cursor_count(setup) * sizeof(struct fifo_cursor);
     const size_t halted_at = call_hashes_at + MAX_CHANNELS * sizeof(uint64_t);
     const size_t bytes = halted_at + (1 + SLICE_COUNTERS) * sizeof(uint32_t);
     TRY(links->device->allocate((void **)&links->tables, bytes, error));
+    links->device_bytes += bytes;
     endpoint->links = (struct fifo_link *)links->tables;
     endpoint->cursors = (struct fifo_cursor *)(links->tables + cursors_at);
+    if (layout->islands > 1) {
+        place_cursors(setup, endpoint->cursors);
+        endpoint->cursors = NULL;
+    }
     endpoint->call_hashes = (uint64_t *)(links->tables + call_hashes_at);
     endpoint->halted = (uint32_t *)(links->tables + halted_at);
     endpoint->slice_counters = endpoint->halted + 1;
     return links->device->fill(links->tables, 0, bytes, links->stream, error);
 }
 
-muster_status link_table_upload(struct link_table *links, muster_error *error)
+muster_status link_table_upload(struct link_table *links, size_t first, size_t count,
+                                muster_error *error)
 {
-    TRY(links->device->copy(links->tables, links->table, table_bytes(links), links->stream, error));
+    TRY(links->device->copy((struct fifo_link *)links->tables + first, links->table + first,
+                            count * sizeof *links->table, links->stream, error));
     return device_wait(links->device, links->stream, bootstrap_config(links->bootstrap)->timeout_ns,
                        error);
 }
@@ -140,15 +173,16 @@ muster_status link_table_open(struct link_table *links, const struct link_map *l
     const struct link_table_setup setup = {links, link_map, by_distance,
                                            bootstrap_config(links->bootstrap)->rank};
     endpoint->sizes = by_distance->classes[TRAFFIC_COLLECTIVE];
-    links->table = calloc(1, table_bytes(links));
+    const size_t entries = (size_t)TRAFFIC_CLASS_COUNT * link_map->layout.ranks;
+    links->table = calloc(entries, sizeof *links->table);
     if (!links->table)
         return FAIL_MEMORY(error, "out of memory");
     for (int kind = 0; kind < ARENA_COUNT; kind++) {
         TRY(open_arena(&setup, kind, error));
         fill_table(&setup, kind);
     }
-    TRY(allocate_tables(links, endpoint, error));
-    TRY(link_table_upload(links, error));
+    TRY(allocate_tables(&setup, endpoint, error));
+    TRY(link_table_upload(links, 0, entries, error));
 
     /* No rank may send until every rank's FIFOs are clear. */
     return bootstrap_barrier(links->bootstrap, error);
@@ -168,4 +202,5 @@ void link_table_close(struct link_table *links)
     free(links->table);
     links->tables = NULL;
     links->table = NULL;
+    links->device_bytes = 0;
 }

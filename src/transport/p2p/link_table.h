@@ -24,6 +24,7 @@ struct link_table {
     struct link_arena arenas[ARENA_COUNT];
     struct fifo_link *table; /* by traffic class, then by rank; also the proxy's links */
     char *tables;            /* on the device */
+    uint64_t device_bytes;   /* of the tables, and of the arena in GPU memory */
 };
 
 struct link_sizes {
@@ -40,7 +41,9 @@ muster_status link_table_open(struct link_table *links, const struct link_map *l
                               muster_error *error);
 void link_table_close(struct link_table *links);
 
-/* Copies `table` to the device again. */
-muster_status link_table_upload(struct link_table *links, muster_error *error);
+/* Copies entries of `table` to the device again. Kernels may be reading those that are unchanged.
+ */
+muster_status link_table_upload(struct link_table *links, size_t first, size_t count,
+                                muster_error *error);
 
 #endif

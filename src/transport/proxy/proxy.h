@@ -1,9 +1,10 @@
 /*
- * A rank's proxy carries the links that leave its island. All their memory is set up at the start,
- * because allocating later could wait for a kernel; a link connects when its first slot is sent.
+ * A rank's proxy carries the links that leave its island. A link is named by its index in the table
+ * of links. A few links get their memory at the start, and the others when the rank asks for them.
+ * A link connects when its first slot is sent.
  *
- * The proxy's thread polls a GPU's FIFOs. A rank in host memory does that work itself while it runs
- * an operation, and the thread works only between operations.
+ * A thread that the process's proxies share polls a GPU's FIFOs. A rank in host memory does that
+ * work itself while it runs an operation, and the thread works only between operations.
  */
 #ifndef MUSTER_TRANSPORT_PROXY_PROXY_H
 #define MUSTER_TRANSPORT_PROXY_PROXY_H
@@ -19,6 +20,9 @@ struct proxy_config {
     const struct device_ops *device;
     bootstrap_failure_callback *on_failure; /* once, on any thread, when a link has failed */
     void *context;
+
+    /* For any thread. A link that does not exist has no channels. Both ends must agree. */
+    struct fifo_sizes (*link_sizes)(void *context, int link);
 };
 
 /* Collective. Close the proxy whether or not this succeeds. */
@@ -26,12 +30,25 @@ muster_status proxy_open(struct proxy **opened, const struct proxy_config *confi
                          struct network_facts *facts, muster_error *error);
 
 /*
- * Carries every link of `table` that has channels but no FIFO memory, and gives it that memory. The
- * table is by traffic class and then by rank. Both ends must give a link the same FIFO sizes.
- * Updates what `facts` says of GPUDirect.
+ * Collective. Gives memory to these links of the collective traffic class, which their other ends
+ * must list too. Updates what `facts` says of GPUDirect.
  */
-muster_status proxy_start(struct proxy *proxy, struct fifo_link *table, struct network_facts *facts,
-                          muster_error *error);
+muster_status proxy_start(struct proxy *proxy, const int *links, size_t count,
+                          struct network_facts *facts, muster_error *error);
+
+/*
+ * For the rank's thread, with its device current. Gives memory to those of these distinct links
+ * that have none, and writes the FIFOs and the sizes of all of them into the table. It waits for no
+ * other rank, but an allocation may wait for the kernels of this process.
+ */
+muster_status proxy_open_links(struct proxy *proxy, const int *links, size_t count,
+                               struct fifo_link *table, muster_error *error);
+
+struct proxy_memory {
+    uint64_t on_gpu, in_host;
+};
+
+struct proxy_memory proxy_memory(struct proxy *proxy);
 
 /* For a GPU's rank: slots are about to be published, so the thread should not sleep. */
 void proxy_keep_awake(struct proxy *proxy);

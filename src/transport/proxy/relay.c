@@ -8,14 +8,17 @@
 #include "transport/proxy/relay.h"
 
 #include <stdatomic.h>
-#include <stdlib.h>
-
-#include "common/error.h"
 
 enum { WORD_DATA = 4, STREAMING_BYTES = 8 * KIB };
 
 /* A tag's first word is the slot's header. Its second word has these fields above the credit. */
-enum { CHANNEL_SHIFT = 32, TRAFFIC_CLASS_SHIFT = 48, PROTOCOL_SHIFT = 56, SLOT_SHIFT = 57 };
+enum {
+    CHANNEL_SHIFT = 32,
+    TRAFFIC_CLASS_SHIFT = 48,
+    PROTOCOL_SHIFT = 56,
+    SLOT_SHIFT = 57,
+    READY_SHIFT = 58
+};
 
 struct relay_view {
     struct relay *relay;
@@ -93,8 +96,10 @@ static bool next_slot(const struct relay_view *view, struct net_message *message
 
     const char *slot = fifo_slot(view->remote_fifo, &link->sizes, view->protocol, fifo->sent);
     const char *first = link->remote_fifo.simple_buffers;
-    *message = (struct net_message){
-        .source = slot, .length = header_length(header), .region = REGION_DATA};
+    *message = (struct net_message){.source = slot,
+                                    .length = header_length(header),
+                                    .region = REGION_DATA,
+                                    .range = view->relay->range};
     if (view->protocol == PROTOCOL_LL) {
         const uint32_t words = words_for(message->length);
         if (!has_all_words(fifo, (const uint64_t *)slot, words))
@@ -103,7 +108,7 @@ static bool next_slot(const struct relay_view *view, struct net_message *message
         message->length = words * sizeof(uint64_t);
         message->region = REGION_CONTROL;
     }
-    message->offset = view->relay->offsets[message->region] + (slot - first);
+    message->offset = slot - first;
     if (message->region == REGION_DATA && view->relay->staged_at) {
         message->region = REGION_CONTROL;
         message->offset += view->relay->staged_at;
@@ -114,21 +119,43 @@ static bool next_slot(const struct relay_view *view, struct net_message *message
 }
 
 /* Small slots are mostly answered, and the answer carries their credit unless room runs short. */
-static bool owes_credit(const struct relay_view *view)
+static bool wants_credit(const struct relay_fifo *fifo)
 {
-    const struct relay_fifo *fifo = view->fifo;
-    return (fifo->streaming || fifo->delivered - fifo->credit_sent >= FIFO_DEPTH - 1) &&
-           credit_due(view) > fifo->credit_sent;
+    return fifo->delivered - fifo->credit_sent >= (fifo->streaming ? 1 : FIFO_DEPTH - 1);
+}
+
+/* Most scans find nothing, and end here. */
+static bool may_have_work(const struct relay *relay, uint32_t channel, enum protocol protocol)
+{
+    const struct relay_fifo *fifo = &relay->fifos[channel * BASIC_PROTOCOLS + protocol];
+    struct fifo_ctrl *ctrl =
+        fifo_view_at(relay->link.remote_fifo, &relay->link.sizes, channel).ctrl;
+    return header_announces(read_word(fifo_ctrl_header(ctrl, protocol, fifo->sent)), fifo->sent) ||
+           wants_credit(fifo);
+}
+
+static bool say_ready(struct relay *relay, uint32_t channel, relay_send_fn *sink, void *context)
+{
+    if (!relay->peer_ready && !may_have_work(relay, channel, PROTOCOL_LL) &&
+        !may_have_work(relay, channel, PROTOCOL_SIMPLE))
+        return false;
+    const uint64_t word =
+        (uint64_t)relay->traffic_class << TRAFFIC_CLASS_SHIFT | UINT64_C(1) << READY_SHIFT;
+    sink(context, relay->peer, &(struct net_message){.tag = {{0, word}}});
+    relay->said_ready = true;
+    return true;
 }
 
 bool relay_scan(struct relay *relay, uint32_t channel, relay_send_fn *sink, void *context)
 {
-    bool moved = false;
-    for (int protocol = 0; protocol < BASIC_PROTOCOLS; protocol++) {
+    bool moved = !relay->said_ready && say_ready(relay, channel, sink, context);
+    for (int protocol = 0; protocol < BASIC_PROTOCOLS && relay->peer_ready; protocol++) {
+        if (!may_have_work(relay, channel, protocol))
+            continue;
         const struct relay_view view = view_at(relay, channel, protocol);
         for (struct net_message message; next_slot(&view, &message); moved = true)
             sink(context, relay->peer, &message);
-        if (owes_credit(&view)) {
+        if (wants_credit(view.fifo) && credit_due(&view) > view.fifo->credit_sent) {
             sink(context, relay->peer, &(struct net_message){.tag = tag_of(&view, NULL)});
             moved = true;
         }
@@ -171,18 +198,30 @@ static bool deliver_slot(const struct relay_view *view, uint64_t header)
     return true;
 }
 
-/* The tag comes from the network, so the channel may be out of range. */
-static uint32_t channel_of(struct net_tag tag)
+uint32_t relay_tag_traffic_class(struct net_tag tag)
+{
+    return (uint8_t)(tag.words[1] >> TRAFFIC_CLASS_SHIFT);
+}
+
+uint32_t relay_tag_channel(struct net_tag tag)
 {
     return (uint16_t)(tag.words[1] >> CHANNEL_SHIFT);
+}
+
+bool relay_tag_says_ready(struct net_tag tag)
+{
+    return tag.words[1] >> READY_SHIFT & 1;
 }
 
 bool relay_deliver(struct relay *relay, struct net_tag tag)
 {
     const uint64_t word = tag.words[1];
-    const uint32_t channel = channel_of(tag);
-    if (channel >= relay->link.sizes.channels)
+    const uint32_t channel = relay_tag_channel(tag);
+    const bool says_ready = relay_tag_says_ready(tag);
+    if (channel >= relay->link.sizes.channels || says_ready == relay->peer_ready)
         return false;
+    if (says_ready)
+        return relay->peer_ready = true;
     const struct relay_view view = view_at(relay, channel, word >> PROTOCOL_SHIFT & 1);
     struct relay_fifo *fifo = view.fifo;
     const uint32_t freed = (uint32_t)word - (uint32_t)fifo->credit_received;
@@ -192,239 +231,4 @@ bool relay_deliver(struct relay *relay, struct net_tag tag)
         write_word(view.local_fifo.ctrl->credits[view.protocol], fifo->credit_received += freed,
                    memory_order_release);
     return !(word >> SLOT_SHIFT & 1) || deliver_slot(&view, tag.words[0]);
-}
-
-/*
- * ---- All of a rank's relays
- *
- * Each region has a block for every peer, made of parts that each hold all traffic classes. A
- * peer's remote range is only the first part: the bounce buffers, and the incoming Simple buffers.
- * So a peer can write no header or counter. A staged link has all its parts in the control region.
- *
- * A large job has thousands of channels, and a scan delays every hop. So a scan visits the channels
- * that moved lately and only a few of the rest, and costs the same in a job of any size.
- */
-enum { BOUNCE_PART, LOCAL_DATA_PART, LOCAL_CTRL_PART, REMOTE_CTRL_PART, REMOTE_DATA_PART, PARTS };
-
-/* The memory for one peer. */
-struct relay_block {
-    bool staged;
-    uint64_t part_bytes[REGION_COUNT]; /* by kind_of_part */
-    uint64_t starts[PARTS];
-};
-
-enum { IDLE_CHANNELS_PER_SCAN = 16, SCANS_UNTIL_IDLE = 1024 };
-
-static enum net_region_kind kind_of_part(int part)
-{
-    return part == LOCAL_DATA_PART || part == REMOTE_DATA_PART ? REGION_DATA : REGION_CONTROL;
-}
-
-static enum net_region_kind region_of_part(const struct relay_block *block, int part)
-{
-    return block->staged ? REGION_CONTROL : kind_of_part(part);
-}
-
-static void lay_out_block(struct relay_block *block, struct net_remote_range *range,
-                          uint64_t bytes[REGION_COUNT])
-{
-    *range = (struct net_remote_range){.start = {bytes[REGION_CONTROL], bytes[REGION_DATA]}};
-    for (int part = 0; part < PARTS; part++) {
-        const enum net_region_kind region = region_of_part(block, part);
-        block->starts[part] = bytes[region];
-        bytes[region] += block->part_bytes[kind_of_part(part)];
-        if (part <= LOCAL_DATA_PART)
-            range->bytes[region] = bytes[region] - range->start[region];
-    }
-}
-
-static bool wants_relay(const struct fifo_link *link)
-{
-    return link->sizes.channels > 0 && !link->local_fifo.ctrl;
-}
-
-static void add_relay(struct relay_set *set, const struct fifo_link *link, int peer,
-                      enum traffic_class traffic_class, bool is_urgent)
-{
-    uint64_t *part = set->blocks[peer].part_bytes;
-    struct relay *relay = set->by_link[traffic_class * set->ranks + peer] =
-        &set->relays[set->count++];
-    *relay = (struct relay){.link = *link,
-                            .offsets = {part[REGION_CONTROL], part[REGION_DATA]},
-                            .fifos = &set->fifos[set->channel_count * BASIC_PROTOCOLS],
-                            .peer = peer,
-                            .traffic_class = traffic_class,
-                            .is_urgent = is_urgent};
-    part[REGION_CONTROL] += fifo_ctrl_size(&link->sizes, link->sizes.channels);
-    part[REGION_DATA] += fifo_simple_size(&link->sizes, link->sizes.channels);
-    for (uint32_t channel = 0; channel < link->sizes.channels; channel++)
-        set->channels[set->channel_count++] = (struct relay_channel){relay, .channel = channel};
-    set->cursors[!is_urgent].count += link->sizes.channels;
-}
-
-static size_t data_bytes_of(const struct fifo_link *link)
-{
-    return wants_relay(link) ? fifo_simple_size(&link->sizes, link->sizes.channels) : 0;
-}
-
-/*
- * Only the largest links of the collective traffic class are urgent. The smaller links are those of
- * the two-phase alltoall, and a large job has more than a hundred of them.
- */
-static void add_relays(struct relay_set *set, const struct fifo_link *table)
-{
-    const int ranks = set->ranks;
-    size_t largest = 0;
-    for (int peer = 0; peer < ranks; peer++)
-        largest = size_max(largest, data_bytes_of(&table[TRAFFIC_COLLECTIVE * ranks + peer]));
-    for (int pass = 0; pass < 2; pass++) {
-        for (int i = 0; i < TRAFFIC_CLASS_COUNT * ranks; i++) {
-            const bool is_urgent =
-                i / ranks == TRAFFIC_COLLECTIVE && data_bytes_of(&table[i]) == largest;
-            if (wants_relay(&table[i]) && is_urgent == (pass == 0))
-                add_relay(set, &table[i], i % ranks, i / ranks, is_urgent);
-        }
-    }
-    set->cursors[1].first = set->cursors[0].count;
-}
-
-muster_status relay_set_open(struct relay_set *set, const struct fifo_link *table, int ranks,
-                             const bool *staged, uint64_t bytes[REGION_COUNT], muster_error *error)
-{
-    const size_t links = (size_t)TRAFFIC_CLASS_COUNT * ranks;
-    size_t channel_count = 0;
-    for (size_t i = 0; i < links; i++)
-        channel_count += wants_relay(&table[i]) ? table[i].sizes.channels : 0;
-    if (channel_count == 0)
-        return FAIL(error, MUSTER_INVALID, "a proxy was given no link to carry");
-    *set = (struct relay_set){
-        .ranks = ranks,
-        .relays = calloc(links, sizeof *set->relays),
-        .channels = calloc(channel_count, sizeof *set->channels),
-        .active = calloc(channel_count, sizeof(struct relay_channel *)),
-        .by_link = calloc(links, sizeof(struct relay *)),
-        .fifos = calloc(channel_count, BASIC_PROTOCOLS * sizeof *set->fifos),
-        .ranges = calloc(ranks, sizeof *set->ranges),
-        .blocks = calloc(ranks, sizeof *set->blocks),
-    };
-    if (!set->relays || !set->channels || !set->active || !set->by_link || !set->fifos ||
-        !set->ranges || !set->blocks)
-        return FAIL_MEMORY(error, "out of memory");
-
-    add_relays(set, table);
-
-    bytes[REGION_CONTROL] = bytes[REGION_DATA] = 0;
-    for (int peer = 0; peer < ranks; peer++) {
-        set->blocks[peer].staged = staged[peer];
-        lay_out_block(&set->blocks[peer], &set->ranges[peer], bytes);
-    }
-    return MUSTER_OK;
-}
-
-void relay_set_close(struct relay_set *set)
-{
-    free(set->relays);
-    free(set->channels);
-    free(set->active);
-    free(set->by_link);
-    free(set->fifos);
-    free(set->ranges);
-    free(set->blocks);
-    *set = (struct relay_set){0};
-}
-
-static char *part_of(const struct relay_set *set, const struct relay *relay,
-                     char *const starts[REGION_COUNT], int part)
-{
-    const struct relay_block *block = &set->blocks[relay->peer];
-    return starts[region_of_part(block, part)] + block->starts[part] +
-           relay->offsets[kind_of_part(part)];
-}
-
-static struct fifo_link link_in(const struct relay_set *set, const struct relay *relay,
-                                char *const starts[REGION_COUNT])
-{
-    return (struct fifo_link){
-        .local_fifo = {(struct fifo_ctrl *)part_of(set, relay, starts, LOCAL_CTRL_PART),
-                       part_of(set, relay, starts, LOCAL_DATA_PART)},
-        .remote_fifo = {(struct fifo_ctrl *)part_of(set, relay, starts, REMOTE_CTRL_PART),
-                        part_of(set, relay, starts, REMOTE_DATA_PART)},
-        .sizes = relay->link.sizes,
-    };
-}
-
-void relay_set_place(struct relay_set *set, const struct staging *staging, struct fifo_link *table)
-{
-    char *const starts[REGION_COUNT] = {staging->regions[REGION_CONTROL].start,
-                                        staging->regions[REGION_DATA].start};
-    for (struct relay *relay = set->relays; relay < set->relays + set->count; relay++) {
-        relay->link = link_in(set, relay, starts);
-        relay->bounce = (struct fifo_ctrl *)part_of(set, relay, starts, BOUNCE_PART);
-        const struct relay_block *block = &set->blocks[relay->peer];
-        relay->staged_at = block->staged ? block->part_bytes[REGION_CONTROL] : 0;
-        table[relay->traffic_class * set->ranks + relay->peer] =
-            link_in(set, relay, staging->on_device);
-    }
-}
-
-static void mark_active(struct relay_set *set, struct relay_channel *entry)
-{
-    entry->last_active_scan = set->scans;
-    if (!entry->active)
-        set->active[set->active_count++] = entry;
-    entry->active = true;
-}
-
-static bool scan_channel(struct relay_set *set, struct relay_channel *entry, relay_send_fn *sink,
-                         void *context)
-{
-    const bool moved = relay_scan(entry->relay, entry->channel, sink, context);
-    if (moved)
-        mark_active(set, entry);
-    return moved;
-}
-
-/* The smallest collectives use one channel, and must be seen at once after any pause. */
-static bool has_gone_idle(const struct relay_set *set, const struct relay_channel *entry)
-{
-    return set->scans - entry->last_active_scan > SCANS_UNTIL_IDLE &&
-           (!entry->relay->is_urgent || entry->channel > 0);
-}
-
-bool relay_set_scan(struct relay_set *set, bool scan_all, relay_send_fn *sink, void *context)
-{
-    bool moved = false;
-    set->scans++;
-    for (size_t i = set->active_count; i-- > 0;) {
-        struct relay_channel *entry = set->active[i];
-        moved |= scan_channel(set, entry, sink, context);
-        if (has_gone_idle(set, entry)) {
-            entry->active = false;
-            set->active[i] = set->active[--set->active_count];
-        }
-    }
-    for (struct relay_poll_cursor *cursor = set->cursors;
-         cursor < set->cursors + COUNT_OF(set->cursors); cursor++) {
-        for (size_t left = scan_all ? cursor->count
-                                    : size_min(cursor->count, IDLE_CHANNELS_PER_SCAN);
-             left > 0; left--) {
-            struct relay_channel *entry = &set->channels[cursor->first + cursor->next];
-            cursor->next = cursor->next + 1 < cursor->count ? cursor->next + 1 : 0;
-            moved |= !entry->active && scan_channel(set, entry, sink, context);
-        }
-    }
-    return moved;
-}
-
-bool relay_set_deliver(struct relay_set *set, int peer, struct net_tag tag)
-{
-    const unsigned traffic_class = (uint8_t)(tag.words[1] >> TRAFFIC_CLASS_SHIFT);
-    struct relay *relay = traffic_class < TRAFFIC_CLASS_COUNT
-                              ? set->by_link[traffic_class * set->ranks + peer]
-                              : NULL;
-    if (!relay || !relay_deliver(relay, tag))
-        return false;
-    mark_active(set,
-                &set->channels[(relay->fifos - set->fifos) / BASIC_PROTOCOLS + channel_of(tag)]);
-    return true;
 }

@@ -2,6 +2,7 @@
 #include "transport/proxy/staging.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -10,6 +11,10 @@
 
 /* The largest page of any host, and the unit in which a GPU shows its memory to a NIC. */
 #define PAGE_BYTES (64 * KIB)
+
+/* A segment adds at least this much, and a quarter. NET_SEGMENTS of them then exceed a terabyte. */
+#define MIN_SEGMENT_BYTES MIB
+enum { GROWTH_DIVISOR = 4 };
 
 /* `start` is set as soon as there is memory to unmap, and `on_device` once it is pinned. */
 static muster_status map_pinned(const struct device_ops *device, uint64_t bytes, char **start,
@@ -46,7 +51,7 @@ static muster_status open_in_host(struct staging *staging, enum net_region_kind 
                                   uint64_t bytes, muster_error *error)
 {
     struct net_region *region = &staging->regions[kind];
-    *region = (struct net_region){.bytes = bytes, .dma_buf = -1};
+    *region = (struct net_region){.bytes = bytes, .dma_buf = -1, .segment = staging->segment};
     TRY(map_pinned(staging->device, bytes, &region->start, &staging->on_device[kind], error));
     return staging->reg_mr(staging->context, kind, region, error);
 }
@@ -71,9 +76,12 @@ static muster_status open_mirror(struct staging *staging, muster_error *error)
 {
     struct net_region *region = &staging->regions[REGION_DATA];
     struct net_mirror *mirror = &region->mirror;
-    *mirror = (struct net_mirror){.copy = copy_mirrored, .context = staging};
+    *mirror = (struct net_mirror){.copy = copy_mirrored,
+                                  .context = staging->first ? staging->first : staging};
     TRY(map_pinned(staging->device, region->bytes, &mirror->start, &staging->mirror_on_device,
                    error));
+    if (staging->first)
+        return MUSTER_OK;
     TRY(staging->device->stream_create(&staging->copy_stream, error));
     const uint32_t bytes = (uint32_t)size_min(region->bytes, NET_MESSAGE_MAX_BYTES);
     TRY(copy_and_wait(staging, region->start, mirror->start, bytes, error));
@@ -105,10 +113,14 @@ static muster_status open_in_gpu(struct staging *staging, uint64_t bytes, muster
     TRY(staging->device->allocate(&staging->gpu_allocation, bytes + PAGE_BYTES, error));
     char *start = (char *)size_round_up((uintptr_t)staging->gpu_allocation, PAGE_BYTES);
     struct net_region *region = &staging->regions[REGION_DATA];
-    *region = (struct net_region){start, bytes, .on_gpu = true, .dma_buf = -1};
+    *region = (struct net_region){start, bytes, .on_gpu = true, .dma_buf = -1,
+                                  .segment = staging->segment};
     staging->on_device[REGION_DATA] = start;
 
-    if (staging->copy_timeout_ns && open_mirror(staging, &staging->no_mirror_reason) != MUSTER_OK)
+    if (staging->first && staging->first->regions[REGION_DATA].mirror.start)
+        TRY(open_mirror(staging, error));
+    else if (staging->copy_timeout_ns &&
+             open_mirror(staging, &staging->no_mirror_reason) != MUSTER_OK)
         close_mirror(staging);
 
     /* Without a dma-buf, nvidia_peermem may still register the memory. */
@@ -127,8 +139,9 @@ muster_status staging_open(struct staging *staging, const uint64_t bytes[REGION_
                            bool use_gdr, muster_error *error)
 {
     const uint64_t data_bytes = size_round_up(bytes[REGION_DATA], PAGE_BYTES);
-    TRY(open_in_host(staging, REGION_CONTROL, size_round_up(bytes[REGION_CONTROL], PAGE_BYTES),
-                     error));
+    staging->total_bytes[REGION_CONTROL] = size_round_up(bytes[REGION_CONTROL], PAGE_BYTES);
+    staging->total_bytes[REGION_DATA] = data_bytes;
+    TRY(open_in_host(staging, REGION_CONTROL, staging->total_bytes[REGION_CONTROL], error));
     if (data_bytes == 0) /* all links are staged */
         return MUSTER_OK;
     if (use_gdr && open_in_gpu(staging, data_bytes, &staging->no_gdr_reason) == MUSTER_OK)
@@ -137,11 +150,63 @@ muster_status staging_open(struct staging *staging, const uint64_t bytes[REGION_
     return open_in_host(staging, REGION_DATA, data_bytes, error);
 }
 
-void staging_close(struct staging *staging)
+static muster_status add_segment(struct staging *first, enum net_region_kind kind, uint64_t bytes,
+                                 muster_error *error)
+{
+    struct staging *earlier = first->later[kind];
+    const int number = 1 + (earlier ? earlier->segment : 0);
+    struct staging *segment = number < NET_SEGMENTS ? malloc(sizeof *segment) : NULL;
+    if (!segment)
+        return FAIL_MEMORY(error, "no memory for more of the network's buffers");
+    *segment = (struct staging){first->device,    first->export_dma_buf, first->reg_mr,
+                                first->context,   .earlier = earlier,    .first = first,
+                                .segment = number};
+    first->later[kind] = segment;
+    first->total_bytes[kind] += bytes;
+    return first->regions[kind].on_gpu ? open_in_gpu(segment, bytes, error)
+                                       : open_in_host(segment, kind, bytes, error);
+}
+
+muster_status staging_take(struct staging *staging, const uint64_t bytes[REGION_COUNT],
+                           const uint64_t most[REGION_COUNT], struct staging_place *place,
+                           muster_error *error)
+{
+    for (int kind = 0; kind < REGION_COUNT; kind++) {
+        struct staging *segment = staging->later[kind] ? staging->later[kind] : staging;
+        if (bytes[kind] > segment->regions[kind].bytes - segment->taken[kind]) {
+            const uint64_t usual =
+                size_max(staging->total_bytes[kind] / GROWTH_DIVISOR, MIN_SEGMENT_BYTES);
+            const uint64_t wanted = size_max(bytes[kind], size_min(usual, most[kind]));
+            TRY(add_segment(staging, kind, size_round_up(wanted, PAGE_BYTES), error));
+            segment = staging->later[kind];
+        }
+        const uint64_t offset = place->offsets[kind] = segment->taken[kind];
+        place->in_host[kind] = bytes[kind] ? segment->regions[kind].start + offset : NULL;
+        place->on_device[kind] = bytes[kind] ? segment->on_device[kind] + offset : NULL;
+        place->segments[kind] = (uint8_t)segment->segment;
+        segment->taken[kind] += bytes[kind];
+    }
+    return MUSTER_OK;
+}
+
+static void close_regions(struct staging *staging)
 {
     if (staging->gpu_allocation)
         close_in_gpu(staging);
     for (int kind = 0; kind < REGION_COUNT; kind++)
         unmap_pinned(staging->device, staging->regions[kind].bytes, &staging->regions[kind].start,
                      &staging->on_device[kind]);
+}
+
+void staging_close(struct staging *staging)
+{
+    for (int kind = 0; kind < REGION_COUNT; kind++) {
+        while (staging->later[kind]) {
+            struct staging *segment = staging->later[kind];
+            staging->later[kind] = segment->earlier;
+            close_regions(segment);
+            free(segment);
+        }
+    }
+    close_regions(staging);
 }

@@ -135,3 +135,14 @@ Test(gpu_graph, replays_are_exact_across_hosts)
                 .gpu = true, .ranks = 4 - (int)i, .arena_bytes = 96 * MIB, .hosts = hosts[i]},
             run_graph, NULL);
 }
+
+/* A rank that has its process to itself allocates the links of sends and shards in the capture. */
+Test(gpu_graph, links_across_hosts_get_their_memory_during_a_capture)
+{
+    test_job_run(&(struct test_job_config){.gpu = true,
+                                           .ranks = 2,
+                                           .style = TEST_JOB_PROCESSES,
+                                           .arena_bytes = 96 * MIB,
+                                           .hosts = "ab"},
+                 run_graph, NULL);
+}

@@ -107,7 +107,7 @@ void traffic_send(struct checked_traffic *traffic)
                                                 source,
                                                 flow->sent % TRAFFIC_SLOTS * traffic->slot_bytes,
                                                 content.length,
-                                                (enum net_region_kind)(flow->sent % REGION_COUNT)};
+                                                .region = flow->sent % REGION_COUNT};
             traffic->send(traffic->context, peer, &message);
         }
     }

@@ -89,7 +89,8 @@ void fake_state_unmap_legacy(char *base)
 static muster_status describe(int device, struct device_info *info, muster_error *error)
 {
     (void)error;
-    *info = (struct device_info){.name = "fake", .uuid = {device + 1}, .processors = 1};
+    *info = (struct device_info){
+        .name = "fake", .uuid = {device + 1}, .processors = fake_state->public.processors};
     snprintf(info->bus_id, sizeof info->bus_id, "0000:%02x:00", device + 1);
     return MUSTER_OK;
 }
@@ -167,7 +168,19 @@ struct fake_gpus *fake_gpus_start(void)
         fake_state->public.gpus[i] =
             (struct fake_gpu){.multicast = true, .fabric = true, .fabric_manager = true};
     fake_state->public.max_objects = 128;
+    fake_state->public.processors = 1;
     return &fake_state->public;
+}
+
+uint64_t fake_gpu_allocated(void)
+{
+    ENTER();
+    uint64_t bytes = 0;
+    for (const struct fake_object *object = &fake_state->objects[1];
+         object <= &fake_state->objects[fake_state->object_count]; object++)
+        if (object->owner == fake_current && object->references > 0 && !object->devices)
+            bytes += object->bytes;
+    return bytes;
 }
 
 void fake_gpus_spread(struct fake_gpus *gpus, const char *hosts)

@@ -14,7 +14,7 @@
 #define FAKE_BINDING_UNIT (128 * KIB)
 #define FAKE_OBJECT_UNIT (4 * MIB)
 
-enum { FAKE_GPUS = 8 };
+enum { FAKE_GPUS = 16 };
 
 struct fake_gpu {
     int host;
@@ -35,6 +35,7 @@ struct fake_gpu {
 
 struct fake_gpus {
     struct fake_gpu gpus[FAKE_GPUS];
+    int processors;  /* of each GPU */
     int max_objects; /* that the switches have */
     int objects_made;
 };
@@ -44,6 +45,9 @@ extern const struct gpu_driver fake_driver;
 /* Healthy GPUs with multicast and no IMEX, on one host. Change them while no call is under way. */
 struct fake_gpus *fake_gpus_start(void);
 void fake_gpus_stop(void);
+
+/* The bytes of all the memory that the current GPU holds. */
+uint64_t fake_gpu_allocated(void);
 
 /* Checks that nothing is held any more, not even a file descriptor of this process. */
 void fake_gpus_check_idle(void);

@@ -31,7 +31,9 @@ static void open_end(struct end *end, enum protocol protocol)
                                 {(struct fifo_ctrl *)end->ports[2], end->simple_buffers[1]},
                                 fifo_sizes_of(1, SLOT_BYTES, SLOT_BYTES)},
                        .bounce = (struct fifo_ctrl *)end->ports[0],
-                       .fifos = end->fifos};
+                       .fifos = end->fifos,
+                       .said_ready = true,
+                       .peer_ready = true};
     const struct fifo_link *link = &end->relay.link;
     end->fifo =
         (struct fifo){&link->sizes, link->local_fifo, link->remote_fifo, &end->cursor, 0, protocol};
@@ -158,20 +160,28 @@ Test(fifo_relay, a_tag_that_no_relay_could_send_is_refused)
     cr_expect(!relay_deliver(&to.relay, good), "a slot came twice");
 }
 
-Test(fifo_relay, the_many_small_links_of_an_alltoall_are_not_polled_with_the_urgent_links)
+Test(fifo_relay, slots_are_held_until_both_ends_have_said_that_they_are_ready)
 {
-    enum { RANKS = 4 };
-    struct fifo_link table[TRAFFIC_CLASS_COUNT * RANKS] = {0};
-    table[1].sizes = fifo_sizes_of(2, 64, 1024);
-    table[2].sizes = table[RANKS + 1].sizes = fifo_sizes_of(8, 64, 1024);
-    struct relay_set set = {0};
-    uint64_t bytes[REGION_COUNT];
-    cr_assert_eq(relay_set_open(&set, table, RANKS, (bool[RANKS]){0}, bytes, NULL), MUSTER_OK);
-    cr_expect(set.cursors[0].count == 8 && set.channels[0].relay->peer == 2 &&
-              set.cursors[1].count == 10 && !set.by_link[1]->is_urgent);
+    static struct end from, to;
+    open_end(&from, PROTOCOL_SIMPLE);
+    open_end(&to, PROTOCOL_SIMPLE);
+    from.relay.said_ready = from.relay.peer_ready = to.relay.said_ready = to.relay.peer_ready =
+        false;
+    cr_assert(!scan(&from) && !scan(&to), "a link without a slot must not connect");
 
-    /* Both ends lay out a peer's links in the order of their traffic classes. */
-    cr_expect(set.by_link[1]->offsets[REGION_DATA] == 0 &&
-              set.by_link[RANKS + 1]->offsets[REGION_DATA] == (uint64_t)2 * FIFO_DEPTH * 1024);
-    relay_set_close(&set);
+    cr_assert(try_send(&from, length_of(0)) && scan(&from) && !scan(&from));
+    cr_assert(from.queued == 1 && relay_is_holding(&from.relay));
+    const struct net_tag ready = from.queue[0].tag;
+    carry_one(&from, &to);
+    cr_expect(!relay_deliver(&to.relay, ready), "the peer was ready twice");
+    cr_assert(scan(&to) && to.queued == 1);
+    carry_one(&to, &from);
+    cr_assert(scan(&from) && from.queued == 1);
+    const struct net_tag slot = from.queue[0].tag;
+    carry_one(&from, &to);
+    cr_expect_eq(to.fifos[PROTOCOL_SIMPLE].delivered, 1);
+
+    open_end(&to, PROTOCOL_SIMPLE);
+    to.relay.peer_ready = false;
+    cr_expect(!relay_deliver(&to.relay, slot), "a slot came before its sender was ready");
 }

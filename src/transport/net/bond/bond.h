@@ -67,6 +67,9 @@ void bond_destroy(struct bond *bond);
 /* Adds a peer and dials it, unless that has been done. bond_send does this too. */
 void bond_connect(struct bond *bond, int peer_rank);
 
+/* Sends a frame on each conn to the peer, after it was given a range. A new conn always does. */
+void bond_announce_ranges(struct bond *bond, int peer_rank);
+
 /* These are as in network.h. */
 void bond_send(struct bond *bond, int peer_rank, const struct net_message *message);
 bool bond_progress(struct bond *bond);

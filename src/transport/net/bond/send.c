@@ -147,7 +147,8 @@ static bool send_fragments(struct bond_peer *peer)
                                   message->source,
                                   message->offset,
                                   message->length,
-                                  message->region};
+                                  message->region,
+                                  message->range};
         struct bond_conn *conn = choose_conn(peer, message->length);
         if (!conn || !conn_send(conn, &frame))
             break;
@@ -224,6 +225,17 @@ void bond_peer_send_ack(struct bond_peer *peer)
     if (!best)
         return;
     best->owes_ack = true;
+    bond_peer_wake_for_control(peer);
+}
+
+void bond_announce_ranges(struct bond *bond, int peer_rank)
+{
+    struct bond_peer *peer = bond->peers[peer_rank];
+    if (!peer || peer->said_goodbye)
+        return;
+    for (int i = 0; i < peer->pair_count; i++)
+        for (int j = 0; j < peer->pairs[i].conn_count; j++)
+            peer->pairs[i].conns[j].owes_ack = true;
     bond_peer_wake_for_control(peer);
 }
 

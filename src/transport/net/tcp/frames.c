@@ -31,11 +31,12 @@ static bool parse_header(struct tcp_reader *reader)
         reader->missing = PADDING_BYTES;
         return true;
     }
-    if (header->region >= REGION_COUNT || header->length > NET_MESSAGE_MAX_BYTES ||
-        !net_lies_within(header->offset, header->length, reader->range->bytes[header->region]))
+    const struct net_remote_range *range = net_range_at(reader->range, header->range);
+    if (!range || header->region >= REGION_COUNT || header->length > NET_MESSAGE_MAX_BYTES ||
+        !net_lies_within(header->offset, header->length, range->bytes[header->region]))
         return false;
-    reader->into = reader->regions[header->region].start + reader->range->start[header->region] +
-                   header->offset;
+    reader->into = reader->regions[net_range_region(range, header->region)].start +
+                   range->start[header->region] + header->offset;
     reader->missing = header->length;
     return true;
 }

@@ -10,7 +10,8 @@ struct tcp_frame_header {
     uint64_t words[FRAME_WORDS];
     uint64_t offset;
     uint32_t length;
-    uint32_t region;
+    uint16_t region;
+    uint16_t range;
 };
 
 /* Start from zeros, with the first four fields set. */

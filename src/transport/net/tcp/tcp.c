@@ -44,7 +44,7 @@ struct tcp_provider {
     /* Its descriptor is that of `epoll_set`, which watches `link_events` too. */
     struct net_provider base;
     int link_events; /* rtnetlink, or -1 */
-    struct net_region regions[REGION_COUNT];
+    struct net_region regions[NET_REGIONS];
     const struct net_provider_events *events; /* during a poll */
     struct tcp_conn *first_unwatched;
     struct tcp_io_thread *io_threads[MAX_IO_THREADS]; /* base.threads, each started on first use */
@@ -194,6 +194,7 @@ static bool tcp_conn_send(struct net_conn *base, const struct net_frame *frame)
     header->offset = frame->offset;
     header->length = frame->length;
     header->region = frame->region;
+    header->range = frame->range;
     conn->queue[slot].source = frame->region == REGION_PADDING ? padding : frame->source;
     conn->end++;
     return true;
@@ -449,7 +450,7 @@ static muster_status tcp_reg_mr(struct net_provider *base, enum net_region_kind 
 {
     if (region->on_gpu)
         return FAIL(error, MUSTER_UNSUPPORTED, "TCP cannot reach GPU memory");
-    ((struct tcp_provider *)base)->regions[kind] = *region;
+    ((struct tcp_provider *)base)->regions[net_region_index(region->segment, kind)] = *region;
     return MUSTER_OK;
 }
 

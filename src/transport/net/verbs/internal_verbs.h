@@ -4,7 +4,8 @@
  * A conn is an RC QP. A frame is an RDMA write of its bytes into the remote range at the peer, and
  * then a write with immediate of its words into a ring at the peer. The regions are registered for
  * relaxed ordering, under which only a completion shows that earlier writes have arrived. So the
- * receiver never polls memory to learn of a frame.
+ * receiver never polls memory to learn of a frame. The two ends exchange the addresses and keys of
+ * range 0 as they connect, and those of each later range in a frame of its own.
  *
  * Conns are opened and connected on any thread, while one thread polls the CQ that they share. They
  * live in pools that last as long as the provider, so a completion always finds its conn. A closed
@@ -51,8 +52,8 @@ struct verbs_port {
     uint8_t number;
     struct ibv_context *context;
     struct ibv_pd *pd;
-    struct ibv_mr *mrs[REGION_COUNT];
-    bool uses_mirror;             /* its MR for the data region is that of the mirror */
+    struct ibv_mr *mrs[NET_REGIONS];
+    bool uses_mirror;             /* its MRs for the data regions are those of the mirrors */
     struct verbs_address address; /* as it was at first */
     uint32_t inline_bytes;
     int max_cqe;
@@ -77,7 +78,8 @@ struct verbs_provider {
     const struct local_settings *settings;
     const struct log *log;
     struct verbs_port ports[MAX_NICS];
-    struct net_region regions[REGION_COUNT];
+    struct net_region regions[NET_REGIONS];
+    _Atomic uint64_t later_locked_bytes; /* for the segments after the first */
 
     pthread_mutex_t pool_lock; /* for acquiring conns; the polling thread never waits for it */
     struct verbs_cq_pool *_Atomic pools;
@@ -92,9 +94,13 @@ struct verbs_provider {
 struct verbs_ring_entry {
     uint64_t words[FRAME_WORDS];
 
-    /* The end and the number of its bytes in the data region's range; 0 if it has none there. */
-    uint64_t data_end : 43, data_bytes : 21;
+    /*
+     * The end and the number of its bytes in the data part of that range; all 0 if it has none
+     * there. With only `range` set, the words are a verbs_range_notice for that range.
+     */
+    uint64_t data_end : 41, data_bytes : 21, range : 2;
 };
+_Static_assert(NET_RANGES <= 1 << 2, "range must hold any index");
 _Static_assert(NET_MESSAGE_MAX_BYTES < 1 << 21, "data_bytes must hold any length");
 
 /* A conn's registered memory. */
@@ -110,6 +116,14 @@ struct verbs_remote_range {
     uint64_t bytes;
     uint32_t rkey;
 };
+
+struct verbs_range_notice {
+    uint64_t addresses[REGION_COUNT];
+    uint64_t bytes[REGION_COUNT];
+    uint32_t rkeys[REGION_COUNT];
+};
+_Static_assert(sizeof(struct verbs_range_notice) == FRAME_WORDS * sizeof(uint64_t),
+               "it is a frame");
 
 /* Enhanced connection establishment: a vendor's options, such as adaptive routing on RoCE. */
 struct verbs_ece {
@@ -131,7 +145,9 @@ struct verbs_payload {
     const char *source;
     uint64_t offset;
     uint32_t length;
-    enum net_region_kind region;
+    uint8_t region; /* enum net_region_kind */
+    uint8_t range;
+    uint8_t region_index; /* of its source */
 };
 
 /* Only the polling thread touches this, also before the conn starts. The counts never wrap. */
@@ -155,6 +171,11 @@ struct verbs_poll_state {
     uint64_t flushed, flushing; /* the frames covered by finished and by started GPU flushes */
     uint32_t receives_used;
 
+    /* The later ranges are zeros until their notices have been queued, or have arrived. */
+    struct verbs_remote_range own_ranges[NET_RANGES][REGION_COUNT];
+    struct verbs_remote_range peer_ranges[NET_RANGES][REGION_COUNT];
+    uint8_t notices_queued, notices_received; /* a bit for each range */
+
     struct verbs_payload payloads[VERBS_WINDOW];
     char cause[96]; /* why it broke; empty while it works */
 };
@@ -177,6 +198,7 @@ struct verbs_conn {
     _Atomic(enum verbs_pool_state) pool_state;
     struct verbs_cq_pool *pool;
     struct verbs_conn_memory *memory;
+    const struct net_remote_range *range; /* range 0 */
     struct ibv_qp *qp;
     struct verbs_flush_qp *flush_qp; /* NULL unless its NIC writes GPU memory */
     uint32_t reuses;                 /* of this struct; the polling thread's */
@@ -204,16 +226,17 @@ struct verbs_cq_pool {
     struct verbs_conn conns[];
 };
 
-static inline bool verbs_uses_mirror(const struct verbs_port *port, enum net_region_kind kind)
+/* Here and below, a `region` is an index from net_region_index. */
+static inline bool verbs_uses_mirror(const struct verbs_port *port, int region)
 {
-    return port->uses_mirror && kind == REGION_DATA;
+    return port->uses_mirror && region % REGION_COUNT == REGION_DATA;
 }
 
 /* Where a region starts for the port's NIC. */
-static inline char *verbs_region_start(const struct verbs_port *port, enum net_region_kind kind)
+static inline char *verbs_region_start(const struct verbs_port *port, int region)
 {
-    const struct net_region *region = &port->provider->regions[kind];
-    return verbs_uses_mirror(port, kind) ? region->mirror.start : region->start;
+    const struct net_region *found = &port->provider->regions[region];
+    return verbs_uses_mirror(port, region) ? found->mirror.start : found->start;
 }
 
 /* ---- ports_verbs.c */
@@ -251,7 +274,11 @@ bool verbs_reaches_gpu(struct net_provider *base, int nic, enum pci_distance dis
                        bool gpu_has_dma_buf, muster_error *why);
 muster_status verbs_reg_mr(struct net_provider *base, enum net_region_kind kind,
                            const struct net_region *region, muster_error *error);
-void verbs_dereg_mr(struct verbs_provider *provider, enum net_region_kind kind);
+void verbs_dereg_mr(struct verbs_provider *provider, int region);
+
+/* What a peer needs to write a range by this port. False if the port has not registered it all. */
+bool verbs_describe_range(const struct verbs_port *port, const struct net_remote_range *range,
+                          struct verbs_remote_range described[REGION_COUNT]);
 
 /* The error, from errno, of a call that locks about `bytes` more. `action` follows "cannot". */
 muster_status verbs_fail_to_lock(const struct verbs_port *port, const char *action, uint64_t bytes,

@@ -10,10 +10,10 @@
 #include "transport/net/verbs/internal_verbs.h"
 
 /* Where the kernel has no relaxed ordering, the library leaves the flag out. */
-static int access_flags(const struct verbs_port *port, enum net_region_kind kind)
+static int access_flags(const struct verbs_port *port, int index)
 {
     const struct verbs_provider *provider = port->provider;
-    const bool on_gpu = provider->regions[kind].on_gpu && !verbs_uses_mirror(port, kind);
+    const bool on_gpu = provider->regions[index].on_gpu && !verbs_uses_mirror(port, index);
     const bool relaxed = provider->settings->ib_relaxed_ordering != FEATURE_OFF;
     return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
            (relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0) |
@@ -23,7 +23,7 @@ static int access_flags(const struct verbs_port *port, enum net_region_kind kind
 /* The kernel counts a region once for each NIC. */
 static uint64_t locked_bytes(const struct verbs_provider *provider)
 {
-    uint64_t bytes = 0;
+    uint64_t bytes = provider->later_locked_bytes;
     for (int kind = 0; kind < REGION_COUNT; kind++)
         if (!provider->regions[kind].on_gpu)
             bytes += provider->regions[kind].bytes * (uint64_t)provider->base.nic_count;
@@ -105,19 +105,18 @@ bool verbs_reaches_gpu(struct net_provider *base, int nic, enum pci_distance dis
     return false;
 }
 
-static muster_status reg_gpu_mr(struct verbs_port *port, enum net_region_kind kind,
-                                muster_error *error)
+static muster_status reg_gpu_mr(struct verbs_port *port, int index, muster_error *error)
 {
     const struct verbs_provider *provider = port->provider;
-    const struct net_region *region = &provider->regions[kind];
+    const struct net_region *region = &provider->regions[index];
     const uint64_t address = (uintptr_t)region->start;
     TRY(check_gdr_support(port, region->dma_buf >= 0, error));
 
     const char *mechanism = "dma-buf";
     if (region->dma_buf >= 0 && port->has_dma_buf) {
-        port->mrs[kind] = provider->library.reg_dmabuf_mr(
-            port->pd, 0, region->bytes, address, region->dma_buf, access_flags(port, kind));
-        if (!port->mrs[kind]) {
+        port->mrs[index] = provider->library.reg_dmabuf_mr(
+            port->pd, 0, region->bytes, address, region->dma_buf, access_flags(port, index));
+        if (!port->mrs[index]) {
             const int cause = errno;
             if (!has_peermem(provider))
                 return FAIL(error, MUSTER_DEVICE, "%s cannot register GPU memory by dma-buf: %s",
@@ -126,54 +125,52 @@ static muster_status reg_gpu_mr(struct verbs_port *port, enum net_region_kind ki
                      port->name, strerror(cause));
         }
     }
-    if (!port->mrs[kind]) {
+    if (!port->mrs[index]) {
         mechanism = "peermem";
-        port->mrs[kind] = provider->library.reg_mr(port->pd, region->start, region->bytes, address,
-                                                   access_flags(port, kind));
+        port->mrs[index] = provider->library.reg_mr(port->pd, region->start, region->bytes, address,
+                                                    access_flags(port, index));
     }
-    if (!port->mrs[kind])
+    if (!port->mrs[index])
         return FAIL(error, MUSTER_DEVICE, "%s cannot register GPU memory by peermem: %s",
                     port->name, strerror(errno));
     log_line(provider->log, LOG_INFO, "RDMA: %s reaches GPU memory by %s", port->name, mechanism);
     return MUSTER_OK;
 }
 
-static muster_status reg_host_mr(struct verbs_port *port, enum net_region_kind kind,
-                                 muster_error *error)
+static muster_status reg_host_mr(struct verbs_port *port, int index, muster_error *error)
 {
     const struct verbs_provider *provider = port->provider;
-    char *start = verbs_region_start(port, kind);
-    port->mrs[kind] = provider->library.reg_mr(port->pd, start, provider->regions[kind].bytes,
-                                               (uintptr_t)start, access_flags(port, kind));
-    return port->mrs[kind] ? MUSTER_OK : verbs_fail_to_lock(port, "register memory", 0, error);
+    char *start = verbs_region_start(port, index);
+    port->mrs[index] = provider->library.reg_mr(port->pd, start, provider->regions[index].bytes,
+                                                (uintptr_t)start, access_flags(port, index));
+    return port->mrs[index] ? MUSTER_OK : verbs_fail_to_lock(port, "register memory", 0, error);
 }
 
-static void dereg_port_mr(struct verbs_port *port, enum net_region_kind kind)
+static void dereg_port_mr(struct verbs_port *port, int index)
 {
-    if (port->mrs[kind])
-        port->provider->library.dereg_mr(port->mrs[kind]);
-    port->mrs[kind] = NULL;
-    port->uses_mirror &= kind != REGION_DATA;
+    if (port->mrs[index])
+        port->provider->library.dereg_mr(port->mrs[index]);
+    port->mrs[index] = NULL;
+    port->uses_mirror &= index != REGION_DATA;
 }
 
-void verbs_dereg_mr(struct verbs_provider *provider, enum net_region_kind kind)
+void verbs_dereg_mr(struct verbs_provider *provider, int index)
 {
     for (int i = 0; i < provider->base.nic_count; i++)
-        dereg_port_mr(&provider->ports[i], kind);
-    if (provider->regions[kind].on_gpu)
+        dereg_port_mr(&provider->ports[i], index);
+    if (index == REGION_DATA && provider->regions[index].on_gpu)
         provider->base.refused = 0;
-    provider->regions[kind] = (struct net_region){0};
+    provider->regions[index] = (struct net_region){0};
 }
 
 static muster_status reg_gpu_mr_unless_standby_refuses(struct verbs_provider *provider, int nic,
-                                                       enum net_region_kind kind,
-                                                       muster_error *error)
+                                                       int index, muster_error *error)
 {
     if (!(provider->base.standby_nics >> nic & 1))
-        return reg_gpu_mr(&provider->ports[nic], kind, error);
+        return reg_gpu_mr(&provider->ports[nic], index, error);
     muster_error why;
     if (!(provider->base.distant_nics >> nic & 1) &&
-        reg_gpu_mr(&provider->ports[nic], kind, &why) != MUSTER_OK) {
+        reg_gpu_mr(&provider->ports[nic], index, &why) != MUSTER_OK) {
         provider->base.refused |= 1U << nic;
         log_line(provider->log, LOG_WARN, "RDMA: %s will not stand by: %s",
                  provider->ports[nic].name, why.text);
@@ -201,24 +198,63 @@ static void reg_mirror_mrs(struct verbs_provider *provider)
         dereg_port_mr(&provider->ports[__builtin_ctz(nics)], REGION_DATA);
 }
 
+/* Links may already depend on any NIC that has segment 0, so each must take this segment too. */
+static muster_status reg_later_mr(struct verbs_port *port, int index, muster_error *error)
+{
+    struct verbs_provider *provider = port->provider;
+    if (!port->mrs[index % REGION_COUNT])
+        return MUSTER_OK;
+    if (provider->regions[index].on_gpu && !verbs_uses_mirror(port, index))
+        return reg_gpu_mr(port, index, error);
+    provider->later_locked_bytes += provider->regions[index].bytes;
+    return reg_host_mr(port, index, error);
+}
+
+static muster_status reg_port_mr(struct verbs_provider *provider, int nic, int index,
+                                 muster_error *error)
+{
+    if (index >= REGION_COUNT)
+        return reg_later_mr(&provider->ports[nic], index, error);
+    return provider->regions[index].on_gpu
+               ? reg_gpu_mr_unless_standby_refuses(provider, nic, index, error)
+               : reg_host_mr(&provider->ports[nic], index, error);
+}
+
 muster_status verbs_reg_mr(struct net_provider *base, enum net_region_kind kind,
                            const struct net_region *region, muster_error *error)
 {
     struct verbs_provider *provider = (struct verbs_provider *)base;
     if (region->on_gpu && kind != REGION_DATA)
         return FAIL(error, MUSTER_INVALID, "only the data region can be GPU memory");
-    verbs_dereg_mr(provider, kind);
+    const int index = net_region_index(region->segment, kind);
+    verbs_dereg_mr(provider, index);
     if (region->bytes == 0)
         return MUSTER_OK;
 
-    provider->regions[kind] = *region;
+    provider->regions[index] = *region;
     muster_status status = MUSTER_OK;
     for (int i = 0; i < base->nic_count && status == MUSTER_OK; i++)
-        status = region->on_gpu ? reg_gpu_mr_unless_standby_refuses(provider, i, kind, error)
-                                : reg_host_mr(&provider->ports[i], kind, error);
+        status = reg_port_mr(provider, i, index, error);
     if (status != MUSTER_OK)
-        verbs_dereg_mr(provider, kind);
-    else if (region->on_gpu)
+        verbs_dereg_mr(provider, index);
+    else if (region->on_gpu && region->segment == 0)
         reg_mirror_mrs(provider);
     return status;
+}
+
+bool verbs_describe_range(const struct verbs_port *port, const struct net_remote_range *range,
+                          struct verbs_remote_range described[REGION_COUNT])
+{
+    for (int kind = 0; kind < REGION_COUNT; kind++) {
+        const int index = net_range_region(range, kind);
+        if (range->bytes[kind] == 0)
+            continue;
+        if (!port->mrs[index] || !net_lies_within(range->start[kind], range->bytes[kind],
+                                                  port->provider->regions[index].bytes))
+            return false;
+        described[kind].address = (uintptr_t)verbs_region_start(port, index) + range->start[kind];
+        described[kind].bytes = range->bytes[kind];
+        described[kind].rkey = port->mrs[index]->rkey;
+    }
+    return true;
 }

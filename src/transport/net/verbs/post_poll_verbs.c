@@ -67,22 +67,28 @@ void verbs_break_pool(struct verbs_cq_pool *pool, const char *cause)
 
 /* ---- Sending */
 
-static bool fits(const struct verbs_conn *conn, const struct net_frame *frame)
+/* The index of the region that a frame's bytes are sent from; or -1 if they lie outside it. */
+static int find_source(const struct verbs_conn *conn, const struct net_frame *frame)
 {
     if (frame->region == REGION_PADDING)
-        return frame->length == PADDING_BYTES;
-    const struct net_region *region = &conn->pool->port->provider->regions[frame->region];
+        return frame->length == PADDING_BYTES ? 0 : -1;
+    const struct net_remote_range *range = net_range_at(conn->range, frame->range);
+    if (!range)
+        return -1;
+    const int index = net_range_region(range, frame->region);
+    const struct net_region *region = &conn->pool->port->provider->regions[index];
     const uint64_t from = (uintptr_t)frame->source - (uintptr_t)region->start;
-    return frame->length <= NET_MESSAGE_MAX_BYTES &&
-           net_lies_within(frame->offset, frame->length,
-                           conn->theirs.ranges[frame->region].bytes) &&
-           net_lies_within(from, frame->length, region->bytes);
+    const bool fits = frame->length <= NET_MESSAGE_MAX_BYTES &&
+                      net_lies_within(frame->offset, frame->length,
+                                      conn->state.peer_ranges[frame->range][frame->region].bytes) &&
+                      net_lies_within(from, frame->length, region->bytes);
+    return fits ? index : -1;
 }
 
-/* `at` is an offset in the data region. */
-static bool copy_mirrored(struct verbs_conn *conn, uint64_t at, uint32_t bytes, bool to_gpu)
+/* `at` is an offset in that data region. */
+static bool copy_mirrored(struct verbs_conn *conn, const struct net_region *region, uint64_t at,
+                          uint32_t bytes, bool to_gpu)
 {
-    const struct net_region *region = &conn->pool->port->provider->regions[REGION_DATA];
     char *on_gpu = region->start + at, *in_host = region->mirror.start + at;
     const bool copied = region->mirror.copy(region->mirror.context, to_gpu ? on_gpu : in_host,
                                             to_gpu ? in_host : on_gpu, bytes);
@@ -91,35 +97,82 @@ static bool copy_mirrored(struct verbs_conn *conn, uint64_t at, uint32_t bytes, 
     return copied;
 }
 
+static bool has_room(const struct verbs_poll_state *state, unsigned wrs)
+{
+    return !state->cause[0] && state->queued - state->credited < VERBS_WINDOW &&
+           state->reserved + wrs - state->finished <= VERBS_SEND_DEPTH;
+}
+
+/* The caller fills in the entry. */
+static struct verbs_ring_entry *queue_frame(struct verbs_conn *conn, struct verbs_payload payload)
+{
+    struct verbs_poll_state *state = &conn->state;
+    const unsigned slot = state->queued++ % VERBS_WINDOW;
+    state->payloads[slot] = payload;
+    state->reserved += payload.length ? 2 : 1;
+    return &conn->memory->out[slot];
+}
+
+static bool send_notice(struct verbs_conn *conn, uint32_t index,
+                        const struct net_remote_range *range)
+{
+    struct verbs_remote_range *own = conn->state.own_ranges[index];
+    if (!verbs_describe_range(conn->pool->port, range, own))
+        break_conn(conn, "a remote range lies outside the registered memory");
+    if (!has_room(&conn->state, 1))
+        return false;
+    const struct verbs_range_notice notice = {
+        {own[0].address, own[1].address}, {own[0].bytes, own[1].bytes}, {own[0].rkey, own[1].rkey}};
+    struct verbs_ring_entry *entry = queue_frame(conn, (struct verbs_payload){0});
+    *entry = (struct verbs_ring_entry){.range = index};
+    memcpy(entry->words, &notice, sizeof notice);
+    conn->state.notices_queued |= 1U << index;
+    return verbs_push(&conn->base);
+}
+
+/* False if a notice must wait for room. */
+static bool send_notices(struct verbs_conn *conn)
+{
+    for (uint32_t index = 1; index < NET_RANGES; index++) {
+        const struct net_remote_range *range = net_range_at(conn->range, index);
+        if (range && !(conn->state.notices_queued >> index & 1) && !send_notice(conn, index, range))
+            return false;
+    }
+    return true;
+}
+
 bool verbs_send(struct net_conn *base, const struct net_frame *frame)
 {
     struct verbs_conn *conn = (struct verbs_conn *)base;
-    struct verbs_poll_state *state = &conn->state;
-    const unsigned wrs = frame->length ? 2 : 1;
-    if (frame->length && !fits(conn, frame))
+    const struct verbs_port *port = conn->pool->port;
+
+    /* The peer's message that it has the range may have overtaken its notice, by another conn. */
+    if (!send_notices(conn) || (frame->length && frame->range < NET_RANGES &&
+                                !(conn->state.notices_received >> frame->range & 1)))
+        return false;
+    const int index = frame->length ? find_source(conn, frame) : 0;
+    if (index < 0)
         break_conn(conn, "a frame lies outside its region or its remote range");
-    if (state->cause[0] || state->queued - state->credited == VERBS_WINDOW ||
-        state->reserved + wrs - state->finished > VERBS_SEND_DEPTH)
+    if (!has_room(&conn->state, frame->length ? 2 : 1))
         return false;
 
-    const struct verbs_port *port = conn->pool->port;
     const bool has_data = frame->length && frame->region == REGION_DATA;
     const char *source = frame->source;
     if (has_data && port->uses_mirror) {
-        const uint64_t at = source - port->provider->regions[REGION_DATA].start;
-        if (!copy_mirrored(conn, at, frame->length, false))
+        const struct net_region *region = &port->provider->regions[index];
+        const uint64_t at = source - region->start;
+        if (!copy_mirrored(conn, region, at, frame->length, false))
             return false;
-        source = verbs_region_start(port, REGION_DATA) + at;
+        source = region->mirror.start + at;
     }
 
-    const unsigned slot = state->queued++ % VERBS_WINDOW;
-    struct verbs_ring_entry *entry = &conn->memory->out[slot];
+    struct verbs_ring_entry *entry =
+        queue_frame(conn, (struct verbs_payload){source, frame->offset, frame->length,
+                                                 frame->region, frame->range, index});
     memcpy(entry->words, frame->words, sizeof entry->words);
     entry->data_end = has_data ? frame->offset + frame->length : 0;
     entry->data_bytes = has_data ? frame->length : 0;
-    state->payloads[slot] =
-        (struct verbs_payload){source, frame->offset, frame->length, frame->region};
-    state->reserved += wrs;
+    entry->range = has_data ? frame->range : 0;
     return true;
 }
 
@@ -200,9 +253,9 @@ static void add_frame(struct verbs_conn *conn, struct wr_chain *chain)
                       offsetof(struct verbs_conn_memory, in));
     } else if (payload->length) {
         const struct ibv_sge sge = {(uintptr_t)payload->source, payload->length,
-                                    port->mrs[payload->region]->lkey};
-        add_write(conn, chain, sge, port->provider->regions[payload->region].on_gpu,
-                  &conn->theirs.ranges[payload->region], payload->offset);
+                                    port->mrs[payload->region_index]->lkey};
+        add_write(conn, chain, sge, port->provider->regions[payload->region_index].on_gpu,
+                  &conn->state.peer_ranges[payload->range][payload->region], payload->offset);
     }
     add_write_with_imm(conn, chain, IMMEDIATE_FRAME);
     conn->state.pushed++;
@@ -332,10 +385,11 @@ static void handle_wc(struct verbs_cq_pool *pool, const struct ibv_wc *wc)
 static void start_flush(struct verbs_conn *conn)
 {
     struct verbs_poll_state *state = &conn->state;
-    const struct verbs_remote_range *range = &conn->mine.ranges[REGION_DATA];
-    uint64_t end = 0;
-    for (uint64_t frame = state->received; !end && frame > state->delivered; frame--)
-        end = conn->memory->in[(frame - 1) % VERBS_WINDOW].data_end;
+    struct verbs_ring_entry last = {0};
+    for (uint64_t frame = state->received; !last.data_end && frame > state->delivered; frame--)
+        last = conn->memory->in[(frame - 1) % VERBS_WINDOW];
+    const struct verbs_remote_range *range = &state->own_ranges[last.range][REGION_DATA];
+    const uint64_t end = last.data_end;
     if (end == 0 || end > range->bytes) {
         break_conn(conn, "the peer sent a frame that lies outside its remote range");
         return;
@@ -361,14 +415,27 @@ static void start_flush(struct verbs_conn *conn)
 
 static bool copy_to_gpu(struct verbs_conn *conn, const struct verbs_ring_entry *entry)
 {
-    const struct verbs_remote_range *range = &conn->mine.ranges[REGION_DATA];
+    const struct net_remote_range *range = net_range_at(conn->range, entry->range);
     const uint64_t end = entry->data_end, bytes = entry->data_bytes;
-    if (bytes == 0 || !net_lies_within(end - bytes, bytes, range->bytes)) {
+    if (!range || bytes == 0 || !net_lies_within(end - bytes, bytes, range->bytes[REGION_DATA])) {
         break_conn(conn, "the peer sent a frame that lies outside its remote range");
         return false;
     }
-    const uintptr_t mirror = (uintptr_t)verbs_region_start(conn->pool->port, REGION_DATA);
-    return copy_mirrored(conn, range->address - mirror + end - bytes, (uint32_t)bytes, true);
+    const struct net_region *region =
+        &conn->pool->port->provider->regions[net_range_region(range, REGION_DATA)];
+    return copy_mirrored(conn, region, range->start[REGION_DATA] + end - bytes, (uint32_t)bytes,
+                         true);
+}
+
+/* A wrong address or key can only fail this end's writes, because the peer's NIC checks them. */
+static void take_notice(struct verbs_poll_state *state, const struct verbs_ring_entry *entry)
+{
+    struct verbs_range_notice notice;
+    memcpy(&notice, entry->words, sizeof notice);
+    for (int kind = 0; kind < REGION_COUNT; kind++)
+        state->peer_ranges[entry->range][kind] = (struct verbs_remote_range){
+            notice.addresses[kind], notice.bytes[kind], notice.rkeys[kind]};
+    state->notices_received |= 1U << entry->range;
 }
 
 static void deliver(struct verbs_conn *conn, const struct net_provider_events *events)
@@ -385,7 +452,10 @@ static void deliver(struct verbs_conn *conn, const struct net_provider_events *e
         if (entry.data_end && conn->pool->port->uses_mirror && !copy_to_gpu(conn, &entry))
             return;
         state->delivered++;
-        events->arrived(events->context, &conn->base, entry.words);
+        if (entry.range && !entry.data_end)
+            take_notice(state, &entry);
+        else
+            events->arrived(events->context, &conn->base, entry.words);
     }
 }
 

@@ -14,8 +14,8 @@ static void close_provider(struct net_provider *base)
     for (int i = 0; i < base->nic_count; i++)
         verbs_destroy_stopped_conns(&provider->ports[i]);
     verbs_pools_free(provider);
-    for (int kind = 0; kind < REGION_COUNT; kind++)
-        verbs_dereg_mr(provider, kind);
+    for (int region = NET_REGIONS - 1; region >= 0; region--)
+        verbs_dereg_mr(provider, region);
     for (int i = 0; i < base->nic_count; i++)
         verbs_port_close(&provider->ports[i]);
     if (base->descriptor >= 0)

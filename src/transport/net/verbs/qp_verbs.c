@@ -8,7 +8,7 @@
 #include "transport/net/verbs/internal_verbs.h"
 
 enum {
-    CONN_INFO_MAGIC = 0x3376554d,
+    CONN_INFO_MAGIC = 0x3476554d,
     NUMBER_MASK = 0xffffff, /* QPs and packets have numbers of 24 bits */
     FIRST_MULTICAST_LID = 0xc000,
     QP_LOCKED_BYTES = 48 << 10, /* about how much memory a QP locks */
@@ -187,16 +187,8 @@ static muster_status fill_conn_info(struct verbs_conn *conn, const struct net_re
     info->ring.address = (uintptr_t)conn->memory->in;
     info->ring.bytes = sizeof conn->memory->in;
     info->ring.rkey = conn->pool->mr->rkey;
-    for (int kind = 0; kind < REGION_COUNT; kind++) {
-        const struct net_region *region = &port->provider->regions[kind];
-        if (range->bytes[kind] == 0)
-            continue;
-        if (!net_lies_within(range->start[kind], range->bytes[kind], region->bytes))
-            return FAIL(error, MUSTER_INVALID, "a remote range lies outside the registered memory");
-        info->ranges[kind].address = (uintptr_t)verbs_region_start(port, kind) + range->start[kind];
-        info->ranges[kind].bytes = range->bytes[kind];
-        info->ranges[kind].rkey = port->mrs[kind]->rkey;
-    }
+    if (!verbs_describe_range(port, range, info->ranges))
+        return FAIL(error, MUSTER_INVALID, "a remote range lies outside the registered memory");
     return MUSTER_OK;
 }
 
@@ -287,7 +279,9 @@ static muster_status create_qps(struct verbs_conn *conn, const struct net_remote
 {
     const struct verbs_port *port = conn->pool->port;
     TRY(fill_conn_info(conn, range, error));
-    if (has_gpu_memory(port, range) && !port->uses_mirror)
+
+    /* A later range may be in GPU memory although range 0 is not. */
+    if (port->provider->regions[REGION_DATA].on_gpu && port->mrs[REGION_DATA] && !port->uses_mirror)
         TRY(share_flush_qp(conn, error));
     TRY(create_qp_in_init(conn, &conn->qp, frame_qp_cap(port), IBV_ACCESS_REMOTE_WRITE, error));
     conn->mine.qp_num = conn->qp->qp_num;
@@ -311,6 +305,7 @@ muster_status verbs_conn_open(struct net_provider *base, int nic,
     struct verbs_conn *conn = NULL;
     TRY(verbs_pool_acquire(port, &conn, error));
     conn->base.owner = NULL;
+    conn->range = range;
     const muster_status status = create_qps(conn, range, error);
     if (status != MUSTER_OK) {
         verbs_conn_close(&conn->base);
@@ -382,6 +377,9 @@ void verbs_conn_start(struct net_conn *base, int socket)
     struct verbs_conn *conn = (struct verbs_conn *)base;
     if (socket >= 0)
         close(socket);
+    memcpy(conn->state.own_ranges[0], conn->mine.ranges, sizeof conn->mine.ranges);
+    memcpy(conn->state.peer_ranges[0], conn->theirs.ranges, sizeof conn->theirs.ranges);
+    conn->state.notices_queued = conn->state.notices_received = 1;
     conn->state.started = true;
     conn->pool->started++;
 

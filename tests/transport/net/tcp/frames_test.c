@@ -10,7 +10,7 @@ TestSuite(tcp_frames, .timeout = 10);
 
 static char memory[32];
 static const struct net_region regions[REGION_COUNT] = {{.start = memory}, {.start = memory + 16}};
-static const struct net_remote_range range = {{4, 4}, {8, 8}};
+static const struct net_remote_range range = {.start = {4, 4}, .bytes = {8, 8}};
 
 static void add_word(void *context, const uint64_t words[FRAME_WORDS])
 {

@@ -11,7 +11,7 @@
 
 enum {
     FAKE_DEVICES = 40,
-    FAKE_GPU_MEMORIES = 8,
+    FAKE_GPU_MEMORIES = 16,
     FAKE_GIDS = 8,
     FAKE_OBJECTS = 4096,
     FAKE_DMA_BUF = 77

@@ -29,6 +29,7 @@ struct scenario {
     const char *gpus; /* a digit for each rank */
     bool distant_nics_allowed;
     bool cannot_mirror;
+    bool opens_on_first_use;           /* otherwise all links have memory before the first call */
     void (*run)(struct test_job *job); /* NULL for run_calls */
 };
 
@@ -43,6 +44,7 @@ static _Thread_local int own_rank;
 /* What the ranks saw. `gpu_mrs` counts the NICs that can reach a link's buffers as GPU memory. */
 static struct network_facts facts[MAX_RANKS];
 static int gpu_mrs[MAX_RANKS][MAX_RANKS];
+static int allocations; /* under the fake's lock */
 static atomic_int copies;
 static atomic_bool copies_fail;
 static muster_error failure;
@@ -58,7 +60,7 @@ static void on_failure(void *context, muster_status status, const char *text)
 {
     if (!copies_fail)
         check_failed(__FILE__, __LINE__, "a link failed", text);
-    async_error_raise(context, status, text);
+    async_error_raise(&((muster_comm *)context)->async_error, status, text);
 }
 
 /* Two GPUs and two NICs share each PCIe switch. */
@@ -71,7 +73,8 @@ static muster_status allocate(void **memory, size_t bytes, muster_error *error)
 {
     TRY(real_device->allocate(memory, bytes, error));
     pthread_mutex_lock(&fake.lock);
-    fake.gpu_memories[own_rank] = (struct fake_gpu_memory){
+    CHECK(allocations < FAKE_GPU_MEMORIES);
+    fake.gpu_memories[allocations++] = (struct fake_gpu_memory){
         *memory, bytes, scenario.distant_nics_allowed ? UINT64_MAX : near_nics(own_rank)};
     pthread_mutex_unlock(&fake.lock);
     return MUSTER_OK;
@@ -107,6 +110,7 @@ static void replace_proxy(struct test_job *job, muster_comm *comm)
             transports->links.table[kind * comm->ranks + peer] = (struct fifo_link){0};
     }
     proxy_close(transports->proxy, true);
+    network_links_close(comm);
     comm->notes.count = 0;
     const int gpu = scenario.gpus[comm->rank] - '0';
     const struct proxy_config config = {
@@ -120,7 +124,8 @@ static void replace_proxy(struct test_job *job, muster_comm *comm)
          .facts = &comm->facts},
         &device,
         on_failure,
-        &comm->async_error};
+        comm,
+        network_links_sizes};
     REQUIRE_OK(job, proxy_open(&transports->proxy, &config, &transports->network, &job->error));
     REQUIRE_OK(job, transports_start_proxy(comm, &job->error));
 }
@@ -164,6 +169,8 @@ static void run_rank(struct test_job *job, const void *context)
     own_rank = comm->rank;
     replace_proxy(job, comm);
     facts[own_rank] = comm->transports.network;
+    if (!scenario.opens_on_first_use)
+        REQUIRE_OK(job, network_links_open_all(comm, &job->error));
     const struct fifo_link *links =
         &comm->transports.links.table[(size_t)TRAFFIC_P2P * comm->ranks];
     for (int peer = !(own_rank % 2); peer < comm->ranks; peer += 2)
@@ -241,6 +248,22 @@ TEST_ON_BOTH(verbs_gdr_level, a_run_goes_on_through_host_memory_when_only_distan
     run_job((struct scenario){.on_gpu = gpu, .gpus = "00", .run = lose_near_nics});
     cr_assert(gpu_mrs[0][1] == NEAR_NICS && facts[0].gpu_direct);
     cr_assert_gt(copies, 0);
+}
+
+static void lose_near_nics_before_the_first_send(struct test_job *job)
+{
+    struct call_list list = {.job = job};
+    call_list_add(&list, (struct test_call){.type = MUSTER_FLOAT, .count = 999});
+    call_list_run(&list);
+    cut_near_nics(job);
+    run_calls(job);
+}
+
+Test(verbs_gdr_level, a_link_that_gets_its_memory_after_a_failover_has_a_mirror_too)
+{
+    run_job((struct scenario){
+        .gpus = "00", .opens_on_first_use = true, .run = lose_near_nics_before_the_first_send});
+    cr_assert(gpu_mrs[0][1] == 0 && allocations == 4 && copies > 0);
 }
 
 /* With a period of more than an hour, the link cannot have waited for the attempt to fail. */
