@@ -119,13 +119,6 @@ static void sanitize_network(struct record_network *network, uint32_t ranks)
     }
 }
 
-void record_sanitize_head(struct record_head *head)
-{
-    SANITIZE(head->rank_info.host);
-    SANITIZE(head->gpu);
-    SANITIZE(head->name);
-}
-
 static bool is_valid_wait(const struct record_wait *wait, const struct record_head *head)
 {
     const bool from_nccl = record_is_from_nccl(head);
@@ -138,7 +131,9 @@ static bool is_valid_wait(const struct record_wait *wait, const struct record_he
 void record_sanitize_front(struct record_front *front)
 {
     const uint32_t ranks = front->head.ranks;
-    record_sanitize_head(&front->head);
+    SANITIZE(front->head.rank_info.host);
+    SANITIZE(front->head.gpu);
+    SANITIZE(front->head.name);
     SANITIZE(front->heartbeat.awaited_elsewhere.host);
     SANITIZE(front->failure.text);
     for (struct record_wait *wait = front->waits; wait < front->waits + MAX_CHANNELS; wait++)

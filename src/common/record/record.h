@@ -178,6 +178,7 @@ enum liveness {
     LIVENESS_GONE,
     LIVENESS_RUNNING,
     LIVENESS_STOPPED,
+    LIVENESS_CLOSED, /* it has closed the communicator; only muster analyze finds this */
     LIVENESS_KINDS
 };
 
@@ -351,8 +352,7 @@ void record_pack_liveness(struct liveness_range ranges[RECORD_LIVENESS_RANGES],
 /* Makes any bytes safe to use as a record_front: ends its texts, and drops values out of range. */
 void record_sanitize_front(struct record_front *front);
 
-/* Likewise for a head whose ranks are valid, and for a text of `size` bytes. */
-void record_sanitize_head(struct record_head *head);
+/* Likewise for a text of `size` bytes. */
 void record_sanitize_text(char *text, size_t size);
 
 #endif

@@ -155,22 +155,22 @@ static muster_status read_start(int file, struct record_front *front, muster_err
     if (head->ranks > (is_old ? RECORD_V1_MAX_RANKS : RECORD_MAX_RANKS) ||
         head->rank >= head->ranks || head->bytes != (is_old ? RECORD_V1_BYTES : record_size(head)))
         return FAIL(error, MUSTER_INVALID, "is damaged");
-    record_sanitize_head(&front->head);
     return MUSTER_OK;
 }
 
-muster_status record_read_head(const char *path, struct record_head *head, bool *failed,
-                               muster_error *error)
+muster_status record_read_front(const char *path, struct record_front *front, muster_error *error)
 {
-    struct record_front front;
+    const size_t rest = offsetof(struct record_front, calls);
     const int file = open(path, FOR_READING);
     if (file < 0)
         return FAIL_ERRNO(error, "cannot be opened");
-    const muster_status status = read_start(file, &front, error);
+    memset(front, 0, sizeof *front);
+    muster_status status = read_start(file, front, error);
+    if (status == MUSTER_OK && front->head.version > 1)
+        status = read_part(file, front, rest, sizeof *front, &(size_t){0}, error);
     close(file);
     TRY(status);
-    *head = front.head;
-    *failed = record_is_from_nccl(head) ? !front.heartbeat.closed_ns : front.failure.at_ns != 0;
+    record_sanitize_front(front);
     return MUSTER_OK;
 }
 

@@ -58,10 +58,8 @@ struct record *record_allocate(void);
 muster_status record_read(const char *path, struct record *record, bool with_rank_infos,
                           struct record_extent *extent, muster_error *error);
 
-/* Reads only the head. A rank has failed if it has met a failure, or has not closed NCCL's record.
- */
-muster_status record_read_head(const char *path, struct record_head *head, bool *failed,
-                               muster_error *error);
+/* Reads and sanitizes only the front; of version 1, only as far as the heartbeat. */
+muster_status record_read_front(const char *path, struct record_front *front, muster_error *error);
 
 bool record_has_suffix(const char *name);
 

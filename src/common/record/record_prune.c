@@ -39,9 +39,13 @@ static bool add_record(struct found_records *found, const char *folder, const ch
     if (!record_has_suffix(name) || strlen(name) >= sizeof record.name || lstat(path, &info) != 0 ||
         !S_ISREG(info.st_mode) || info.st_uid != geteuid())
         return true;
-    const muster_status status = record_read_head(path, &record.head, &record.failed, NULL);
+    struct record_front front;
+    const muster_status status = record_read_front(path, &front, NULL);
     if (status != MUSTER_OK)
         return status == MUSTER_INVALID || !error_is_shortage(errno);
+    record.head = front.head;
+    record.failed =
+        record_is_from_nccl(&front.head) ? !front.heartbeat.closed_ns : front.failure.at_ns != 0;
     memcpy(record.name, name, strlen(name));
     return list_append(&found->items, &found->count, &record, sizeof record, NULL) == MUSTER_OK;
 }

@@ -19,6 +19,8 @@ struct cause *diagnosis_add_cause(struct diagnosis_ctx *ctx, unsigned kinds,
     struct cause *cause = &diagnosis->causes[diagnosis->cause_count++];
     cause->kinds = kinds & ~RANK_UNCERTAIN;
     cause->in_doubt = (kinds & (kinds - 1)) != 0 || kinds == KIND(UNKNOWN);
+    cause->weight = kinds & (KIND(DIED) | KIND(FROZEN) | KIND(LINK) | KIND(MISMATCH)) ? WEIGHT_LOST
+                                                                                      : WEIGHT_IDLE;
     cause->ranks = *ranks;
     cause->peer = -1;
     FORMAT_INTO(cause->text, format);

@@ -99,6 +99,44 @@ static struct call_vote take_vote(const struct calls_by_rank *by_rank, int ranks
     return vote;
 }
 
+static int siblings_with(const struct evidence *evidence, const struct record_call *call)
+{
+    int count = 0;
+    for (int i = 0; i < evidence->sibling_count; i++) {
+        const struct record_op *theirs =
+            snapshot_collective(evidence->siblings[i], call->collectives);
+        count += theirs && theirs->call.history == call->history;
+    }
+    return count;
+}
+
+/* Two ranks cannot outvote each other, but other communicators may have made the calls of one. */
+static void break_tie(const struct evidence *evidence, const struct calls_by_rank *by_rank,
+                      struct call_vote *vote)
+{
+    if (!vote->tied || rank_set_size(&vote->others) != rank_set_size(&vote->majority))
+        return;
+    const int lead = siblings_with(evidence, by_rank->calls[rank_set_first(&vote->majority)]) -
+                     siblings_with(evidence, by_rank->calls[rank_set_first(&vote->others)]);
+    if (lead < 0)
+        *vote = (struct call_vote){vote->others, vote->majority, false};
+    vote->tied = lead == 0;
+}
+
+/* Whether every rank has gone on for long since its call. */
+static bool was_survived(const struct diagnosis_ctx *ctx, const struct calls_by_rank *by_rank)
+{
+    for (int rank = 0; rank < ctx->evidence->ranks; rank++) {
+        const struct snapshot *snapshot = running_snapshot(ctx, rank);
+        const struct record_op *op_entry =
+            by_rank->calls[rank] ? snapshot_op(snapshot, by_rank->calls[rank]->number) : NULL;
+        if (op_entry &&
+            (!op_entry->end_ns || op_entry->end_ns + STALL_NS > snapshot_last_end(snapshot)))
+            return false;
+    }
+    return true;
+}
+
 static void blame_minority(struct diagnosis_ctx *ctx, const struct calls_by_rank *by_rank,
                            const struct call_vote *vote)
 {
@@ -112,14 +150,19 @@ static void blame_minority(struct diagnosis_ctx *ctx, const struct calls_by_rank
     for (int rank = 0; vote->tied && rank < ctx->evidence->ranks; rank++)
         blamed.has[rank] |= vote->majority.has[rank];
     const unsigned kinds = KIND(MISMATCH) | (vote->tied ? RANK_UNCERTAIN : 0);
-    if (arguments_of(odd) == arguments_of(usual))
-        diagnosis_add_cause(ctx, kinds, &blamed,
-                            "%s called other collectives than %s, at some time before #%" PRIu64,
-                            others.text, majority.text, odd->number);
-    else
-        diagnosis_add_cause(ctx, kinds, &blamed, "%s called %s as #%" PRIu64 ", where %s called %s",
-                            others.text, format_call(odd).text, odd->number, majority.text,
-                            format_call(usual).text);
+    struct cause *cause =
+        arguments_of(odd) == arguments_of(usual)
+            ? diagnosis_add_cause(
+                  ctx, kinds, &blamed,
+                  "%s called other collectives than %s, at some time before #%" PRIu64, others.text,
+                  majority.text, odd->number)
+            : diagnosis_add_cause(ctx, kinds, &blamed,
+                                  "%s called %s as #%" PRIu64 ", where %s called %s", others.text,
+                                  format_call(odd, !ctx->from_nccl).text, odd->number,
+                                  majority.text, format_call(usual, !ctx->from_nccl).text);
+    if (cause)
+        cause->weight =
+            ctx->from_nccl && was_survived(ctx, by_rank) ? WEIGHT_ASIDE : WEIGHT_MISMATCH;
 }
 
 /* If all ranks make the same sends and receives, a vote tells which of the two ranks is wrong. */
@@ -153,8 +196,9 @@ void blame_mismatches(struct diagnosis_ctx *ctx)
         if (it.at.wait->mismatch && (!first.wait || it.at.wait->number < first.wait->number))
             first = it.at;
     struct calls_by_rank by_rank = {0};
-    if ((first.wait || ctx->stalled) && find_first_difference(ctx, &by_rank)) {
-        const struct call_vote vote = take_vote(&by_rank, ctx->evidence->ranks, history_of);
+    if ((first.wait || ctx->stalled || ctx->from_nccl) && find_first_difference(ctx, &by_rank)) {
+        struct call_vote vote = take_vote(&by_rank, ctx->evidence->ranks, history_of);
+        break_tie(ctx->evidence, &by_rank, &vote);
         blame_minority(ctx, &by_rank, &vote);
     } else if (first.wait) {
         blame_message(ctx, first.rank, first.wait);

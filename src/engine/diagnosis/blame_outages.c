@@ -1,6 +1,7 @@
 /* Network links that deliver nothing. Where all of them end at one host, that host is named. */
 #include <stdio.h>
 
+#include "common/error.h"
 #include "engine/diagnosis/diagnosis_internal.h"
 
 /* One end of a silent link. */
@@ -67,6 +68,13 @@ static bool is_common_end(const struct diagnosis_ctx *ctx, int rank)
     return several;
 }
 
+/* NCCL does not say which NICs a connection uses. */
+static muster_error name_end(const struct diagnosis_ctx *ctx, struct outage_end end)
+{
+    return phrase("%s%s%s%s", name_of(ctx, end.rank).text, *end.nics ? ", NIC " : "", end.nics,
+                  *end.nics ? "," : "");
+}
+
 static unsigned link_kinds(const struct diagnosis_ctx *ctx, const struct link_outage *outage)
 {
     return KIND(LINK) | (running_snapshot(ctx, outage->ends[1].rank) ? 0 : KIND(DIED));
@@ -84,9 +92,9 @@ static void add_link(struct diagnosis_ctx *ctx, const struct link_outage *outage
                  ctx->evidence->rank_infos[ends[1].rank].host);
     struct cause *cause = diagnosis_add_cause(
         ctx, link_kinds(ctx, outage), ranks,
-        "%sthe link between %s, NIC %s, and %s, NIC %s, delivers nothing%s%s%s%s", prefix,
-        name_of(ctx, ends[0].rank).text, ends[0].nics, name_of(ctx, ends[1].rank).text,
-        ends[1].nics, *outage->cause ? " (" : "", outage->cause, *outage->cause ? ")" : "", doubt);
+        "%sthe link between %s and %s delivers nothing%s%s%s%s", prefix,
+        name_end(ctx, ends[0]).text, name_end(ctx, ends[1]).text, *outage->cause ? " (" : "",
+        outage->cause, *outage->cause ? ")" : "", doubt);
     if (!cause)
         return;
     cause->no_rail = outage->given_up;
@@ -103,8 +111,9 @@ static void blame_host(struct diagnosis_ctx *ctx, const struct link_outage *exam
         for (int side = 0; side < 2; side++)
             ranks.has[it.at.ends[side].rank] |= same_host(ctx, common.rank, it.at.ends[side].rank);
     char prefix[256];
-    snprintf(prefix, sizeof prefix, "every silent link ends at %s, NIC %s: for one, ",
-             ctx->evidence->rank_infos[common.rank].host, common.nics);
+    snprintf(prefix, sizeof prefix, "every silent link ends at %s%s%s: for one, ",
+             ctx->evidence->rank_infos[common.rank].host, *common.nics ? ", NIC " : "",
+             common.nics);
     add_link(ctx, example, &ranks, prefix, common, (struct outage_end){-1, ""});
 }
 

@@ -31,6 +31,8 @@ static bool lacks_call(const struct diagnosis_ctx *ctx, struct wait_edge edge)
 {
     const struct snapshot *waiter = running_snapshot(ctx, edge.rank);
     const struct record_front *awaited = &running_snapshot(ctx, edge.wait->peer)->front;
+    if (edge.wait->awaited == AWAIT_CONNECT)
+        return true;
     if (edge.wait->operation != OPERATION_P2P) {
         const struct record_op *op_entry = snapshot_op(waiter, edge.wait->number);
         return awaited->collectives <
@@ -84,6 +86,26 @@ static enum stall_cause find_stall_cause(const struct diagnosis_ctx *ctx, struct
     return FOUND_DONE;
 }
 
+static void blame_waits_elsewhere(struct diagnosis_ctx *ctx, const struct rank_set *ranks)
+{
+    const struct record_front *first = &running_snapshot(ctx, rank_set_first(ranks))->front;
+    const struct formatted_text awaited = format_rank(&first->heartbeat.awaited_elsewhere);
+    const char *waits = singular_or_plural(ranks, "waits", "wait, the first of them");
+    if (ctx->evidence->circle != CIRCLE_NONE) {
+        diagnosis_add_cause(
+            ctx, KIND(ABSENT) | (ctx->evidence->circle == CIRCLE_BEGINS ? 0 : RANK_UNCERTAIN),
+            ranks,
+            "%s skipped it, or put another call before it, and %s for %s in another communicator",
+            names_of(ctx, ranks).text, waits, awaited.text);
+        return;
+    }
+    struct cause *cause =
+        diagnosis_add_cause(ctx, KIND(UNKNOWN), ranks, "%s %s for %s in another communicator",
+                            names_of(ctx, ranks).text, waits, awaited.text);
+    if (cause)
+        cause->weight = WEIGHT_ELSEWHERE;
+}
+
 static void blame_stall_cause(struct diagnosis_ctx *ctx, enum stall_cause found_cause,
                               const struct rank_set *ranks)
 {
@@ -120,11 +142,7 @@ static void blame_stall_cause(struct diagnosis_ctx *ctx, enum stall_cause found_
     };
     const int first = rank_set_first(ranks);
     if (first >= 0 && found_cause == FOUND_ELSEWHERE)
-        diagnosis_add_cause(
-            ctx, KIND(UNKNOWN), ranks, "%s %s for %s in another communicator",
-            names_of(ctx, ranks).text,
-            singular_or_plural(ranks, "waits", "wait, the first of them"),
-            format_rank(&running_snapshot(ctx, first)->front.heartbeat.awaited_elsewhere).text);
+        blame_waits_elsewhere(ctx, ranks);
     else if (first >= 0)
         diagnosis_add_cause(
             ctx, texts[found_cause].kinds, ranks, "%s %s", names_of(ctx, ranks).text,
@@ -233,9 +251,31 @@ static void blame_cycle(struct diagnosis_ctx *ctx, int start)
         pair->peer = oldest.rank;
 }
 
+/* NCCL does not say whom a kernel waits for, and all ranks have started the operation. */
+static void blame_all_started(struct diagnosis_ctx *ctx)
+{
+    struct rank_set stuck = {0};
+    for (int rank = 0; rank < ctx->evidence->ranks; rank++)
+        stuck.has[rank] = is_waiting(ctx, rank) && edge_of(ctx, rank).wait->peer == RECORD_ANY_PEER;
+    if (rank_set_first(&stuck) < 0)
+        return;
+    struct cause *cause = diagnosis_add_cause(
+        ctx, KIND(UNKNOWN), &stuck,
+        "%s cannot finish it, although no rank is behind: a GPU, or a link between two GPUs, "
+        "makes no progress",
+        names_of(ctx, &stuck).text);
+    if (cause)
+        cause->weight = WEIGHT_UNEXPLAINED;
+}
+
 void blame_stall(struct diagnosis_ctx *ctx)
 {
+    const int earlier_causes = ctx->diagnosis->cause_count;
     struct edge_iterator any = {0};
-    if (ctx->stalled && !blame_idle_ranks(ctx) && next_edge(ctx, &any))
+    if (!ctx->stalled || blame_idle_ranks(ctx))
+        return;
+    if (next_edge(ctx, &any))
         blame_cycle(ctx, any.at.rank);
+    if (ctx->diagnosis->cause_count == earlier_causes)
+        blame_all_started(ctx);
 }

@@ -1,7 +1,8 @@
 /*
  * The order of a diagnosis. Each kind of cause produces the symptoms of the kinds after it, so only
  * the first kind that is found is reported: a lost process, calls that differ, a network link that
- * delivers nothing, and last the root of the waits.
+ * delivers nothing, and last the root of the waits. NCCL does not compare calls, and may crash on
+ * calls that differ, so in its records they come first.
  */
 #include <inttypes.h>
 #include <stdlib.h>
@@ -35,6 +36,7 @@ static void summarize_waits(struct diagnosis_ctx *ctx)
         const struct record_wait *wait = snapshot_longest_wait(snapshot);
         const uint64_t waited = wait ? wait_length(wait) : 0;
         ctx->longest_wait_ns = size_max(ctx->longest_wait_ns, waited);
+        ctx->from_nccl = record_is_from_nccl(&front->head);
         ctx->failed |= front->failure.at_ns != 0;
         ctx->timed_out |= front->failure.at_ns && front->failure.status == MUSTER_TIMEOUT;
         ctx->stalled |= ctx->timed_out || (wait && waited >= size_min(ctx->evidence->stall_ns,
@@ -127,6 +129,9 @@ static void blame_liveness(struct diagnosis_ctx *ctx, enum liveness liveness)
         [LIVENESS_RECORD_ENDS] = {KIND(DIED) | KIND(FROZEN),
                                   "died or was frozen: its record ends early",
                                   "died or were frozen: their records end early"},
+        [LIVENESS_CLOSED] = {KIND(DIED),
+                             "has left early: it has closed the communicator, or exited",
+                             "have left early: they have closed the communicator, or exited"},
         [LIVENESS_UNREACHABLE] = {KIND(DIED) | KIND(LINK),
                                   "is out of reach: its host is down, or the way to it is cut",
                                   "are out of reach: a host is down, or the way to them is cut"},
@@ -147,6 +152,7 @@ static void blame_liveness(struct diagnosis_ctx *ctx, enum liveness liveness)
 static void blame_lost_processes(struct diagnosis_ctx *ctx)
 {
     blame_liveness(ctx, LIVENESS_GONE);
+    blame_liveness(ctx, LIVENESS_CLOSED);
     blame_liveness(ctx, LIVENESS_STOPPED);
     blame_liveness(ctx, LIVENESS_SILENT);
     blame_liveness(ctx, LIVENESS_RECORD_ENDS);
@@ -256,18 +262,29 @@ static void write_headline(const struct diagnosis_ctx *ctx)
              timed ? ", no progress for " : "", timed ? format_duration(idle_ns).text : "");
 }
 
+/* NCCL's waits name all ranks that are behind, and some of those wait for the others elsewhere. */
+static bool is_explained(const struct diagnosis_ctx *ctx)
+{
+    for (int i = 0; i < ctx->diagnosis->cause_count; i++)
+        if (!ctx->from_nccl || ctx->diagnosis->causes[i].weight > WEIGHT_UNEXPLAINED)
+            return true;
+    return false;
+}
+
 void diagnosis_make(struct diagnosis *diagnosis, const struct evidence *evidence)
 {
-    static void (*const steps[])(struct diagnosis_ctx *) = {
-        blame_lost_processes, blame_mismatches, blame_outages, blame_stall, blame_unreachable};
+    static void (*const steps[2][5])(struct diagnosis_ctx *) = {
+        {blame_lost_processes, blame_mismatches, blame_outages, blame_stall, blame_unreachable},
+        {blame_mismatches, blame_lost_processes, blame_outages, blame_stall, blame_unreachable}};
     memset(diagnosis, 0, sizeof *diagnosis);
     diagnosis->rest = (struct cause){.in_doubt = true, .peer = -1, .text = "further causes"};
     struct diagnosis_ctx ctx = {.evidence = evidence, .diagnosis = diagnosis};
     summarize_waits(&ctx);
+    diagnosis->stalled = ctx.stalled;
     if (may_lack_resources(&ctx))
         return;
-    for (size_t i = 0; i < COUNT_OF(steps) && diagnosis->cause_count == 0; i++)
-        steps[i](&ctx);
+    for (size_t i = 0; i < COUNT_OF(*steps) && !is_explained(&ctx); i++)
+        steps[ctx.from_nccl][i](&ctx);
     if (diagnosis->cause_count == 0)
         return;
     find_waiters(&ctx);

@@ -9,6 +9,8 @@
 /* Without a timeout, a wait of this length counts as a stall. */
 #define STALL_NS (2 * NS_PER_S)
 
+enum { MAX_SIBLINGS = 16 };
+
 /* What is known of each rank. */
 struct evidence {
     int ranks;
@@ -16,12 +18,35 @@ struct evidence {
     uint64_t stall_ns;                            /* a wait of this length is a stall */
     struct snapshot *snapshots[RECORD_MAX_RANKS]; /* NULL where there is none */
     uint8_t liveness[RECORD_MAX_RANKS];
+
+    /*
+     * The rest comes from the job's other communicators, if they are known. A sibling is a rank of
+     * another communicator of the same size. Such communicators often make the same calls.
+     */
+    const struct snapshot *siblings[MAX_SIBLINGS];
+    int sibling_count;
+
+    /* Waits form a circle through several communicators, which has begun, or may have begun, here.
+     */
+    enum { CIRCLE_NONE, CIRCLE_MAY_BEGIN, CIRCLE_BEGINS } circle;
+};
+
+/* Among the causes of a job's communicators, those of the highest weight explain the others. */
+enum cause_weight {
+    WEIGHT_NONE,
+    WEIGHT_ASIDE,       /* a fault that the job has long survived */
+    WEIGHT_ELSEWHERE,   /* the cause lies in another communicator */
+    WEIGHT_UNEXPLAINED, /* all ranks have started the operation, and it does not end */
+    WEIGHT_IDLE,        /* a rank does not do its part */
+    WEIGHT_LOST,        /* a process or a link */
+    WEIGHT_MISMATCH
 };
 
 struct cause {
     unsigned kinds;        /* a bit for each kind that fits the evidence */
     bool in_doubt;         /* more than one kind fits, or any of the ranks may be at fault */
     struct rank_set ranks; /* at fault, or at the ends of the link */
+    enum cause_weight weight;
     char text[600];
 
     /* These fields describe a link. */
@@ -39,6 +64,7 @@ struct diagnosis {
     struct cause causes[MAX_CAUSES];
     struct cause rest; /* the kinds and ranks of the causes left out */
     struct rank_set waiters;
+    bool stalled;
     char headline[256];
 };
 

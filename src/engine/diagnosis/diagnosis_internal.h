@@ -11,6 +11,7 @@ struct diagnosis_ctx {
     bool timed_out;
     bool stalled; /* timed out, or a wait has grown too long to be normal */
     bool failed;
+    bool from_nccl;
 };
 
 /* The snapshot of a rank that was running when its record ended; or NULL. */

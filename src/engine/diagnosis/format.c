@@ -34,6 +34,8 @@ int rank_set_next(const struct rank_set *set, int from)
 struct formatted_text format_rank(const struct record_rank_info *rank_info)
 {
     struct formatted_text result = {""};
+    if (rank_info->job_rank == RECORD_NO_JOB_RANK)
+        return (struct formatted_text){"an unknown rank"};
     add(&result, "rank %u", rank_info->job_rank);
     if (rank_info->pid && rank_info->device >= 0)
         add(&result, " (%s, GPU %d, pid %d)", rank_info->host, rank_info->device, rank_info->pid);
@@ -45,13 +47,19 @@ struct formatted_text format_rank(const struct record_rank_info *rank_info)
 struct formatted_text format_rank_numbers(const struct record_rank_info *rank_infos,
                                           const struct rank_set *set)
 {
-    bool known[UINT16_MAX + 2] = {0};
-    int left = 0;
+    bool known[UINT16_MAX + 1] = {0};
+    int left = 0, unknown = 0;
     for (int rank = -1; (rank = rank_set_next(set, rank + 1)) >= 0;) {
-        left += !known[rank_infos[rank].job_rank];
-        known[rank_infos[rank].job_rank] = true;
+        const uint16_t job_rank = rank_infos[rank].job_rank;
+        unknown += job_rank == RECORD_NO_JOB_RANK;
+        left += job_rank != RECORD_NO_JOB_RANK && !known[job_rank];
+        known[job_rank] = job_rank != RECORD_NO_JOB_RANK;
     }
     struct formatted_text result = {""};
+    if (left == 0) {
+        add(&result, "%d unknown rank%s", unknown, unknown == 1 ? "" : "s");
+        return result;
+    }
     add(&result, left == 1 ? "rank" : "ranks");
     for (int first = 0, ranges = 0; left > 0 && ranges < MAX_RANGES; ranges++) {
         while (!known[first])
@@ -65,8 +73,8 @@ struct formatted_text format_rank_numbers(const struct record_rank_info *rank_in
             add(&result, "-%d", end - 1);
         first = end;
     }
-    if (left > 0)
-        add(&result, " and %d more", left);
+    if (left + unknown > 0)
+        add(&result, " and %d more", left + unknown);
     return result;
 }
 
@@ -104,14 +112,15 @@ struct formatted_text format_duration(uint64_t ns)
     return result;
 }
 
-struct formatted_text format_call(const struct record_call *call)
+struct formatted_text format_call(const struct record_call *call, bool has_operator)
 {
     const enum operation operation = call->operation;
     struct formatted_text result = {""};
     add(&result, "%s of %" PRIu64 " bytes", operation_names[operation], call->bytes);
     if (operation == OPERATION_ALL_REDUCE || operation == OPERATION_REDUCE_SCATTER ||
         operation == OPERATION_REDUCE)
-        add(&result, ", %s %s", type_names[call->type], op_names[call->op]);
+        add(&result, ", %s%s%s", type_names[call->type], has_operator ? " " : "",
+            has_operator ? op_names[call->op] : "");
     if (operation >= OPERATION_BROADCAST && operation != OPERATION_P2P)
         add(&result, ", root %u", call->root);
     return result;

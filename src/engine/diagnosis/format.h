@@ -34,7 +34,7 @@ struct formatted_text format_rank_set(const struct record_rank_info *rank_infos,
 /* "60 s", "1.25 ms" or "80 us" */
 struct formatted_text format_duration(uint64_t ns);
 
-/* "all_reduce of 4096 bytes, float sum": all that ranks must agree on. */
-struct formatted_text format_call(const struct record_call *call);
+/* "all_reduce of 4096 bytes, float sum": all that ranks must agree on. NCCL tells no operator. */
+struct formatted_text format_call(const struct record_call *call, bool has_operator);
 
 #endif

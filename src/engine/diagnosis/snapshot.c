@@ -123,6 +123,22 @@ const struct record_op *snapshot_op(const struct snapshot *snapshot, uint64_t nu
     return NULL;
 }
 
+const struct record_op *snapshot_collective(const struct snapshot *snapshot, uint64_t position)
+{
+    for (const struct record_op *at = snapshot->ops; at < snapshot->ops + snapshot->op_count; at++)
+        if (at->call.collectives == position && at->call.operation != OPERATION_P2P)
+            return at;
+    return NULL;
+}
+
+uint64_t snapshot_last_end(const struct snapshot *snapshot)
+{
+    uint64_t last = 0;
+    for (uint32_t i = 0; i < snapshot->op_count; i++)
+        last = size_max(last, snapshot->ops[i].end_ns);
+    return last;
+}
+
 const struct record_op *snapshot_unfinished(const struct snapshot *snapshot)
 {
     const struct record_op *first = NULL;

@@ -49,8 +49,12 @@ const struct record_wait *snapshot_longest_wait(const struct snapshot *snapshot)
 
 /* These return NULL where the snapshot has no such operation. */
 const struct record_op *snapshot_op(const struct snapshot *snapshot, uint64_t number);
+const struct record_op *snapshot_collective(const struct snapshot *snapshot, uint64_t position);
 const struct record_op *snapshot_unfinished(const struct snapshot *snapshot);
 const struct record_op *snapshot_last(const struct snapshot *snapshot);
+
+/* When an operation last ended; 0 if none has. */
+uint64_t snapshot_last_end(const struct snapshot *snapshot);
 
 static inline uint64_t wait_length(const struct record_wait *wait)
 {

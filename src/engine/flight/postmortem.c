@@ -27,8 +27,8 @@ bool postmortem_open(struct postmortem *postmortem, const struct record *record,
                      const struct local_settings *settings)
 {
     const struct record_head *head = &record->front.head;
-    *postmortem = (struct postmortem){direct_query_open(ids, settings, (int)head->rank,
-                                                        (int)head->ranks, sizeof(struct snapshot)),
+    const struct wire_hello hello = {.rank = head->rank, .ranks = head->ranks};
+    *postmortem = (struct postmortem){direct_query_open(ids, settings, &hello, sizeof *own),
                                       postmortem_clock_start(clock_now()), record, own};
     return postmortem->query != NULL;
 }
@@ -39,22 +39,20 @@ void postmortem_close(struct postmortem *postmortem)
     postmortem->query = NULL;
 }
 
+static struct snapshot *answer_of(const struct postmortem *postmortem, int rank)
+{
+    const struct wire_reader *reply = direct_query_reply(postmortem->query, rank);
+    return reply && reply->header.length == sizeof(struct snapshot) ? (void *)reply->payload : NULL;
+}
+
 static bool has_lower_coordinator(const struct postmortem *postmortem)
 {
     for (int rank = 0; rank < (int)postmortem->own->front.head.rank; rank++) {
-        const struct snapshot *other = direct_query_reply(postmortem->query, rank);
+        const struct snapshot *other = answer_of(postmortem, rank);
         if (other && other->is_coordinator)
             return true;
     }
     return false;
-}
-
-static int count_answers(const struct postmortem *postmortem)
-{
-    int answers = 0;
-    for (int rank = 0; rank < (int)postmortem->own->front.head.ranks; rank++)
-        answers += direct_query_reply(postmortem->query, rank) != NULL;
-    return answers;
 }
 
 static uint64_t last_deadline(const struct postmortem *postmortem)
@@ -76,7 +74,7 @@ static void gather_evidence(const struct postmortem *postmortem, struct evidence
                                   .rank_infos = record_rank_infos(postmortem->record),
                                   .stall_ns = STALL_NS};
     for (int rank = 0; rank < evidence->ranks; rank++) {
-        struct snapshot *answer = direct_query_reply(postmortem->query, rank);
+        struct snapshot *answer = answer_of(postmortem, rank);
         evidence->liveness[rank] = liveness_of(postmortem, rank);
         if (answer && snapshot_sanitize(answer, rank, head->ranks))
             evidence->snapshots[rank] = answer;
@@ -109,7 +107,7 @@ enum postmortem_state postmortem_advance(struct postmortem *postmortem,
     const uint64_t before = clock_now();
     const bool over = direct_query_progress(postmortem->query);
     struct postmortem_clock *clock = &postmortem->clock;
-    postmortem_clock_update(clock, clock_now(), count_answers(postmortem));
+    postmortem_clock_update(clock, clock_now(), direct_query_reply_count(postmortem->query));
     const bool late = before >= size_min(clock->deadline, last_deadline(postmortem));
     if (has_lower_coordinator(postmortem)) {
         postmortem_close(postmortem);

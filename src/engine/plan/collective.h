@@ -55,4 +55,13 @@ static inline struct buffer_range collective_buffer_range(enum buffer_kind kind,
     return (struct buffer_range){0, kind == BUFFER_WHOLE || rank == root ? whole : 0};
 }
 
+/* The ratio of busbw to algbw. */
+static inline double collective_bus_factor(enum operation operation, int ranks)
+{
+    if (operation == OPERATION_P2P ||
+        !(operation == OPERATION_ALL_REDUCE || collective_buffers(operation).is_sharded))
+        return 1;
+    return (operation == OPERATION_ALL_REDUCE ? 2.0 : 1.0) * (ranks - 1) / ranks;
+}
+
 #endif

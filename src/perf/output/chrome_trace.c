@@ -36,7 +36,8 @@ struct chrome_trace {
     uint64_t lost;
     struct track *tracks;
     int track_count;
-    int hosts;
+    json_t *track_numbers; /* by communicator and rank */
+    json_t *processes;     /* by host */
 
     /* Of the piece that is being made. */
     FILE *stream;
@@ -96,26 +97,33 @@ static struct track *add_track(struct chrome_trace *trace, const struct record_h
     if (list_append(&trace->tracks, &trace->track_count, &added, sizeof added, NULL) != MUSTER_OK)
         return NULL;
     struct track *track = &trace->tracks[trace->track_count - 1];
-    for (const struct track *other = trace->tracks; other < track && !track->process; other++)
-        track->process =
-            strcmp(other->head.rank_info.host, head->rank_info.host) == 0 ? other->process : 0;
+    const char *host = head->rank_info.host;
+    track->process = (int)json_integer_value(json_object_get(trace->processes, host));
     if (!track->process) {
-        track->process = ++trace->hosts;
+        track->process = (int)json_object_size(trace->processes) + 1;
+        trace->failed |=
+            json_object_set_new(trace->processes, host, json_integer(track->process)) != 0;
         emit(trace, track, "M", "process_name",
              json_pack("{s:{s:s}}", "args", "name", head->rank_info.host));
     }
     emit(trace, track, "M", "thread_name",
-         json_pack("{s:{s:s}}", "args", "name", format_rank(&head->rank_info).text));
+         json_pack("{s:{s:s++}}", "args", "name", format_rank(&head->rank_info).text,
+                   *head->name ? " in " : "", head->name));
     return track;
 }
 
 /* NULL if memory runs out. */
 static struct track *track_of(struct chrome_trace *trace, const struct record_head *head)
 {
-    for (int i = trace->track_count; i-- > 0;)
-        if (trace->tracks[i].head.job == head->job && trace->tracks[i].head.rank == head->rank)
-            return &trace->tracks[i];
-    return add_track(trace, head);
+    const muster_error key = phrase("%llx %u", (unsigned long long)head->job, head->rank);
+    const json_t *number = json_object_get(trace->track_numbers, key.text);
+    if (number)
+        return &trace->tracks[json_integer_value(number)];
+    struct track *track = add_track(trace, head);
+    return track && json_object_set_new(trace->track_numbers, key.text,
+                                        json_integer(track - trace->tracks)) == 0
+               ? track
+               : NULL;
 }
 
 static void add_op(struct chrome_trace *trace, struct track *track, const struct trace_chunk *chunk,
@@ -129,9 +137,10 @@ static void add_op(struct chrome_trace *trace, struct track *track, const struct
         start = track->end_ns;
     track->start_ns = start;
     track->end_ns = end;
-    json_t *details = json_pack("{s:I, s:I, s:s, s:s}", "number", (json_int_t)call->number, "bytes",
-                                (json_int_t)call->bytes, "method",
-                                chunk->methods[call->method].name, "call", format_call(call).text);
+    json_t *details =
+        json_pack("{s:I, s:I, s:s, s:s}", "number", (json_int_t)call->number, "bytes",
+                  (json_int_t)call->bytes, "method", chunk->methods[call->method].name, "call",
+                  format_call(call, !record_is_from_nccl(&chunk->head)).text);
     if (!op_entry->end_ns)
         details = json_with(details, "unfinished", json_true());
     emit(trace, track, "X", operation_names[call->operation],
@@ -198,6 +207,8 @@ muster_status chrome_trace_open(struct chrome_trace **trace, const char *path, u
         return FAIL_MEMORY(error, "out of host memory");
     pthread_mutex_init(&made->lock, NULL);
     made->origin_ns = origin_ns;
+    made->track_numbers = json_object();
+    made->processes = json_object();
     muster_status status = atomic_append_create(&made->file, path, error);
     if (status == MUSTER_OK) {
         begin_piece(made);
@@ -240,6 +251,8 @@ void chrome_trace_close(struct chrome_trace *trace)
         return;
     atomic_append_close(&trace->file);
     pthread_mutex_destroy(&trace->lock);
+    json_decref(trace->track_numbers);
+    json_decref(trace->processes);
     free(trace->tracks);
     free(trace);
 }

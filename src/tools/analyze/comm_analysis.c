@@ -1,19 +1,11 @@
-/* Reading the records of one communicator, and drawing conclusions from them. */
+/* Drawing conclusions from the records of one communicator. */
 #include "tools/analyze/comm_analysis.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
-#include "common/clock.h"
 #include "common/error.h"
-#include "common/host.h"
-#include "common/record/record_file.h"
-#include "engine/diagnosis/diagnosis.h"
 
 /* ---- Which ranks were running to the end. A postmortem asks the ranks instead */
-
-/* A rank that runs renews its heartbeat far more often than this. */
-#define SILENCE_NS (1500 * NS_PER_MS)
 
 struct liveness_scan {
     enum process_state states[RECORD_MAX_RANKS]; /* PROCESS_HIDDEN on other hosts */
@@ -24,18 +16,21 @@ struct liveness_scan {
     uint64_t since_ns, seen_ns;
 };
 
-/* It looks at the processes of this host, too. */
-static void scan_ranks(const struct evidence *evidence, struct liveness_scan *scan)
+/* It looks for the processes of this host that have no record. */
+static void scan_ranks(const struct job_comm *comm, const struct evidence *evidence,
+                       struct liveness_scan *scan)
 {
     const uint64_t here = host_pid_namespace();
     for (int rank = 0; rank < evidence->ranks; rank++) {
         const struct record_rank_info *rank_info = &evidence->rank_infos[rank];
         const struct snapshot *snapshot = evidence->snapshots[rank];
-        scan->states[rank] = rank_info->pid && rank_info->pid_namespace == here
-                                 ? host_process_state(rank_info->pid, rank_info->process)
-                                 : PROCESS_HIDDEN;
-        if (!snapshot)
+        if (!snapshot) {
+            scan->states[rank] = rank_info->pid && rank_info->pid_namespace == here
+                                     ? host_process_state(rank_info->pid, rank_info->process)
+                                     : PROCESS_HIDDEN;
             continue;
+        }
+        scan->states[rank] = job_comm_record(comm, rank)->digest->state.process;
         const struct record_front *front = &snapshot->front;
         scan->any_runs |= scan->states[rank] == PROCESS_RUNS && !front->failure.at_ns;
         scan->any_awake_at_failure |= front->failure.at_ns && !front->heartbeat.paused_ns;
@@ -82,7 +77,7 @@ static enum liveness liveness_of(const struct liveness_scan *scan, int rank,
                                                                               : LIVENESS_RUNNING;
 }
 
-static void set_liveness(struct evidence *evidence, const struct liveness_scan *scan)
+static void set_engine_liveness(struct evidence *evidence, const struct liveness_scan *scan)
 {
     diagnosis_add_reported_liveness(evidence);
     /* A rank that answered a postmortem was running, whatever pauses its heartbeat shows. */
@@ -92,29 +87,59 @@ static void set_liveness(struct evidence *evidence, const struct liveness_scan *
                                      liveness_of(scan, rank, evidence->snapshots[rank]));
 }
 
-static bool needs_all_ranks(const struct record_call *call)
+/* Whether a host that has not answered is that of the rank, or might be. */
+static bool is_on_silent_host(const json_t *silent_hosts, const struct record_rank_info *rank_info)
 {
-    return call->bytes > 0 &&
-           (call->operation == OPERATION_ALL_REDUCE || call->operation == OPERATION_ALL_GATHER ||
-            call->operation == OPERATION_REDUCE_SCATTER || call->operation == OPERATION_ALLTOALL);
+    return *rank_info->host ? json_object_get(silent_hosts, rank_info->host) != NULL
+                            : json_object_size(silent_hosts) > 0;
 }
 
-/* Only a rank of this host can show progress: a frozen rank's record also ends in mid-run. */
-static bool makes_progress(const struct evidence *evidence, const struct liveness_scan *scan)
+static void set_liveness(struct comm_analysis *analysis, const struct job_records *job,
+                         const struct liveness_scan *scan)
 {
-    const uint64_t now = clock_now();
-    for (int rank = 0; rank < evidence->ranks; rank++) {
-        const struct snapshot *own = evidence->snapshots[rank];
-        if (!own || scan->states[rank] != PROCESS_RUNS)
-            continue;
+    const struct job_comm *comm = analysis->comm;
+    const struct comm_records *files = comm->files;
+    struct evidence *evidence = &analysis->evidence;
+    if (!comm->from_nccl)
+        set_engine_liveness(evidence, scan);
+    for (const struct job_record *at = comm->records;
+         comm->from_nccl && at < comm->records + comm->count; at++)
+        evidence->liveness[job_record_head(at)->rank] = at->loss ? at->loss : LIVENESS_RUNNING;
+    for (int rank = 0; rank < evidence->ranks; rank++)
+        if (!evidence->snapshots[rank] &&
+            is_on_silent_host(job->index->silent_hosts, &evidence->rank_infos[rank]))
+            diagnosis_merge_liveness(&evidence->liveness[rank], LIVENESS_UNREACHABLE);
+    for (const struct indexed_record *file = files->records; file < files->records + files->count;
+         file++)
+        if (file->is_outdated)
+            diagnosis_merge_liveness(&evidence->liveness[file->head.rank], LIVENESS_UNREACHABLE);
+}
+
+/* Only a rank whose process is seen can show progress: a frozen rank's record also ends in mid-run.
+ */
+static bool makes_progress(const struct job_comm *comm)
+{
+    for (const struct job_record *at = comm->records; at < comm->records + comm->count; at++) {
+        const struct snapshot *own = at->snapshot;
+        const struct record_state *state = &at->digest->state;
         const uint64_t recent_ns = size_min(STALL_NS, own->front.head.timeout_ns / 2);
-        for (const struct record_op *op_entry = own->ops; op_entry < own->ops + own->op_count;
-             op_entry++)
-            if (op_entry->end_ns && now - op_entry->end_ns < recent_ns &&
-                needs_all_ranks(&op_entry->call))
+        for (const struct record_op *op_entry = own->ops;
+             state->process == PROCESS_RUNS && op_entry < own->ops + own->op_count; op_entry++)
+            if (op_entry->end_ns && state->read_ns - op_entry->end_ns < recent_ns &&
+                !(op_entry->call.flags & CALL_UNTIMED) &&
+                needs_all_ranks(op_entry->call.operation, op_entry->call.bytes))
                 return true;
     }
     return false;
+}
+
+/* The plug-in keeps only so many records of closed communicators. */
+static bool was_closed_in_order(const struct job_comm *comm)
+{
+    for (const struct job_record *at = comm->records; at < comm->records + comm->count; at++)
+        if (!at->snapshot->front.heartbeat.closed_ns || snapshot_unfinished(at->snapshot))
+            return false;
+    return comm->count > 0;
 }
 
 /* A rank that exits cleanly removes its record, but a rank that leaves by _exit does not. */
@@ -132,111 +157,35 @@ static bool has_ended_here(const struct evidence *evidence, const struct livenes
  * A stall shows only in the records of the ranks that wait. Marks the ranks without a snapshot,
  * unless the job can be seen to run now, or to have ended. `in_place` is as in struct record_index.
  */
-static void find_unknown_ranks(const struct evidence *evidence, const struct liveness_scan *scan,
-                               bool in_place, struct rank_set *unknown)
+static void find_unknown_ranks(const struct job_comm *comm, const struct evidence *evidence,
+                               const struct liveness_scan *scan, bool in_place,
+                               struct rank_set *unknown)
 {
-    if (makes_progress(evidence, scan) || (in_place && has_ended_here(evidence, scan)))
+    if (makes_progress(comm) || was_closed_in_order(comm) ||
+        (in_place && has_ended_here(evidence, scan)))
         return;
     for (int rank = 0; rank < evidence->ranks; rank++)
         unknown->has[rank] = !evidence->snapshots[rank];
 }
 
-/* ---- Loading the records, and the conclusions */
+/* ---- The conclusions */
 
 /* Hosts' clocks are compared once, and then drift apart by at most one part in this many. */
 enum { DRIFT_PARTS = 20000 };
 
-/* The arrays are by rank. */
-struct loaded_records {
-    struct evidence evidence;
-    struct rank_pace *paces;
-    struct nic_traffic *logs;
-    struct snapshot *snapshots;
-    struct record *record; /* the record that was read last */
-    struct trace_chunk chunks[TIMESTAMP_COUNT / TRACE_CHUNK_OPS];
-};
-
-static void copy_rank_infos(struct comm_analysis *analysis, const struct record *record,
-                            uint32_t count)
-{
-    const struct record_head *head = &record->front.head;
-    for (uint32_t rank = 0; rank < count; rank++)
-        if (!analysis->rank_infos[rank].pid && record_rank_infos(record)[rank].pid)
-            analysis->rank_infos[rank] = record_rank_infos(record)[rank];
-    analysis->rank_infos[head->rank] = head->rank_info;
-}
-
-static muster_status trace(struct loaded_records *loaded, struct chrome_trace *timeline,
-                           muster_error *error)
-{
-    struct trace_chunk_cursor cursor = {0};
-    size_t count = 0;
-    do
-        trace_chunk_take(&loaded->chunks[count++], loaded->record, &cursor);
-    while (count < COUNT_OF(loaded->chunks) && trace_chunk_count(loaded->record, &cursor) > 0);
-    return chrome_trace_add(timeline, loaded->chunks, count, error);
-}
-
-/* A record without its waits is useless, and an incomplete list of its calls would mislead. */
-static void take_record(struct loaded_records *loaded, const struct record_extent *extent)
-{
-    const struct record *record = loaded->record;
-    const uint32_t rank = record->front.head.rank;
-    if (!extent->has_waits)
-        return;
-    struct snapshot *snapshot = &loaded->snapshots[rank];
-    snapshot_take(snapshot, record);
-    loaded->evidence.snapshots[rank] = snapshot;
-    if (!extent->has_calls)
-        snapshot->op_count = 0;
-    loaded->paces[rank] = straggler_pace_of(record, TIMESTAMP_COUNT);
-    if (extent->has_network)
-        straggler_read_traffic(&loaded->logs[rank], record);
-}
-
-static muster_status read_all(struct comm_analysis *analysis, const struct record_index *index,
-                              struct loaded_records *loaded, struct chrome_trace *timeline,
-                              muster_error *error)
-{
-    const struct record_head *head = &loaded->record->front.head;
-    bool knows_ranks = false;
-    for (size_t i = 0; i < analysis->comm->count; i++) {
-        const struct indexed_record *file = &analysis->comm->records[i];
-        muster_error reason = {"has been replaced"};
-        struct record_extent extent;
-        /* A job that ends meanwhile removes its records. */
-        if (record_read(file->path, loaded->record, !knows_ranks, &extent, &reason) != MUSTER_OK ||
-            head->ranks != file->head.ranks || head->rank != file->head.rank) {
-            index->warn(index->context, file->path, reason.text);
-            continue;
-        }
-        analysis->missing.has[head->rank] = false;
-        analysis->truncated.has[head->rank] = !extent.is_whole;
-        knows_ranks |= extent.rank_infos == head->ranks;
-        copy_rank_infos(analysis, loaded->record, extent.rank_infos);
-        take_record(loaded, &extent);
-        if (timeline)
-            TRY(trace(loaded, timeline, error));
-    }
-    return MUSTER_OK;
-}
-
 /* A failure that a rank met itself comes before a failure that it was told of. */
 static void sum_up(struct comm_analysis *analysis, const struct evidence *evidence)
 {
-    const struct record_front *first = NULL;
     for (int rank = 0; rank < evidence->ranks; rank++) {
         if (!evidence->snapshots[rank])
             continue;
         const struct record_front *front = &evidence->snapshots[rank]->front;
+        const struct record_failure *first = analysis->failure;
         analysis->operations = size_max(analysis->operations, front->calls);
-        if (front->failure.at_ns && (!first || (first->failure.status == MUSTER_PEER &&
-                                                front->failure.status != MUSTER_PEER)))
-            first = front;
+        if (front->failure.at_ns &&
+            (!first || (first->status == MUSTER_PEER && front->failure.status != MUSTER_PEER)))
+            analysis->failure = &front->failure;
     }
-    if (first)
-        snprintf(analysis->failure, sizeof analysis->failure, "%s",
-                 *first->failure.text ? first->failure.text : "of an unknown kind");
 }
 
 /* Whether `late` starts most of the operations that both have run `by_ns` after `other`. */
@@ -258,76 +207,75 @@ static bool starts_later(const struct snapshot *late, const struct snapshot *oth
 }
 
 /* A rank that merely ends early, and then waits elsewhere for the others, has long gaps too. */
-static struct late_rank find_late_rank(const struct loaded_records *loaded)
+static struct late_rank find_late_rank(const struct evidence *evidence,
+                                       const struct rank_pace *paces)
 {
-    const struct evidence *evidence = &loaded->evidence;
-    const struct late_rank found = straggler_find_rank(loaded->paces, evidence->ranks);
+    const struct late_rank found = straggler_find_rank(paces, evidence->ranks);
     for (int rank = 0; found.rank >= 0 && rank < evidence->ranks; rank++)
-        if (rank != found.rank && loaded->paces[rank].cycle_ns &&
-            starts_later(&loaded->snapshots[found.rank], &loaded->snapshots[rank],
+        if (rank != found.rank && paces[rank].cycle_ns &&
+            starts_later(evidence->snapshots[found.rank], evidence->snapshots[rank],
                          found.late_ns / 2))
             return found;
     return (struct late_rank){-1, 0};
 }
 
-static void find_gaps(struct comm_analysis *analysis, const struct record_index *index,
-                      const struct evidence *evidence, const struct liveness_scan *scan)
+static muster_status find_stragglers(struct comm_analysis *analysis, muster_error *error)
 {
-    const bool whole_files = rank_set_first(&analysis->truncated) < 0;
-    find_unknown_ranks(evidence, scan, index->in_place && whole_files, &analysis->unknown);
-    size_t chosen = 0;
-    for (size_t i = 0; i < index->comm_count; i++)
-        chosen += index->comms[i].chosen;
-    for (int rank = 0; rank < evidence->ranks && chosen == 1; rank++)
-        analysis->waits_elsewhere |=
-            evidence->snapshots[rank] &&
-            evidence->snapshots[rank]->front.heartbeat.awaited_elsewhere.pid;
+    const struct job_comm *comm = analysis->comm;
+    struct rank_pace *paces = calloc((size_t)comm->ranks, sizeof *paces);
+    struct nic_traffic *traffic = calloc((size_t)comm->ranks, sizeof *traffic);
+    const muster_status status = paces && traffic ? MUSTER_OK : FAIL_MEMORY(error, "out of memory");
+    for (int i = 0; status == MUSTER_OK && i < comm->count; i++) {
+        const struct record_digest *digest = comm->records[i].digest;
+        const struct record_front *front = &digest->snapshot.front;
+        paces[front->head.rank] = digest->pace;
+        if (!digest->extent.has_network)
+            continue;
+        traffic[front->head.rank].active_ns = front->network.active_ns;
+        memcpy(traffic[front->head.rank].nics, front->network.nics, sizeof front->network.nics);
+    }
+    if (status == MUSTER_OK) {
+        analysis->late_rank = find_late_rank(&analysis->evidence, paces);
+        analysis->slow_link = straggler_find_link(traffic, comm->ranks);
+    }
+    free(paces);
+    free(traffic);
+    return status;
 }
 
-static void conclude(struct comm_analysis *analysis, const struct record_index *index,
-                     struct loaded_records *loaded)
+static void find_gaps(struct comm_analysis *analysis, const struct job_records *job,
+                      const struct liveness_scan *scan)
+{
+    const struct job_comm *comm = analysis->comm;
+    const struct comm_records *files = comm->files;
+    memset(analysis->missing.has, true, (size_t)comm->ranks);
+    for (const struct indexed_record *file = files->records; file < files->records + files->count;
+         file++) {
+        analysis->missing.has[file->head.rank] = !file->digest || file->is_outdated;
+        analysis->truncated.has[file->head.rank] = file->digest && !file->digest->extent.is_whole;
+    }
+    const bool whole_files = rank_set_first(&analysis->truncated) < 0;
+    find_unknown_ranks(comm, &analysis->evidence, scan, job->index->in_place && whole_files,
+                       &analysis->unknown);
+    for (int i = 0; i < comm->count && job->comm_count == 1; i++)
+        analysis->waits_elsewhere |=
+            comm->records[i].snapshot->front.heartbeat.awaited_elsewhere.pid != 0;
+}
+
+muster_status comm_analysis_make(struct comm_analysis *analysis, const struct job_records *job,
+                                 const struct job_comm *comm, muster_error *error)
 {
     struct liveness_scan scan = {0};
-    scan_ranks(&loaded->evidence, &scan);
-    set_liveness(&loaded->evidence, &scan);
-    find_gaps(analysis, index, &loaded->evidence, &scan);
-    sum_up(analysis, &loaded->evidence);
-    diagnosis_make(&analysis->diagnosis, &loaded->evidence);
-    if (analysis->diagnosis.cause_count > 0)
-        return;
-    analysis->late_rank = find_late_rank(loaded);
-    analysis->slow_link = straggler_find_link(loaded->logs, loaded->evidence.ranks);
-}
-
-muster_status comm_analysis_make(struct comm_analysis *analysis, const struct record_index *index,
-                                 const struct comm_records *comm, struct chrome_trace *timeline,
-                                 muster_error *error)
-{
-    struct loaded_records *loaded = calloc(1, sizeof *loaded);
-    if (!loaded)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
-    *analysis = (struct comm_analysis){.comm = comm, .late_rank.rank = -1, .slow_link.rank = -1};
-    loaded->evidence.ranks = (int)comm->records->head.ranks;
-    loaded->evidence.stall_ns = STALL_NS;
-    loaded->paces = calloc((size_t)loaded->evidence.ranks, sizeof *loaded->paces);
-    loaded->logs = calloc((size_t)loaded->evidence.ranks, sizeof *loaded->logs);
-    loaded->snapshots = calloc((size_t)loaded->evidence.ranks, sizeof *loaded->snapshots);
-    loaded->record = record_allocate();
-    loaded->evidence.rank_infos = analysis->rank_infos;
-    for (int rank = 0; rank < loaded->evidence.ranks; rank++) {
-        analysis->rank_infos[rank].job_rank = (uint16_t)rank;
-        analysis->missing.has[rank] = true;
-    }
-    const muster_status status =
-        loaded->paces && loaded->logs && loaded->snapshots && loaded->record
-            ? read_all(analysis, index, loaded, timeline, error)
-            : FAIL_MEMORY(error, "out of memory");
-    if (status == MUSTER_OK)
-        conclude(analysis, index, loaded);
-    free(loaded->paces);
-    free(loaded->logs);
-    free(loaded->snapshots);
-    free(loaded->record);
-    free(loaded);
-    return status;
+    memset(&analysis->missing, 0, sizeof *analysis - offsetof(struct comm_analysis, missing));
+    analysis->comm = comm;
+    analysis->late_rank.rank = analysis->slow_link.rank = -1;
+    job_comm_evidence(job, comm, &analysis->evidence, analysis->rank_infos);
+    scan_ranks(comm, &analysis->evidence, &scan);
+    set_liveness(analysis, job, &scan);
+    find_gaps(analysis, job, &scan);
+    sum_up(analysis, &analysis->evidence);
+    diagnosis_make(&analysis->diagnosis, &analysis->evidence);
+    return analysis->diagnosis.cause_count > 0 || comm->from_nccl
+               ? MUSTER_OK
+               : find_stragglers(analysis, error);
 }

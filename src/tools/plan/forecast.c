@@ -54,14 +54,6 @@ static enum forecast_resource divide_traffic(struct forecast *forecast,
     return slowest;
 }
 
-static double bus_factor(enum operation operation, int ranks)
-{
-    if (operation == OPERATION_P2P ||
-        !(operation == OPERATION_ALL_REDUCE || collective_buffers(operation).is_sharded))
-        return 1;
-    return (operation == OPERATION_ALL_REDUCE ? 2.0 : 1.0) * (ranks - 1) / ranks;
-}
-
 static void finish_forecast(struct forecast *forecast, const struct scenario *scenario,
                             struct forecast_query query, const struct method *method,
                             const struct algo_cost *cost, enum send_pattern pattern)
@@ -81,8 +73,8 @@ static void finish_forecast(struct forecast *forecast, const struct scenario *sc
         latency_us > bytes * method->us_per_byte ? RESOURCE_LATENCY : limits[method->limit];
     forecast->microseconds = launch_us + methods_time_us(method, query.bytes);
     forecast->algorithm_bandwidth = bytes / forecast->microseconds / 1e3;
-    forecast->bus_bandwidth =
-        forecast->algorithm_bandwidth * bus_factor(query.operation, scenario->job_counts.ranks);
+    forecast->bus_bandwidth = forecast->algorithm_bandwidth *
+                              collective_bus_factor(query.operation, scenario->job_counts.ranks);
 }
 
 static struct algo_cost cost_of_messages(const struct layout *layout, enum operation operation)

@@ -25,21 +25,22 @@ struct rank_query {
 struct direct_query {
     const struct unique_id *ids;
     struct unique_id_local_interfaces interfaces;
-    int rank, ranks;
-    int started;
-    size_t reply_bytes;
+    struct wire_hello hello;
+    int ranks, started, replies;
+    size_t reply_limit;
     struct rank_query peers[];
 };
 
 struct direct_query *direct_query_open(const struct unique_id *ids,
-                                       const struct local_settings *settings, int rank, int ranks,
-                                       size_t reply_bytes)
+                                       const struct local_settings *settings,
+                                       const struct wire_hello *hello, size_t reply_limit)
 {
+    const int rank = (int)hello->rank, ranks = (int)hello->ranks;
     struct direct_query *query =
         calloc(1, sizeof *query + (size_t)ranks * sizeof(struct rank_query));
     if (!query)
         return NULL;
-    *query = (struct direct_query){ids, {.settings = settings}, rank, ranks, 0, reply_bytes};
+    *query = (struct direct_query){ids, {.settings = settings}, *hello, ranks, 0, 0, reply_limit};
     for (int other = 0; other < ranks; other++)
         query->peers[other] = (struct rank_query){
             .socket = -1, .done = other == rank || ids[other].location.port == 0};
@@ -74,8 +75,7 @@ static void start_dialing(struct direct_query *query, struct rank_query *peer,
 
 static void send_hello(const struct direct_query *query, struct rank_query *peer)
 {
-    const struct wire_hello hello = {.rank = query->rank, .ranks = query->ranks};
-    peer->socket = dialer_finish(peer->dialer, &hello, sizeof hello);
+    peer->socket = dialer_finish(peer->dialer, &query->hello, sizeof query->hello);
     peer->liveness = LIVENESS_SILENT;
     stop_dialing(peer);
 }
@@ -100,12 +100,12 @@ static void progress_dialing(const struct direct_query *query, struct rank_query
         peer->liveness = LIVENESS_UNREACHABLE;
 }
 
-static void progress_reply(const struct direct_query *query, struct rank_query *peer)
+static void progress_reply(struct direct_query *query, struct rank_query *peer)
 {
-    const enum wire_progress progress = wire_read(peer->socket, &peer->reply, query->reply_bytes);
-    const struct wire_header *header = &peer->reply.header;
-    if (progress == WIRE_COMPLETE && header->kind == WIRE_CONTRIBUTION &&
-        header->length == query->reply_bytes)
+    const enum wire_progress progress = wire_read(peer->socket, &peer->reply, query->reply_limit);
+    const bool replied = progress == WIRE_COMPLETE && peer->reply.header.kind == WIRE_CONTRIBUTION;
+    query->replies += replied;
+    if (replied)
         finish(peer, LIVENESS_RUNNING);
     else if (progress != WIRE_PENDING)
         finish(peer, progress == WIRE_CLOSED ? LIVENESS_GONE : LIVENESS_UNKNOWN);
@@ -113,8 +113,10 @@ static void progress_reply(const struct direct_query *query, struct rank_query *
 
 bool direct_query_progress(struct direct_query *query)
 {
-    for (int i = 0; i < DIALS_PER_CALL && query->started < query->ranks; i++, query->started++)
+    for (int dials = 0; dials < DIALS_PER_CALL && query->started < query->ranks; query->started++) {
+        dials += !query->peers[query->started].done;
         start_dialing(query, &query->peers[query->started], &query->ids[query->started]);
+    }
     bool done = query->started == query->ranks;
     for (struct rank_query *peer = query->peers; peer < query->peers + query->started; peer++) {
         if (peer->dialer)
@@ -126,10 +128,15 @@ bool direct_query_progress(struct direct_query *query)
     return done;
 }
 
-void *direct_query_reply(const struct direct_query *query, int rank)
+struct wire_reader *direct_query_reply(struct direct_query *query, int rank)
 {
-    const struct rank_query *peer = &query->peers[rank];
-    return peer->liveness == LIVENESS_RUNNING ? peer->reply.payload : NULL;
+    struct rank_query *peer = &query->peers[rank];
+    return peer->liveness == LIVENESS_RUNNING ? &peer->reply : NULL;
+}
+
+int direct_query_reply_count(const struct direct_query *query)
+{
+    return query->replies;
 }
 
 enum liveness direct_query_liveness(const struct direct_query *query, int rank)

@@ -1,6 +1,7 @@
 /*
  * One rank dials every other rank's monitor, takes a reply from each, and sends them a result. It
- * does without the bootstrap root, whose process or path may be what has failed.
+ * does without the bootstrap root, whose process or path may be what has failed. The processes of
+ * muster analyze query each other in the same way.
  *
  * Each monitor has rank_sockets with a secret of its own. It admits the dialing rank as a root
  * would, sends its reply as WIRE_CONTRIBUTION, and receives the result as WIRE_RESULT.
@@ -13,16 +14,21 @@
 
 struct direct_query;
 
-/* `ids` are by rank, and have no port where a rank does not listen. Both pointers are kept. */
+/*
+ * `ids` are by rank, and have no port where a rank is not to be asked. Both pointers are kept. Each
+ * rank but that of `hello` gets that hello, and may reply with up to `reply_limit` bytes.
+ */
 struct direct_query *direct_query_open(const struct unique_id *ids,
-                                       const struct local_settings *settings, int rank, int ranks,
-                                       size_t reply_bytes);
+                                       const struct local_settings *settings,
+                                       const struct wire_hello *hello, size_t reply_limit);
 
 /* Goes on without blocking. True once nothing is left to wait for. */
 bool direct_query_progress(struct direct_query *query);
 
-/* NULL if there is none yet. It lasts as long as the query. */
-void *direct_query_reply(const struct direct_query *query, int rank);
+/* NULL if there is none yet. It lasts as long as the query, unless the caller takes its payload. */
+struct wire_reader *direct_query_reply(struct direct_query *query, int rank);
+
+int direct_query_reply_count(const struct direct_query *query);
 
 /* What the connection to that rank has shown so far. */
 enum liveness direct_query_liveness(const struct direct_query *query, int rank);
