@@ -84,8 +84,9 @@ static muster_status unify_lines(char *text, size_t size, muster_error *error)
         return FAIL(error, MUSTER_INVALID,
                     "it is not text, since it has a NUL byte; from a spreadsheet, save it as CSV; "
                     "or remove such bytes from a log with tr -d '\\0'");
-    size_t kept = 0;
-    for (size_t at = 0; at < size; at++) {
+    const char *first = memchr(text, '\r', size);
+    size_t kept = first ? (size_t)(first - text) : size;
+    for (size_t at = kept; at < size; at++) {
         if (text[at] != '\r')
             text[kept++] = text[at];
         else if (at + 1 == size || text[at + 1] != '\n')

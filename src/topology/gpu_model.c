@@ -84,6 +84,11 @@ const struct gpu_model *gpu_model_of_name(const char *name)
     bool has_size = false, is_module = false;
     if (!name || snprintf(words, sizeof words, "%s", name) >= (int)sizeof words)
         return NULL;
+
+    /* Tables of figures name their models exactly, and are searched for every size of a fleet. */
+    for (const struct gpu_model *model = models; model < models + COUNT_OF(models); model++)
+        if (*model->name == *name && strcmp(model->name, name) == 0)
+            return model;
     for (const char *word = strtok_r(words, " -_", &rest); word;
          word = strtok_r(NULL, " -_", &rest)) {
         if (matches("+([0-9])G?(B)", word))

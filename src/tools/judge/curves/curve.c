@@ -65,7 +65,10 @@ static struct curve_point make_point(const struct row_sample *samples, size_t co
 static bool fill_curve(struct curve *curve, const struct row_sample *samples, size_t count,
                        double *scratch)
 {
-    curve->points = calloc(count, sizeof *curve->points);
+    size_t sizes = 1;
+    for (size_t i = 1; i < count; i++)
+        sizes += samples[i].row->bytes != samples[i - 1].row->bytes;
+    curve->points = calloc(sizes, sizeof *curve->points);
     if (!curve->points)
         return false;
     const struct saved_row *first = samples->row;
@@ -84,7 +87,10 @@ muster_status curves_make(struct curves *curves, const struct saved_run *run,
 {
     struct row_sample *samples = calloc(run->row_count + 1, sizeof *samples);
     double *scratch = calloc(run->row_count + 1, sizeof *scratch);
-    *curves = (struct curves){calloc(run->row_count + 1, sizeof *curves->list), 0};
+    size_t most_kinds = 1;
+    for (size_t i = 1; i < run->row_count; i++)
+        most_kinds += compare_kinds(&run->rows[i], &run->rows[i - 1]) != 0;
+    *curves = (struct curves){calloc(most_kinds, sizeof *curves->list), 0};
     bool has_memory = samples && scratch && curves->list;
     size_t count = 0;
     for (size_t i = 0; has_memory && i < run->row_count; i++) {

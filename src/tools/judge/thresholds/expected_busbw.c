@@ -169,9 +169,8 @@ static struct expected_busbw from_reference(const struct busbw_query *query,
 }
 
 /* A newer model of a generation may be faster, so its figures do not apply to an older model. */
-static bool applies_to_model(const struct busbw_query *query, const struct reference *row)
+static bool applies_to_model(const struct busbw_query *query, const struct gpu_model *model)
 {
-    const struct gpu_model *model = gpu_model_of_name(row->gpu);
     const struct gpu_family *family = family_of(model);
     return model == query->model ||
            (family && query->family && family->generation == query->family->generation &&
@@ -187,12 +186,16 @@ static struct nearest_references find_neighbours(const struct busbw_query *query
                                                  const char *collective, int ranks, bool of_racks)
 {
     struct nearest_references found = {0};
+    const struct gpu_model *model = NULL;
     for (size_t i = 0; i < published_reference_count; i++) {
         const struct reference *row = &published_references[i];
-        if (strcmp(row->collective, collective) != 0 || (row->hosts > NVL72_HOSTS) != of_racks ||
-            !applies_to_model(query, row))
+        if (strcmp(row->collective, collective) != 0 || (row->hosts > NVL72_HOSTS) != of_racks)
             continue;
-        const int count = ranks_of(row), wins_tie = gpu_model_of_name(row->gpu) == query->model;
+        if (!model || strcmp(model->name, row->gpu) != 0)
+            model = gpu_model_of_name(row->gpu);
+        if (!applies_to_model(query, model))
+            continue;
+        const int count = ranks_of(row), wins_tie = model == query->model;
         if (count <= ranks && (!found.below || count + wins_tie > ranks_of(found.below)))
             found.below = row;
         if (count >= ranks && (!found.above || count - wins_tie < ranks_of(found.above)))
@@ -443,12 +446,17 @@ struct busbw_result expected_busbw_judge(const struct user_references *reference
     struct busbw_result result = {.verdict = VERDICT_INCONCLUSIVE};
     if (!nvls_reduces(curve))
         with_nvls = false;
+
+    /* A model's own name is much faster to look up than the driver's name for it. */
+    const struct gpu_model *model = gpu_model_of_name(system->gpu);
+    struct system_spec named = *system;
+    named.gpu = model ? model->name : system->gpu;
     uint64_t slow_from = 0;
     bool follows_miss = false;
     for (size_t i = 0; i < curve->count; i++) {
         const struct curve_point *point = &curve->points[i];
         const struct expected_busbw expected =
-            expected_busbw_at(references, system, collective, point->bytes, with_nvls);
+            expected_busbw_at(references, &named, collective, point->bytes, with_nvls);
         if (expected.origin != EXPECTED_NOTHING) {
             result.first_bytes = result.sizes++ ? result.first_bytes : point->bytes;
             result.last_bytes = point->bytes;
