@@ -183,7 +183,7 @@ include mk/dist.mk
 
 # BUILDDIR may hold other things, so only what make and scripts/test put there is removed.
 clean:
-	rm -rf $(addprefix $(BUILDDIR)/,obj flags ptx mocks variants virtual rxe-vm muster_tests \
+	rm -rf $(addprefix $(BUILDDIR)/,obj flags ptx mocks variants virtual rxe-vm promtool muster_tests \
 		verdict_campaign libmuster.so* libmuster-nccl.so* muster-nccl manuals portable unpacked \
 		muster-*.tar.xz) $(products)
 

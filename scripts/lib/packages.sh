@@ -47,6 +47,21 @@ install_guest_packages() {
     install_packages qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs-providers
 }
 
+# fetch_promtool FOLDER: installing Debian's package would start a server, so it is only unpacked.
+fetch_promtool() {
+    local package=prometheus scratch
+    if have promtool || [[ -x $1/promtool ]] || ! have apt-get; then
+        return
+    fi
+    apt-cache show prometheus &>/dev/null || update_package_lists
+    [[ $(apt-cache show promtool 2>/dev/null) != *Version:* ]] || package=promtool
+    mkdir -p "$1"
+    scratch=$(mktemp -d)
+    (cd "$scratch" && apt-get -qq download "$package" && dpkg -x ./*.deb . &&
+        mv usr/bin/promtool "$1") 2>/dev/null || complain "cannot fetch promtool from $package"
+    rm -rf "$scratch"
+}
+
 # What `make fuzzers` needs.
 install_fuzz_packages() {
     [[ -n ${FUZZ_CC-} ]] || install_packages clang libclang-rt-dev

@@ -21,6 +21,7 @@
 #define TICK_NS NS_PER_S
 
 static volatile sig_atomic_t caught_signal;
+static uint64_t last_deadline = CLOCK_NEVER, stop_wait_ns = CLOCK_NEVER;
 
 static void catch_signal(int signal_number)
 {
@@ -39,8 +40,21 @@ void child_job_catch_signals(void)
     signal(SIGCHLD, SIG_DFL);
 }
 
+void child_job_set_deadline(uint64_t deadline, uint64_t stop_ns)
+{
+    last_deadline = deadline;
+    stop_wait_ns = stop_ns;
+}
+
+bool child_job_is_out_of_time(void)
+{
+    return clock_now() >= last_deadline;
+}
+
 static muster_status check_interruptions(muster_error *error)
 {
+    if (child_job_is_out_of_time())
+        return FAIL(error, MUSTER_ABORTED, "the time limit ran out");
     if (caught_signal)
         return FAIL(error, MUSTER_ABORTED, "interrupted by %s",
                     caught_signal == SIGINT    ? "SIGINT"
@@ -158,7 +172,8 @@ static void wait_one_tick(struct child_job *job, uint64_t deadline)
 {
     if (job->state != CHILD_JOB_RUNNING)
         return;
-    if (child_wait(&job->child, size_min(deadline, clock_now() + TICK_NS))) {
+    if (child_wait(&job->child,
+                   size_min(size_min(deadline, last_deadline), clock_now() + TICK_NS))) {
         job->state = state_of(job->child.status);
         job->reason = child_exit_reason(&job->child);
     } else if (clock_now() >= deadline) {
@@ -211,6 +226,6 @@ muster_status child_job_run(struct child_job *job, struct process_group *group, 
     /* First, because mpirun follows its SIGTERM with SIGKILL sooner than a child may end. */
     child_job_close(job);
     process_group_abort(group, error);
-    child_stop(&job->child);
+    child_stop_within(&job->child, stop_wait_ns);
     return status;
 }

@@ -36,6 +36,10 @@ struct child_job {
 /* From here on SIGINT, SIGTERM and SIGHUP abort a child job, and leave nothing behind. */
 void child_job_catch_signals(void);
 
+/* From the deadline on, every child job is aborted. A child gets `stop_ns` for each signal. */
+void child_job_set_deadline(uint64_t deadline, uint64_t stop_ns);
+bool child_job_is_out_of_time(void);
+
 /* Gives the path of a file in a folder that lasts until child_job_close. */
 muster_status child_job_temp_path(struct child_job *job, const char *name, char path[PATH_MAX],
                                   muster_error *error);

@@ -187,11 +187,16 @@ bool child_wait(struct child *child, uint64_t deadline)
 
 void child_stop(struct child *child)
 {
+    child_stop_within(child, STOP_TIMEOUT_NS);
+}
+
+void child_stop_within(struct child *child, uint64_t wait_ns)
+{
     static const int signals[] = {SIGTERM, SIGKILL};
     for (size_t i = 0; i < COUNT_OF(signals) && child->pid > 0; i++) {
         kill(child->pid, signals[i]);
         kill(child->pid, SIGCONT);
-        const uint64_t deadline = clock_now() + STOP_TIMEOUT_NS;
+        const uint64_t deadline = clock_now() + size_min(wait_ns, STOP_TIMEOUT_NS);
         while (!child_wait(child, deadline) && clock_now() < deadline)
             continue;
     }

@@ -50,6 +50,9 @@ bool child_wait(struct child *child, uint64_t deadline);
 /* Sends SIGTERM, so that the child can stop its kernels, then SIGKILL. Both may fail. */
 void child_stop(struct child *child);
 
+/* The same, with at most this long a wait after each signal. */
+void child_stop_within(struct child *child, uint64_t wait_ns);
+
 /* Why the child ended. */
 muster_error child_exit_reason(const struct child *child);
 

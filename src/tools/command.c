@@ -74,7 +74,10 @@ static muster_status read_flag(struct command_line *line, char ***words, bool *h
         return FAIL(error, MUSTER_INVALID, "there is no option %.80s; see --help", word);
     if (!flag->value && attached_value)
         return FAIL(error, MUSTER_INVALID, "--%s takes no value", flag->name);
-    const char *value = !flag->value ? "" : attached_value ? attached_value : *++*words;
+    const char *value = !flag->value     ? ""
+                        : attached_value ? attached_value
+                        : (*words)[1]    ? *++*words
+                                         : NULL;
     if (!value || (flag->value && !*value))
         return FAIL(error, MUSTER_INVALID, "--%s needs a value: %s", flag->name, flag->value);
     line->json |= flag == &json_flag;
@@ -89,19 +92,31 @@ static muster_status read_words(struct command_line *line, char **words, bool *h
 {
     const struct subcommand *entry = line->command;
     char **next_operand = line->operands = words;
+    muster_status status = MUSTER_OK;
+
+    /* The words after a bad one are read too, so that `on_refusal` knows the command's files. */
     for (; *words; words++) {
+        muster_error *const first = status == MUSTER_OK ? error : NULL;
         if ((*words)[0] == '-' && (*words)[1])
-            TRY(read_flag(line, &words, help, error));
+            status = read_flag(line, &words, help, first) == MUSTER_OK ? status : MUSTER_INVALID;
         else if (entry->takes_many_operands || (entry->operand && next_operand == line->operands))
             *next_operand++ = *words;
         else
-            return FAIL(error, MUSTER_INVALID, "'%.80s' is neither an option nor its value",
-                        *words);
+            status =
+                FAIL(first, MUSTER_INVALID, "'%.80s' is neither an option nor its value", *words);
     }
     *next_operand = NULL;
+    TRY(status);
     if (entry->operand && !entry->takes_many_operands && !*line->operands && !*help)
         return FAIL(error, MUSTER_INVALID, "the %s is missing; see --help", entry->operand);
     return MUSTER_OK;
+}
+
+static enum exit_status refuse(const struct command_line *line, enum exit_status refusal)
+{
+    if (line->command->on_refusal)
+        line->command->on_refusal(line);
+    return refusal;
 }
 
 static enum exit_status run(const struct command_line *line)
@@ -117,7 +132,7 @@ static enum exit_status run(const struct command_line *line)
         status == MUSTER_OK ? EXIT_PASSED : command_fail(line, status, &error);
     return refusal == EXIT_PASSED || line->command->runs_with_bad_settings
                ? line->command->run(line)
-               : refusal;
+               : refuse(line, refusal);
 }
 
 static const struct subcommand *find_verb(const struct subcommand *entry, const char *word)
@@ -143,7 +158,7 @@ enum exit_status command_main(const struct subcommand *entry, char **words)
         status =
             FAIL(&error, MUSTER_INVALID, "the first word must be a %s; see --help", entry->operand);
     if (status != MUSTER_OK)
-        return command_fail(&line, status, &error);
+        return refuse(&line, command_fail(&line, status, &error));
     if (help)
         print_help(entry);
     const enum exit_status verdict = help ? EXIT_PASSED : run(&line);

@@ -9,6 +9,7 @@
 #include "common/parse.h"
 #include "common/settings/settings.h"
 #include "common/sizes.h"
+#include "tools/report/out_folder.h"
 #include "transport/bootstrap/bootstrap.h"
 
 enum {
@@ -19,6 +20,9 @@ enum {
     MIN_BUSBW,
     BASELINE,
     OUT,
+    REPLACE,
+    PROMETHEUS,
+    TIME_LIMIT,
     GPUS,
     MAX_BYTES,
     TIMEOUT,
@@ -44,6 +48,9 @@ const struct command_flag accept_flags[ACCEPT_FLAG_COUNT] = {
                    0},
     [BASELINE] = {"baseline", "FILE", "runs of an identical server, of which 95% are needed", 0},
     [OUT] = {"out", "DIR", "also write accept.json, junit.xml and report.html there", 0},
+    [REPLACE] = {"replace", NULL, "replace an earlier result in --out, once this one is whole", 0},
+    [PROMETHEUS] = {"prometheus", "FILE", "also write gauges for node_exporter there", 0},
+    [TIME_LIMIT] = {"time-limit", "SECONDS", "end within this time, even if a step hangs", 0},
     [GPUS] = {"ngpus", "N", "ranks of each process; its share of the host's GPUs", 'g'},
     [MAX_BYTES] = {"maxbytes", "SIZE", "the sweeps' last size; 8G, or 4G with --quick", 'e'},
     [TIMEOUT] = {"timeout", "SECONDS", "without progress, that end a step; 30", 'T'},
@@ -176,6 +183,41 @@ static muster_status read_soak(struct accept_options *options, const char *text,
     return MUSTER_OK;
 }
 
+muster_status accept_options_read_limit(const struct command_line *line, double *seconds,
+                                        muster_error *error)
+{
+    const char *text = line->values[TIME_LIMIT];
+    *seconds = 0;
+    return text ? parse_number("--time-limit", text, 1, 1e8, seconds, error) : MUSTER_OK;
+}
+
+const char *accept_options_metrics_path(const struct command_line *line)
+{
+    return line->values[PROMETHEUS];
+}
+
+/* A baseline that each check replaced would follow a slow decline. */
+static muster_status read_periodic(struct accept_options *options, const struct command_line *line,
+                                   muster_error *error)
+{
+    const char *baseline = line->values[BASELINE];
+    TRY(accept_options_read_limit(line, &options->limit_seconds, error));
+    if (options->limit_seconds > 0 &&
+        options->limit_seconds <= options->soak_seconds + options->burn_seconds)
+        return FAIL(error, MUSTER_INVALID, "--time-limit must be longer than --soak");
+    options->replaces = line->values[REPLACE] != NULL;
+    if (options->replaces && !options->out)
+        return FAIL(error, MUSTER_INVALID, "--replace needs --out");
+    if (!options->replaces || !baseline)
+        return MUSTER_OK;
+    char result[PATH_MAX];
+    snprintf(result, sizeof result, "%s/accept.json", options->out);
+    return out_folder_is_same(baseline, options->out) || out_folder_is_same(baseline, result)
+               ? FAIL(error, MUSTER_INVALID,
+                      "--replace would replace the --baseline; copy it first")
+               : MUSTER_OK;
+}
+
 muster_status accept_options_read(struct accept_options *options, const struct command_line *line,
                                   bool is_process_0, muster_error *error)
 {
@@ -188,6 +230,7 @@ muster_status accept_options_read(struct accept_options *options, const struct c
     TRY(read_devices(options, values, error));
     if (values[SOAK])
         TRY(read_soak(options, values[SOAK], error));
+    TRY(read_periodic(options, line, error));
     if (values[TIMEOUT])
         TRY(parse_number("--timeout", values[TIMEOUT], 0.1, 1e5, &options->timeout_seconds, error));
     if (values[MAX_BYTES])

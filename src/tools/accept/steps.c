@@ -34,6 +34,7 @@ struct step_context {
     int gpus; /* of each process */
     uint64_t last_size;
     struct counter_watch *watch;
+    muster_error *step; /* the name of the latest step */
 };
 
 /* A step that would watch the counters leaves that to this process, which outlives a crash. */
@@ -72,6 +73,7 @@ muster_status steps_find_programs(struct step_programs *programs, muster_error *
 
 static void print_step(const struct step_context *context, const char *step, const char *detail)
 {
+    *context->step = phrase("%s%s", step, detail);
     if (context->group->launch.process == 0)
         fprintf(stderr, "muster accept: %3.0f s: %s%s\n",
                 (double)(clock_now() - context->began) / NS_PER_S, step, detail);
@@ -380,12 +382,12 @@ static muster_status measure(struct step_context *context, muster_error *error)
     return MUSTER_OK;
 }
 
-muster_status steps_run(struct acceptance *acceptance, struct process_group *group,
-                        const struct step_programs *programs, muster_error *error)
+static muster_status run_steps(struct step_context context, muster_error *error)
 {
-    struct step_context context = {acceptance, group, programs, .began = clock_now()};
+    struct acceptance *acceptance = context.acceptance;
+    struct process_group *group = context.group;
     print_step(&context, "doctor", "");
-    TRY(examine_hosts(acceptance, group, programs->self, BEFORE_LOAD, error));
+    TRY(examine_hosts(acceptance, group, context.programs->self, BEFORE_LOAD, error));
     context.gpus = choose_gpus(&context);
     acceptance->ranks = context.gpus * group->launch.processes;
     if (context.gpus == 0) {
@@ -394,11 +396,28 @@ muster_status steps_run(struct acceptance *acceptance, struct process_group *gro
     }
     TRY(start_watch(&context, error));
     muster_status status = measure(&context, error);
-    const muster_status watched = counter_watch_finish(context.watch, &acceptance->counters,
-                                                       status == MUSTER_OK ? error : NULL);
+
+    /* Once the time has run out, there is none for a last reading. */
+    const bool is_late = status != MUSTER_OK && child_job_is_out_of_time();
+    if (is_late)
+        (void)counter_watch_report(context.watch, &acceptance->counters, NULL);
+    const muster_status watched = counter_watch_finish(
+        context.watch, is_late ? NULL : &acceptance->counters, status == MUSTER_OK ? error : NULL);
     status = status == MUSTER_OK ? watched : status;
     if (status == MUSTER_OK)
         status = counter_report_gather(&acceptance->counters, group, error);
     acceptance_mark_used_parts(acceptance);
+    return status;
+}
+
+muster_status steps_run(struct acceptance *acceptance, struct process_group *group,
+                        const struct step_programs *programs, muster_error *error)
+{
+    muster_error step;
+    const muster_status status = run_steps(
+        (struct step_context){acceptance, group, programs, .began = clock_now(), .step = &step},
+        error);
+    if (status != MUSTER_OK && status != MUSTER_INVALID && child_job_is_out_of_time())
+        *error = phrase("%s (in the step %s)", error->text, step.text);
     return status;
 }

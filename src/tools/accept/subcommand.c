@@ -1,18 +1,21 @@
 /* `muster accept`: whether a server or a cluster is good, and which part is not. */
+#include <math.h>
 #include <stdio.h>
 
 #include "common/clock.h"
 #include "common/error.h"
 #include "perf/backends/backend.h"
-#include "tools/accept/out_folder.h"
+#include "tools/accept/outputs.h"
 #include "tools/accept/print.h"
 #include "tools/accept/steps.h"
+#include "tools/accept/time_limit.h"
 
 struct accept_command_state {
     struct process_group group;
     struct step_programs programs;
     struct acceptance acceptance;
     struct accept_checks checks;
+    struct accept_outputs outputs;
 };
 
 static muster_status prepare(struct accept_command_state *state, const struct command_line *line,
@@ -20,6 +23,7 @@ static muster_status prepare(struct accept_command_state *state, const struct co
 {
     struct accept_options *options = &state->acceptance.options;
     const bool is_process_0 = state->group.launch.process == 0;
+    TRY(is_process_0 ? accept_outputs_clear_metrics(line, error) : MUSTER_OK);
     TRY(accept_options_read(options, line, is_process_0, error));
     if (options->only_nccl && !steps_find_nccl())
         return FAIL(error, MUSTER_INVALID,
@@ -27,8 +31,10 @@ static muster_status prepare(struct accept_command_state *state, const struct co
     if (!options->on_cpu)
         TRY(backend_nccl_require_real(error));
     state->group.join_seconds = 2 * options->timeout_seconds;
+    if (options->limit_seconds > 0)
+        state->group.join_seconds = fmin(state->group.join_seconds, options->limit_seconds / 4);
     TRY(steps_find_programs(&state->programs, error));
-    return is_process_0 && options->out ? out_folder_prepare(options->out, error) : MUSTER_OK;
+    return is_process_0 ? accept_outputs_prepare(&state->outputs, options, error) : MUSTER_OK;
 }
 
 static muster_status judge_and_save(struct accept_command_state *state,
@@ -42,8 +48,7 @@ static muster_status judge_and_save(struct accept_command_state *state,
     *document = command_json(line, acceptance_json(acceptance, &state->checks));
     if (!*document)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    return acceptance->options.out ? out_folder_fill(acceptance->options.out, *document, error)
-                                   : MUSTER_OK;
+    return accept_outputs_save(&state->outputs, *document, error);
 }
 
 /* A verdict that could not be saved must not be a pass, so the judge runs again with that error. */
@@ -77,8 +82,10 @@ static enum exit_status run_process(struct accept_command_state *state,
     const uint64_t began = clock_now();
     muster_error error = {""};
     muster_status status = launcher_detect(&group->launch, &error);
-    if (status != MUSTER_OK)
+    if (status != MUSTER_OK) {
+        (void)accept_outputs_clear_metrics(line, NULL);
         return command_fail(line, status, &error);
+    }
     const muster_status refusal = prepare(state, line, &error);
     status = process_group_join(group, refusal, &error);
     if (status == MUSTER_OK)
@@ -109,7 +116,7 @@ static enum exit_status run_process(struct accept_command_state *state,
     return verdict;
 }
 
-static enum exit_status run(const struct command_line *line)
+static enum exit_status run_without_limit(const struct command_line *line)
 {
     struct accept_command_state state = {.group.program = "muster accept"};
     const enum exit_status verdict = run_process(&state, line);
@@ -117,6 +124,22 @@ static enum exit_status run(const struct command_line *line)
     accept_checks_free(&state.checks);
     acceptance_free(&state.acceptance);
     return verdict;
+}
+
+static void clear_metrics(const struct command_line *line)
+{
+    struct launch launch;
+    if (launcher_detect(&launch, &(muster_error){""}) != MUSTER_OK || launch.process == 0)
+        (void)accept_outputs_clear_metrics(line, NULL);
+}
+
+/* A bad limit is refused later, together with the other options. */
+static enum exit_status run(const struct command_line *line)
+{
+    double seconds;
+    return accept_options_read_limit(line, &seconds, NULL) == MUSTER_OK && seconds > 0
+               ? time_limit_run(line, seconds, run_without_limit)
+               : run_without_limit(line);
 }
 
 const struct subcommand accept_command = {
@@ -129,6 +152,7 @@ const struct subcommand accept_command = {
         "\n"
         "  muster accept --out node7\n"
         "  mpirun -np 32 -H a:8,b:8,c:8,d:8 muster accept --expect-nics 8\n"
+        "  muster accept --quick --time-limit 55 --out last --replace --prometheus muster.prom\n"
         "\n"
         "Exit status: 0 PASS; 1 FAIL; 2 bad usage; 3 INCONCLUSIVE, when a required check could "
         "not\n"
@@ -136,4 +160,5 @@ const struct subcommand accept_command = {
     .flags = accept_flags,
     .flag_count = ACCEPT_FLAG_COUNT,
     .run = run,
+    .on_refusal = clear_metrics,
 };

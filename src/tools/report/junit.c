@@ -12,8 +12,6 @@ static enum verdict counted_as(const json_t *check)
     return verdict == VERDICT_PASS || check_is_required(check) ? verdict : VERDICT_SKIPPED;
 }
 
-static const char *const elements[VERDICTS] = {"skipped", "system-out", "error", "failure"};
-
 static void print_details(struct markup *out, const json_t *check)
 {
     static const char *const keys[] = {"measured", "needed", "source", "advice", NULL};
@@ -29,7 +27,7 @@ static void print_case(struct markup *out, const json_t *check)
     markup_print(out, "    <testcase classname=\"muster.accept.%s\" name=\"%s%s%s\">\n",
                  check_is_required(check) ? "required" : "advisory", json_field_text(check, "id"),
                  *subject ? " " : "", subject);
-    markup_print(out, "      <%s", elements[verdict]);
+    markup_print(out, "      <%s", junit_elements[verdict]);
     if (verdict != VERDICT_PASS)
         markup_print(out, " message=\"%s: %s\"",
                      check_is_warning(check) ? "warning"
@@ -37,17 +35,33 @@ static void print_case(struct markup *out, const json_t *check)
                      json_field_text(check, "measured"));
     markup_print(out, ">");
     print_details(out, check);
-    markup_print(out, "</%s>\n    </testcase>\n", elements[verdict]);
+    markup_print(out, "</%s>\n    </testcase>\n", junit_elements[verdict]);
 }
 
-static void print_totals(struct markup *out, const size_t *counts, const json_t *acceptance)
+static void print_totals(struct markup *out, const char *name, const size_t *counts, double seconds)
 {
-    markup_print(
-        out, "name=\"muster accept\" tests=\"%zu\" failures=\"%zu\" errors=\"%zu\" time=\"%.3f\"",
-        counts[VERDICT_SKIPPED] + counts[VERDICT_PASS] + counts[VERDICT_INCONCLUSIVE] +
-            counts[VERDICT_FAIL],
-        counts[VERDICT_FAIL], counts[VERDICT_INCONCLUSIVE],
-        fmax(json_field_number(acceptance, "seconds"), 0));
+    markup_print(out, "name=\"%s\" tests=\"%zu\" failures=\"%zu\" errors=\"%zu\" time=\"%.3f\"",
+                 name,
+                 counts[VERDICT_SKIPPED] + counts[VERDICT_PASS] + counts[VERDICT_INCONCLUSIVE] +
+                     counts[VERDICT_FAIL],
+                 counts[VERDICT_FAIL], counts[VERDICT_INCONCLUSIVE], fmax(seconds, 0));
+}
+
+void junit_open(struct markup *out, const char *name, const size_t *counts, double seconds)
+{
+    markup_print(out, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites ");
+    print_totals(out, name, counts, seconds);
+    markup_print(out, ">\n  <testsuite ");
+    print_totals(out, name, counts, seconds);
+    markup_print(out, " skipped=\"%zu\">\n", counts[VERDICT_SKIPPED]);
+}
+
+muster_status junit_close(struct markup *out, enum verdict verdict, const char *summary,
+                          muster_error *error)
+{
+    markup_print(out, "    <system-out>%s: %s</system-out>\n  </testsuite>\n</testsuites>\n",
+                 verdict_names[verdict], summary);
+    return markup_finish(out, error);
 }
 
 muster_status junit_write(FILE *stream, const json_t *acceptance, muster_error *error)
@@ -62,20 +76,14 @@ muster_status junit_write(FILE *stream, const json_t *acceptance, muster_error *
         verdict != VERDICT_PASS && counts[VERDICT_FAIL] + counts[VERDICT_INCONCLUSIVE] == 0;
     counts[verdict] += unexplained;
 
-    markup_print(&out, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites ");
-    print_totals(&out, counts, acceptance);
-    markup_print(&out, ">\n  <testsuite ");
-    print_totals(&out, counts, acceptance);
-    markup_print(&out, " skipped=\"%zu\">\n", counts[VERDICT_SKIPPED]);
+    junit_open(&out, "muster accept", counts, json_field_number(acceptance, "seconds"));
     for (size_t i = 0; (check = json_field_item(acceptance, "checks", i)); i++)
         print_case(&out, check);
     if (unexplained)
         markup_print(&out,
                      "    <testcase classname=\"muster.accept.required\" name=\"verdict\">\n"
                      "      <%s message=\"%s: %s\"/>\n    </testcase>\n",
-                     elements[verdict], verdict_names[verdict],
+                     junit_elements[verdict], verdict_names[verdict],
                      json_field_text(acceptance, "summary"));
-    markup_print(&out, "    <system-out>%s: %s</system-out>\n  </testsuite>\n</testsuites>\n",
-                 verdict_names[verdict], json_field_text(acceptance, "summary"));
-    return markup_finish(&out, error);
+    return junit_close(&out, verdict, json_field_text(acceptance, "summary"), error);
 }

@@ -17,7 +17,7 @@ void page_print_warning_badge(struct markup *out)
     markup_print(out, "<span class=\"badge warning\">warning</span>");
 }
 
-static void print_head(struct markup *out, enum verdict verdict)
+void page_print_head(struct markup *out, enum verdict verdict)
 {
     markup_print(out,
                  "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
@@ -28,6 +28,12 @@ static void print_head(struct markup *out, enum verdict verdict)
                  verdict_names[verdict]);
     page_style_print(out->stream);
     markup_print(out, "</style>\n</head>\n<body>\n");
+}
+
+void page_print_end(struct markup *out)
+{
+    markup_print(out, "</main>\n<footer>Written by Muster " MUSTER_VERSION
+                      ". A GB is 10<sup>9</sup> bytes.</footer>\n</body>\n</html>\n");
 }
 
 static void print_detail(struct markup *out, const char *name, const char *value)
@@ -193,12 +199,11 @@ static void print_sections(const struct report_page *page, enum verdict verdict)
 
 static void print_page(const struct report_page *page, const struct page_verdict *verdict)
 {
-    print_head(page->out, verdict->verdict);
+    page_print_head(page->out, verdict->verdict);
     print_verdict(page, verdict);
     markup_print(page->out, "<main>\n");
     print_sections(page, verdict->verdict);
-    markup_print(page->out, "</main>\n<footer>Written by Muster " MUSTER_VERSION
-                            ". A GB is 10<sup>9</sup> bytes.</footer>\n</body>\n</html>\n");
+    page_print_end(page->out);
 }
 
 muster_status page_write(FILE *stream, const struct page_content *content, muster_error *error)

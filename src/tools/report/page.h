@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "tools/judge/curves/comparison.h"
+#include "tools/report/markup.h"
 
 /* Any part may be NULL or empty, and the documents may hold anything. */
 struct page_content {
@@ -18,6 +19,17 @@ struct page_content {
 /* The caller checks the stream for write errors. */
 muster_status page_write(FILE *stream, const struct page_content *content, muster_error *error);
 muster_status junit_write(FILE *stream, const json_t *acceptance, muster_error *error);
+
+/* The element that a test case has for each verdict. */
+static const char *const junit_elements[VERDICTS] = {"skipped", "system-out", "error", "failure"};
+
+/* These write what stands before and after the cases. `counts` has the cases of each verdict. */
+void junit_open(struct markup *out, const char *name, const size_t *counts, double seconds);
+muster_status junit_close(struct markup *out, enum verdict verdict, const char *summary,
+                          muster_error *error);
+
+/* MUSTER_INVALID unless this Muster knows the version of a command's JSON. */
+muster_status page_check_version(const json_t *document, muster_error *error);
 
 /* ---- Verdicts. What cannot be understood never passes. */
 

@@ -105,6 +105,23 @@ static const char evidence[] =
     ".parts{margin:8px 0;overflow-x:auto}.parts table{border-spacing:0;white-space:nowrap}\n"
     ".parts th,.parts td{padding:1px 22px 1px 0;font-size:13px;font-weight:400;text-align:left}\n";
 
+/* s0 to s3 are the states of a fleet's hosts. */
+static const char fleet[] =
+    ".tiles{display:flex;flex-wrap:wrap;gap:2px}.counts dd{font-size:24px;font-weight:600}\n"
+    ".tiles a,.counts i{display:inline-block;min-width:14px;height:14px;border-radius:3px;\n"
+    "font:normal 700 11px/14px system-ui,sans-serif;text-align:center;text-decoration:none;\n"
+    "color:var(--card)}.counts i{vertical-align:-2px;overflow:hidden}\n"
+    ".named{gap:6px}.named a{height:auto;padding:7px 12px;font-size:14px;font-weight:500}\n"
+    ".s0{background:var(--fail)}.s1{background:var(--ink)}.s2{background:var(--doubt)}\n"
+    ".tiles .s3,.counts .s3{background:rgb(40 160 90/.25);color:var(--ink)}\n"
+    ".rows{overflow-x:auto;break-inside:auto}.rows table{width:100%;border-spacing:0;\n"
+    "font-size:13px;font-variant-numeric:tabular-nums;white-space:nowrap}\n"
+    ".rows th,.rows td{padding:3px 16px 3px 0;text-align:left;font-weight:400}\n"
+    ".rows td{border-top:1px solid var(--rule)}.rows :target{background:rgb(var(--heat)/.2)}\n"
+    ".rows td:last-child{width:50%;min-width:240px;white-space:normal}\n"
+    ".strip{display:block;width:100%;height:18px;overflow:visible}\n"
+    ".strip rect{fill:var(--rule)}.strip [class]{fill:var(--tone)}\n";
+
 static const char phone[] =
     "@media (max-width:700px){body{padding:10px}header{padding:14px}article{padding:12px 10px}\n"
     ".charts,.legend{grid-template-columns:1fr}text{font-size:14px}.findings li{display:block}\n"
@@ -113,5 +130,6 @@ static const char phone[] =
 
 void page_style_print(FILE *stream)
 {
-    fprintf(stream, "%s%s%s%s%s%s%s", colours, frame, lists, charts, maps, evidence, phone);
+    fprintf(stream, "%s%s%s%s%s%s%s%s", colours, frame, lists, charts, maps, evidence, fleet,
+            phone);
 }

@@ -4,6 +4,20 @@
 #include "tools/json_fields.h"
 #include "tools/report/page.h"
 
+enum { KNOWN_VERSION = 1 };
+
+muster_status page_check_version(const json_t *document, muster_error *error)
+{
+    const char *format = json_field_text(document, "format");
+    if (!json_is_number(json_object_get(document, "version")))
+        return FAIL(error, MUSTER_INVALID, "its %s document has no version", format);
+    if (json_field_number(document, "version") != KNOWN_VERSION)
+        return FAIL(error, MUSTER_INVALID,
+                    "it has version %g of %s, and this Muster reads only version %d",
+                    json_field_number(document, "version"), format, KNOWN_VERSION);
+    return MUSTER_OK;
+}
+
 enum verdict page_verdict_of_check(const json_t *check)
 {
     for (enum verdict verdict = 0; verdict < VERDICTS; verdict++)

@@ -24,6 +24,10 @@ struct report_page {
 
 void page_style_print(FILE *stream);
 
+/* These print all before the header, and all from the end of the main part. */
+void page_print_head(struct markup *out, enum verdict verdict);
+void page_print_end(struct markup *out);
+
 /* These print a verdict in its colour, and the badge of a warning, which decides nothing. */
 void page_print_badge(struct markup *out, enum verdict verdict);
 void page_print_warning_badge(struct markup *out);

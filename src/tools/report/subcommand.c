@@ -25,24 +25,11 @@ struct report_inputs {
     struct run_files others; /* the files that hold none of these, or cannot be read */
 };
 
-enum { KNOWN_VERSION = 1 };
-
-static muster_status check_version(const json_t *document, const char *format, muster_error *error)
-{
-    if (!json_is_number(json_object_get(document, "version")))
-        return FAIL(error, MUSTER_INVALID, "its %s document has no version", format);
-    if (json_field_number(document, "version") != KNOWN_VERSION)
-        return FAIL(error, MUSTER_INVALID,
-                    "it has version %g of %s, and this Muster reads only version %d",
-                    json_field_number(document, "version"), format, KNOWN_VERSION);
-    return MUSTER_OK;
-}
-
 /* `kept` is the place of the links or of the burn. */
 static muster_status keep_only(json_t **kept, json_t *document, const char *format,
                                muster_error *error)
 {
-    TRY(check_version(document, format, error));
+    TRY(page_check_version(document, error));
     if (*kept)
         return FAIL(error, MUSTER_INVALID, "it holds %s, as an earlier file does; a page shows one",
                     format);
@@ -53,7 +40,7 @@ static muster_status keep_only(json_t **kept, json_t *document, const char *form
 static muster_status add_acceptance(struct report_inputs *inputs, json_t *acceptance,
                                     muster_error *error)
 {
-    TRY(check_version(acceptance, "muster-accept", error));
+    TRY(page_check_version(acceptance, error));
     if (inputs->acceptance)
         return FAIL(error, MUSTER_INVALID,
                     "it is a second acceptance, and a page shows one; muster compare takes many");

@@ -1,9 +1,11 @@
 /* muster accept as an operator runs it. */
 #include <string.h>
 
+#include "common/clock.h"
 #include "tests/support/command.h"
 #include "tests/support/gpu.h"
 #include "tests/support/ports.h"
+#include "tests/support/promtool.h"
 #include "tests/support/temp_folder.h"
 
 #define ACCEPT "muster accept --device cpu --quick -e 256K"
@@ -111,6 +113,57 @@ Test(accept, the_next_run_removes_what_sigkill_has_left)
     temp_folder_require_empty(opendir(temp_folder_path()));
 }
 
+#define PERIODIC " --out " OUT " --replace --prometheus $TMPDIR/a.prom"
+#define REQUIRE_METRIC(line) command_run(0, "grep -Fx '" line "' $TMPDIR/a.prom")
+
+Test(accept, a_periodic_check_replaces_only_its_own_files_and_leaves_no_stale_pass)
+{
+    command_run(0, "sh -c 'mkdir -p " OUT "; cp tests/tools/saved/released/accept.json " OUT
+                   "; echo mine | tee " OUT "/junit.xml >" OUT "/notes.md'");
+    command_refused(2, "junit.xml' exists, and this command did not write it", ACCEPT PERIODIC);
+    command_refused(2, "would replace the --baseline", ACCEPT PERIODIC " --baseline " OUT);
+    command_run(0, "rm " OUT "/junit.xml");
+    command_run(0, ACCEPT PERIODIC " --time-limit 200");
+    command_run(0, "sh -c 'cd " OUT "; cp accept.json $TMPDIR/first; ls -A | xargs; cat notes.md'");
+    SAYS("accept.json junit.xml notes.md report.html\nmine\n");
+    REQUIRE_METRIC("muster_accept_passed 1");
+    command_run(0, "sh -c 'cp $TMPDIR/a.prom $TMPDIR/pass.prom; muster fleet judge " OUT "'");
+    command_refused(2, "no option --typo", ACCEPT " --typo" PERIODIC);
+    REQUIRE_METRIC("muster_accept_passed 0");
+
+    /* A second check is refused while this one runs. Then this one is killed. */
+    command_run(0, "sh -c 'cp $TMPDIR/pass.prom $TMPDIR/a.prom; " ACCEPT PERIODIC " --soak 600 & "
+                   "until [ -e " OUT "/accept.unfinished ]; do sleep 0.01; done; "
+                   "sleep 0.1; " ACCEPT " --out " OUT " --replace; kill -9 $!; wait'");
+    REQUIRE(strstr(command.err, "another muster accept is using"));
+    REQUIRE_METRIC("muster_accept_verdict{verdict=\"unfinished\"} 1");
+    command_run(0, "cmp $TMPDIR/first " OUT "/accept.json");
+    command_run(3, "muster fleet judge " OUT);
+    SAYS("a later muster accept has started, and has saved no result");
+    promtool_check("$TMPDIR/pass.prom");
+}
+
+Test(accept, a_step_that_hangs_is_stopped_at_the_time_limit)
+{
+    temp_folder_write("bin/all_reduce_perf", "#!/bin/sh\ntrap '' TERM; exec sleep 200\n");
+    command_run(0, "sh -c 'chmod +x $TMPDIR/bin/*; cp $BUILD/muster $TMPDIR/bin'");
+    command_run(3, "LD_LIBRARY_PATH=$BUILD $TMPDIR/bin/" ACCEPT PERIODIC " --time-limit 4");
+    REQUIRE_METRIC("muster_accept_passed 0");
+    command_run(3, "muster fleet judge " OUT " --drain-inconclusive");
+    SAYS("the time limit ran out in the step ");
+}
+
+/* A stopped process stands for one that waits in a driver. */
+Test(accept, the_time_limit_holds_even_if_accept_itself_hangs)
+{
+    const uint64_t began = clock_now();
+    command_run(0, "sh -c '{ " ACCEPT " --soak 1 --time-limit 1.5 & "
+                   "until read -r child </proc/$!/task/$!/children; [ $child ]; do :; done; "
+                   "kill -STOP $child; wait $!; echo exit $?; } 2>&1 | cat'");
+    SAYS("INCONCLUSIVE: the time limit ran out before a verdict was given\nexit 3\n");
+    REQUIRE(clock_now() - began < 20 * NS_PER_S);
+}
+
 Test(accept, benchmarks_that_write_no_facts_give_no_pass)
 {
     temp_folder_write(
@@ -148,6 +201,11 @@ Test(accept, bad_input_is_refused_before_anything_runs)
         {"-e 8", "at least 64K"},
         {"--baseline $TMPDIR/none", "none"},
         {"--out /dev/null", "is no folder"},
+        {"--replace", "needs --out"},
+        {"--time-limit 0", "--time-limit"},
+        {"--time-limit 60 --soak 60", "longer than --soak"},
+        {"--prometheus $TMPDIR", "is not a file of muster_accept metrics"},
+        {"--prometheus $TMPDIR/none/a.prom", "cannot create"},
     };
     for (size_t i = 0; i < sizeof refusals / sizeof *refusals; i++)
         command_refused(2, refusals[i][1], ACCEPT " %s", refusals[i][0]);

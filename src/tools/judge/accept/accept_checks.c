@@ -208,7 +208,8 @@ muster_status accept_checks_judge(struct accept_checks *checks, const struct acc
     accept_checks_free(checks);
     checks->nccl = speed_checks_nccl_outcome(acceptance);
     if (*acceptance->save_error.text)
-        add_unfinished(checks, "saved", "the files of --out", &acceptance->save_error);
+        add_unfinished(checks, "saved", "the files of --out and --prometheus",
+                       &acceptance->save_error);
     host_checks_add(checks, acceptance);
     link_checks_add(checks, acceptance);
     counter_checks_add(checks, acceptance);
