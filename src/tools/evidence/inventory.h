@@ -45,7 +45,10 @@ json_t *inventory_identify(const json_t *inventory, const json_t *finding, const
 /* The list `differences`. */
 json_t *inventory_differences(const json_t *hosts);
 
-/* One of its entries as a sentence. */
+/* The same items in which two entries of one host differ, with `item`, `previous` and `value`. */
+json_t *inventory_changes(const json_t *before, const json_t *now);
+
+/* An entry of `differences` as a sentence. */
 muster_error inventory_difference_text(const json_t *difference);
 
 /* Prints a line for each difference to the standard output, after `prefix`. */

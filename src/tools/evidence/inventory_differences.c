@@ -22,7 +22,13 @@ static const struct compared_item {
              {"GPU", "gpus", "name", NULL},
              {"VBIOS", "gpus", "vbios", "name"},
              {"NIC firmware", "nics", "firmware", "board"},
-             {"NIC driver", "nics", "driver", "board"}};
+             {"NIC driver", "nics", "driver", "board"},
+
+             /* Only the hosts of a fleet have these keys. */
+             {"Muster", NULL, "muster", NULL},
+             {"number of GPUs", NULL, "gpu_count", "model"},
+             {"number of NICs", NULL, "nic_count", "model"},
+             {"NCCL's environment", NULL, "settings", NULL}};
 
 /* Returns the member, which is first set to `empty` if it is missing. It takes over `empty`. */
 static json_t *member_of(json_t *object, const char *key, json_t *empty)
@@ -95,6 +101,36 @@ json_t *inventory_differences(const json_t *hosts)
         json_decref(models);
     }
     return differences;
+}
+
+/* The host's different values of an item, in one text that is empty if none is known. */
+static muster_error values_text(const json_t *host, const struct compared_item *item)
+{
+    muster_error text = phrase("%s", item->parts ? "" : json_field_text(host, item->key));
+    const json_t *part;
+    for (size_t i = 0; item->parts && (part = json_field_item(host, item->parts, i)); i++) {
+        const char *value = json_field_text(part, item->key);
+        size_t first = 0;
+        while (!json_field_is(json_field_item(host, item->parts, first), item->key, value))
+            first++;
+        if (*value && first == i)
+            text = phrase("%s%s%s", text.text, *text.text ? " and " : "", value);
+    }
+    return text;
+}
+
+json_t *inventory_changes(const json_t *before, const json_t *now)
+{
+    json_t *changes = json_array();
+    for (const struct compared_item *item = items; before && item < items + COUNT_OF(items);
+         item++) {
+        const muster_error previous = values_text(before, item), value = values_text(now, item);
+        if (*previous.text && *value.text && strcmp(previous.text, value.text) != 0)
+            changes = json_appended(changes, json_pack("{s:s, s:o, s:o}", "item", item->name,
+                                                       "previous", json_text(previous.text),
+                                                       "value", json_text(value.text)));
+    }
+    return changes;
 }
 
 muster_error inventory_difference_text(const json_t *difference)

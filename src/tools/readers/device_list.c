@@ -60,7 +60,7 @@ void device_list_finish(struct device_list *devices, struct saved_run *run)
         run->hosts = run->ranks / each;
         run->group_hosts = devices->has_groups ? 0 : run->hosts;
     }
-    json_decref(devices->hosts);
+    run->host_ranks = devices->hosts;
     json_decref(devices->gpus);
     *devices = (struct device_list){0};
 }

@@ -136,6 +136,7 @@ void saved_run_free(struct saved_run *run)
 {
     free(run->rows);
     free(run->devices);
+    json_decref(run->host_ranks);
     free(run->facts.list);
     *run = (struct saved_run){0};
 }

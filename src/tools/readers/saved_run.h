@@ -75,6 +75,7 @@ struct saved_run {
     char engine_version[32];
     char gpu[96];                 /* of rank 0 */
     char host[68];                /* likewise */
+    json_t *host_ranks;           /* has a key for each host that its devices name; or NULL */
     int ranks, hosts;             /* 0 where it does not say */
     int group_ranks, group_hosts; /* likewise, of its first communicator */
     bool in_host_memory, shares_gpu, has_mixed_gpus;

@@ -221,7 +221,8 @@ static void add_finding(struct comparison *comparison, size_t input, const struc
                         enum verdict verdict, muster_error sentence)
 {
     const struct comparison_finding finding = {
-        verdict, input, run, run ? run->source : comparison->request.inputs[input].path, sentence};
+        verdict,  input, run, run ? run->source : comparison->request.inputs[input].path,
+        sentence, NULL};
     comparison->out_of_memory |= list_append(&comparison->findings, &comparison->finding_count,
                                              &finding, sizeof finding, NULL) != MUSTER_OK;
     comparison->verdict = verdict_worse(comparison->verdict, verdict);
@@ -231,6 +232,8 @@ static void add_for_curve(struct comparison *comparison, const struct compared_c
                           enum verdict verdict, muster_error sentence)
 {
     add_finding(comparison, compared->input, compared->curve->run, verdict, sentence);
+    if (!comparison->out_of_memory)
+        comparison->findings[comparison->finding_count - 1].curve = compared;
 }
 
 static const char *reference_name(const struct comparison *comparison)
@@ -284,7 +287,8 @@ static void judge_run(struct comparison *comparison, const struct saved_run *run
         add_finding(comparison, input, run, VERDICT_PASS, run->naming_note);
     else if (run->naming_note.text[0])
         add_finding(comparison, input, run, VERDICT_INCONCLUSIVE,
-                    phrase("%s; give --collective to muster compare", run->naming_note.text));
+                    phrase("%s; give --collective to muster compare or fleet judge",
+                           run->naming_note.text));
     if (!was_checked(run))
         add_finding(comparison, input, run, VERDICT_PASS, phrase("its data was not checked"));
 }

@@ -57,6 +57,7 @@ struct comparison_finding {
     const struct saved_run *run; /* NULL if it is about the whole input */
     const char *source;          /* the name of that run or input */
     muster_error sentence;
+    const struct compared_curve *curve; /* NULL unless it is about one curve of the run */
 };
 
 struct comparison {
