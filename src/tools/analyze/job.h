@@ -85,6 +85,13 @@ static inline const struct record_head *job_record_head(const struct job_record 
 /* In first_loss.c: among NCCL's records, marks those of the process that died or froze first. */
 void find_first_loss(struct job_records *job);
 
+/*
+ * In call_order.c. Both communicators have ranks that wait. Returns by how many votes the awaited
+ * call of `first` comes before that of `second`.
+ */
+int vote_on_call_order(const struct job_records *job, const struct job_comm *first,
+                       const struct job_comm *second);
+
 /* In late_ranks.c. */
 enum { MAX_LATE_RANKS = 16 };
 

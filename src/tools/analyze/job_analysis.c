@@ -13,6 +13,8 @@
 /* A shorter wait in another communicator is part of the normal work. */
 #define MIN_OTHER_WAIT_NS (500 * NS_PER_MS)
 
+enum { MAX_CIRCLE = 64 };
+
 /* What the choice among the communicators needs of each. */
 struct comm_finding {
     int comm;
@@ -153,43 +155,6 @@ static struct comm_finding finding_of(const struct comm_analysis *analysis, int 
 
 /* ---- Circles of waits through several communicators */
 
-/* 1 if a sibling has finished the call that this communicator waits in; -1 if one has not made it.
- */
-static int support_of_siblings(const struct evidence *evidence, const struct snapshot *waiter)
-{
-    const struct record_op *open = snapshot_op(waiter, snapshot_longest_wait(waiter)->number);
-    int support = 0;
-    for (int i = 0; open && open->call.operation != OPERATION_P2P && i < evidence->sibling_count;
-         i++) {
-        const struct snapshot *sibling = evidence->siblings[i];
-        const uint64_t position = open->call.collectives;
-        const struct record_op *same = snapshot_collective(sibling, position);
-        const struct record_op *before = snapshot_collective(sibling, position - 1);
-        const struct record_op *own_before = snapshot_collective(waiter, position - 1);
-        if (same && same->end_ns && same->call.history == open->call.history)
-            return 1;
-        if (!same && before && own_before && before->call.history == own_before->call.history)
-            support = -1;
-    }
-    return support;
-}
-
-/* The fewer ranks a communicator waits for, the more likely it is that they have skipped its call.
- */
-static int suspicion_of(struct job_analysis *analysis, const struct job_comm *comm)
-{
-    const struct snapshot *waiter = NULL;
-    int behind = comm->ranks;
-    for (const struct job_record *at = comm->records; at < comm->records + comm->count; at++)
-        if (snapshot_longest_wait(at->snapshot)) {
-            waiter = at->snapshot;
-            behind--;
-        }
-    job_comm_evidence(&analysis->records, comm, &analysis->comm->evidence,
-                      analysis->comm->rank_infos);
-    return -3 * behind + (waiter ? support_of_siblings(&analysis->comm->evidence, waiter) : 0);
-}
-
 /* The index of a communicator on a circle; or -1. */
 static int find_circle(struct comm_finding *findings, int count)
 {
@@ -203,24 +168,35 @@ static int find_circle(struct comm_finding *findings, int count)
     return -1;
 }
 
+/*
+ * In each communicator of the circle, some rank has not made the awaited call, because it waits in
+ * the next communicator. That is its fault only if the awaited call should have come first.
+ */
 static muster_status blame_circle(struct job_analysis *analysis, struct comm_finding *findings,
                                   muster_error *error)
 {
     struct job_comm *comms = analysis->records.comms;
     const int start = find_circle(findings, analysis->records.comm_count);
-    int highest = INT32_MIN, ties = 0;
-    for (int at = start; at >= 0; at = findings[at].next == start ? -1 : findings[at].next) {
-        const int suspicion = suspicion_of(analysis, &comms[at]);
-        ties = suspicion > highest ? 1 : ties + (suspicion == highest);
-        highest = suspicion > highest ? suspicion : highest;
+    int highest = INT32_MIN, ties = 0, length = 0;
+    struct {
+        int comm, lead;
+    } circle[MAX_CIRCLE];
+    for (int at = start; at >= 0 && (length == 0 || at != start) && length < MAX_CIRCLE;
+         at = findings[at].next) {
+        const int lead =
+            vote_on_call_order(&analysis->records, &comms[at], &comms[findings[at].next]);
+        circle[length].comm = at;
+        circle[length++].lead = lead;
+        ties = lead > highest ? 1 : ties + (lead == highest);
+        highest = lead > highest ? lead : highest;
     }
-    for (int at = start, next = 0; at >= 0; at = next == start ? -1 : next) {
-        next = findings[at].next;
-        if (suspicion_of(analysis, &comms[at]) < highest)
+    for (int i = 0; i < length; i++) {
+        const int comm = circle[i].comm;
+        if (circle[i].lead < highest)
             continue;
-        comms[at].circle = ties == 1 ? CIRCLE_BEGINS : CIRCLE_MAY_BEGIN;
-        TRY(diagnose(analysis, at, error));
-        findings[at] = finding_of(analysis->comm, at);
+        comms[comm].circle = ties == 1 && highest > 0 ? CIRCLE_BEGINS : CIRCLE_MAY_BEGIN;
+        TRY(diagnose(analysis, comm, error));
+        findings[comm] = finding_of(analysis->comm, comm);
     }
     return MUSTER_OK;
 }

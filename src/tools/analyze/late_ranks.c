@@ -107,7 +107,7 @@ static bool starts_no_later(const struct job_record *record, const struct job_re
         shorter +=
             (double)(theirs->end_ns - theirs->start_ns) - (double)(mine->end_ns - mine->start_ns);
     }
-    return later < shorter / 2;
+    return shorter > 0 && later < shorter / 2;
 }
 
 /* A rank of one of its communicators that waits much more there than it does; or NULL. */

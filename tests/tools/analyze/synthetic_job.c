@@ -70,22 +70,27 @@ static void fill(struct record *record, const struct synthetic_job *job, int ran
             (struct record_failure){front->heartbeat.beat_ns, MUSTER_TIMEOUT, "time is up"};
 }
 
+void synthetic_record_write(const struct record *record)
+{
+    const struct record_head *head = &record->front.head;
+    char name[128], path[PATH_MAX];
+    snprintf(name, sizeof name, "records/%s/%llx-%u.flight", head->rank_info.host,
+             (unsigned long long)head->job, head->rank);
+    temp_folder_write(name, "");
+    snprintf(path, sizeof path, "%s/%s", temp_folder_path(), name);
+    FILE *file = fopen(path, "wb");
+    cr_assert(file && fwrite(record, head->bytes, 1, file) == 1 && fclose(file) == 0);
+}
+
 void synthetic_job_write(const struct synthetic_job *job)
 {
     struct record *record = record_allocate();
     cr_assert(record);
     for (int rank = 0; rank < job->ranks; rank++) {
-        char name[128], path[PATH_MAX];
         fill(record, job, rank);
-        snprintf(name, sizeof name, "records/%s/%d-%d.flight", record->front.head.rank_info.host,
-                 (int)job->id, rank);
         if (job->edit)
             job->edit(record, rank);
-        temp_folder_write(name, "");
-        snprintf(path, sizeof path, "%s/%s", temp_folder_path(), name);
-        FILE *file = fopen(path, "wb");
-        cr_assert(file && fwrite(record, record->front.head.bytes, 1, file) == 1 &&
-                  fclose(file) == 0);
+        synthetic_record_write(record);
     }
     free(record);
 }

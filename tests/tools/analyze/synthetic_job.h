@@ -23,4 +23,7 @@ struct synthetic_job {
 /* Writes records/nodeH/ID-RANK.flight below the test's folder. Each host has a clock of its own. */
 void synthetic_job_write(const struct synthetic_job *job);
 
+/* Writes one record there. */
+void synthetic_record_write(const struct record *record);
+
 #endif
