@@ -131,7 +131,7 @@ static void submit(struct launch launch)
         if (launch.function >= 0)
             call = (struct nccl_event_v5){
                 .type = NCCL_EVENT_COLL_API,
-                .coll_api = {functions[launch.function], launch.count, "ncclFloat32"}};
+                .coll_api = {functions[launch.function], launch.count, .type = "ncclFloat32"}};
         plugin_stop(plugin_start(&comm->plugin, call));
         if (launch.function >= 0)
             connect_ranks(comm);

@@ -20,11 +20,11 @@ static union {
     const struct nccl_profiler_v5 *v5;
 } plugin;
 
-void plugin_load(const char *path, int wanted)
+void plugin_load(const char *path, int wanted_version)
 {
     char symbol[32];
-    snprintf(symbol, sizeof symbol, "ncclProfiler_v%d", wanted);
-    version = wanted;
+    snprintf(symbol, sizeof symbol, "ncclProfiler_v%d", wanted_version);
+    version = wanted_version;
     library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     CHECK(library);
     plugin.v5 = dlsym(library, symbol);

@@ -18,7 +18,7 @@ struct plugin_comm {
 extern int plugin_mask;
 extern char plugin_logged[256];
 
-void plugin_load(const char *path, int version);
+void plugin_load(const char *path, int wanted_version);
 void plugin_unload(void);
 
 struct plugin_comm plugin_init(uint64_t id, int ranks, int rank);

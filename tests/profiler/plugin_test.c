@@ -211,7 +211,7 @@ Test(profiler_events, operations_after_an_unreported_broadcast_have_no_times)
     load(NEWEST_VERSION);
     const struct plugin_comm comm = plugin_init(1, 4, 0);
     const struct nccl_event_v5 call = {.type = NCCL_EVENT_COLL_API,
-                                       .coll_api = {"Broadcast", 100, "ncclBfloat16", 2}};
+                                       .coll_api = {"Broadcast", 100, "ncclBfloat16", .root = 2}};
     for (uint64_t i = 0; i < 2; i++) {
         plugin_start(&comm, call);
         /* The first broadcast is reported, as by an NCCL without that fault. */

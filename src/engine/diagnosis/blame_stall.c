@@ -141,11 +141,16 @@ static void blame_stall_cause(struct diagnosis_ctx *ctx, enum stall_cause found_
                             "have not launched their graphs, or their GPUs make no progress"},
     };
     const int first = rank_set_first(ranks);
+    const struct snapshot *own = first >= 0 ? running_snapshot(ctx, first) : NULL;
+    /* Without kernels, a rank may seem idle although it is held up by another of these ranks. */
+    const bool in_doubt = own && rank_set_size(ranks) > 1 && snapshot_last(own) &&
+                          snapshot_last(own)->call.flags & CALL_UNTIMED;
     if (first >= 0 && found_cause == FOUND_ELSEWHERE)
         blame_waits_elsewhere(ctx, ranks);
     else if (first >= 0)
         diagnosis_add_cause(
-            ctx, texts[found_cause].kinds, ranks, "%s %s", names_of(ctx, ranks).text,
+            ctx, texts[found_cause].kinds | (in_doubt ? RANK_UNCERTAIN : 0), ranks, "%s %s",
+            names_of(ctx, ranks).text,
             singular_or_plural(ranks, texts[found_cause].one, texts[found_cause].several));
 }
 

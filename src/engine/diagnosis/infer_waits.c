@@ -295,6 +295,9 @@ static void add_unreported_waits(struct wait_list *list, const struct inference 
     }
     if (list->count == 0)
         add_all_message_waits(list, in, rank, wait, AWAIT_DATA);
+    /* A small send ends without its receive, and only a kernel's end would tell which this is. */
+    if (list->count == 0 && last->call.flags & CALL_UNTIMED)
+        add_all_message_waits(list, in, rank, wait, AWAIT_CREDIT);
 
     /* A rank may have made all its calls, and have died before its kernels ran. */
     const struct snapshot *first = snapshot_of(in, in->first_beat);
