@@ -207,6 +207,7 @@ bench() {
 bench_pytorch() {
     mkdir -p "$work/python/torch"
     fake libmuster-nccl.so ''
+    fake libnccl-profiler-muster.so ''
     sed -i "s|done; exec|done; [[ \$1 != env ]] \|\| exec $BATS_TEST_DIRNAME/fake_torch_job \"\${@:5}\"; exec|" \
         "$work/bin/mpirun"
     PYTHONPATH=$work/python bench "$@"
@@ -235,6 +236,15 @@ bench_pytorch() {
     expect 1 "MISSED overlap, 8 ranks, 4 SMs, both end no later than with NCCL: 0.938x" "0 met, 6 missed"
     FAKE_MUSTER=20 FAKE_SPREAD=6 bench_pytorch --benchmark training
     expect 1 "MISSED training, 8 ranks, DDP, 1.1x NCCL: 1.500x, but the spreads overlap"
+}
+
+@test "the profiler plug-in may cost under 1%, or what the noise hides" {
+    bench_pytorch --benchmark profiler
+    expect 0 "met profiler, 8 ranks, DDP, costs under 1% or within the noise: +0.50%, with a noise of 0.57%" "2 met"
+    FAKE_PROFILED=1020 bench_pytorch --benchmark profiler
+    expect 1 "MISSED profiler, 8 ranks, FSDP" "+2.00%"
+    FAKE_PROFILED=1020 FAKE_ERROR=10 bench_pytorch --benchmark profiler
+    expect 0 "+2.00%, with a noise of 2.83%"
 }
 
 @test "a PyTorch job that fails keeps its figures, and the next job gets a new MPS daemon" {

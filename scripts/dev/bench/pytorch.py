@@ -12,7 +12,7 @@ from dev.bench.jobs import JobError, Setup, note_once, run_each, run_program
 from dev.command import RunError
 from dev.summary import Key, Samples
 
-LIBRARY = "libmuster-nccl.so"
+LIBRARY, PLUGIN = "libmuster-nccl.so", "libnccl-profiler-muster.so"
 JOB = Path(__file__).with_name("torch_job.py")
 
 # The first error is usually the cause, and the last lines show where the other ranks were.
@@ -52,6 +52,7 @@ def run_job(setup: Setup, samples: Samples, ranks: int, parts: list[str], gemm_r
                else os.environ.get("MUSTER_NCCL_LIB", ""))
     command = ["mpirun", "--oversubscribe", "--bind-to", "none", "-np", str(ranks),
                "env", f"LD_PRELOAD={preload}", "python3", str(JOB), library, *parts,
+               *(["--plugin", str(setup.programs / PLUGIN)] if library == "profiled" else []),
                "--runs", str(setup.runs), "--gemm-rows", *map(str, gemm_rows)]
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log.txt")
@@ -72,5 +73,8 @@ def measure(setup: Setup, samples: Samples, parts: list[str]) -> None:
     for ranks in setup.rank_counts:
         # NCCL's job chooses the sizes of the GEMMs, and Muster's job is given the same.
         gemm_rows: list[int] = []
-        run_each([partial(run_job, setup, samples, ranks, parts, gemm_rows, library)
-                  for library in ("nccl", "muster")], ranks, setup.gpus, samples)
+        jobs = [([part for part in parts if part != "profiler"], ("nccl", "muster")),
+                ([part for part in parts if part == "profiler"], ("nccl", "profiled"))]
+        run_each([partial(run_job, setup, samples, ranks, own, gemm_rows, library)
+                  for own, libraries in jobs if own for library in libraries],
+                 ranks, setup.gpus, samples)

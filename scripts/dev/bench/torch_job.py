@@ -1,7 +1,8 @@
 """The measurements of scripts/bench that run under PyTorch. mpirun starts it on one host:
 
-    mpirun -np 8 env LD_PRELOAD=LIBRARY python3 torch_job.py muster|nccl PART...
+    mpirun -np 8 env LD_PRELOAD=LIBRARY python3 torch_job.py muster|nccl|profiled PART...
 
+`profiled` is NCCL with the profiler plug-in.
 Rank 0 prints each figure as a line of JSON, once all ranks have checked the results behind it.
 """
 import argparse
@@ -20,7 +21,7 @@ import traceback
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import torch
 import torch.distributed as dist
@@ -35,6 +36,9 @@ STARTED = time.monotonic()
 STALL_SECONDS = 30
 
 NCCL_WIN_COLL_SYMMETRIC = 1
+
+# A cost of 1% is smaller than the spread of single runs.
+PLUGIN_RUNS = 25
 
 GEMM_WIDTH = 4096
 WIDTH, LAYERS, HEADS, VOCABULARY, TOKENS = 2048, 6, 16, 8192, 512
@@ -112,9 +116,10 @@ class Job:
         dist.all_reduce(one, group=group)
         require(one.item() == RANKS, "the first all_reduce is wrong")
 
-        # Only a communicator of Muster's has a flight record.
+        # NCCL has a flight record only with the plug-in.
         maps = Path("/proc/self/maps").read_text()
-        require(".flight\n" in maps if self.library == "muster" else "libmuster-nccl" not in maps,
+        require((".flight\n" in maps) == (self.library != "nccl")
+                and (self.library == "muster" or "libmuster-nccl" not in maps),
                 f"the library in use is not {self.library}; check LD_PRELOAD")
         version = ctypes.c_int()
         self.call_nccl("ncclGetVersion", ctypes.byref(version))
@@ -145,7 +150,7 @@ class Job:
 
     def record(self, measurement: str, values: list[float], **key: object) -> None:
         emit(measurement=measurement, **key, ranks=RANKS,
-             values=[round(value, 2) for value in values])
+             values=[round(value, 3) for value in values])
 
 
 # ---- Between kernels
@@ -337,7 +342,8 @@ def check_gradients(model: Any, parallelism: str, gradients: list[Any]) -> None:
     require(error < 0.1, f"{parallelism} has wrong gradients: the relative error here is {error}")
 
 
-def train(job: Job, parallelism: str, batches: Any) -> None:
+def train(job: Job, parallelism: str, batches: Any, runs: int) -> list[float]:
+    """Returns the time of a step in each run, in ms."""
     model, batch = make_model(), batches[RANK:RANK + 1]
     emit(note="model", text=f"a transformer of {LAYERS} layers of width {WIDTH}, with "
          f"{sum(each.numel() for each in model.parameters()) / 1e6:.0f} million parameters in "
@@ -360,7 +366,7 @@ def train(job: Job, parallelism: str, batches: Any) -> None:
         optimizer.step()
 
     step()
-    values = [time_us(step, 4) / 1000 for _ in range(job.runs)]
+    values = [time_us(step, 4) / 1000 for _ in range(runs)]
     first, last = losses[0].item(), losses[-1].item()
     require(last < 0.99 * first, f"the loss of {parallelism} went from {first} to {last}")
     if parallelism == "ddp":
@@ -368,22 +374,37 @@ def train(job: Job, parallelism: str, batches: Any) -> None:
         require(highest(checksum) == checksum, "the replicas of DDP differ")
     emit(note="loss", text=f"{RANKS} ranks, {parallelism}, {job.library}: from {first:.3f} to "
          f"{last:.3f} in {len(losses) - 1} steps")
-    job.record("step_ms", values, benchmark=parallelism, configuration=job.library)
+    return values
 
 
-def training(job: Job) -> None:
+def train_each(job: Job, runs: int) -> Iterator[tuple[dict[str, str], list[float]]]:
     # cuDNN would take seconds to compile its attention.
     torch.backends.cuda.enable_cudnn_sdp(False)
     batches = torch.randint(VOCABULARY, (RANKS, 2, TOKENS),
                             generator=torch.Generator().manual_seed(0)).to("cuda")
     for parallelism in workloads.PARALLELISMS:
-        train(job, parallelism, batches)
+        yield ({"benchmark": parallelism, "configuration": job.library},
+               train(job, parallelism, batches, runs))
         gc.collect()
+
+
+def training(job: Job) -> None:
+    for key, values in train_each(job, job.runs):
+        job.record("step_ms", values, **key)
+
+
+def profiler(job: Job) -> None:
+    for key, values in train_each(job, max(job.runs, PLUGIN_RUNS)):
+        job.record("plugin_step_ms", values, **key)
+        # The standard error of a median.
+        job.record("plugin_error_ms",
+                   [statistics.stdev(values) * math.sqrt(math.pi / 2 / len(values))], **key)
 
 
 # ---- The job
 
-PARTS = {"between-kernels": between_kernels, "overlap": overlap, "training": training}
+PARTS = {"between-kernels": between_kernels, "overlap": overlap, "training": training,
+         "profiler": profiler}
 
 
 def set_environment(folder: str) -> None:
@@ -398,8 +419,9 @@ def set_environment(folder: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", choices=["muster", "nccl"])
+    parser.add_argument("library", choices=["muster", "nccl", "profiled"])
     parser.add_argument("parts", nargs="+", choices=PARTS)
+    parser.add_argument("--plugin", default="none", help="for NCCL_PROFILER_PLUGIN")
     parser.add_argument("--runs", type=int, default=1)
     parser.add_argument("--gemm-rows", type=int, nargs="*", help="for each case of overlap")
     options = parser.parse_args()
@@ -407,6 +429,8 @@ def main() -> None:
     # mpirun makes this folder for the job, and removes it.
     folder = os.environ["PMIX_SERVER_TMPDIR"]
     set_environment(folder)
+    if "profiler" in options.parts:
+        os.environ.update(NCCL_PROFILER_PLUGIN=options.plugin, NCCL_ALLGATHERV_ENABLE="0")
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/store", rank=RANK, world_size=RANKS)
     job = Job(options)
