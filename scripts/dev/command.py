@@ -135,6 +135,11 @@ def create_partial(path: Path) -> Path:
     return partial
 
 
+def save_partial(samples: Samples, path: Path) -> None:
+    """Keeps the runs so far, even if the script is killed later."""
+    summary.write(samples.summarize(), create_partial(path), complete=False)
+
+
 @contextmanager
 def saving(path: Path, experiment: str) -> Iterator[Samples]:
     """Replaces the file only if the experiment ends without an error."""
@@ -142,7 +147,7 @@ def saving(path: Path, experiment: str) -> Iterator[Samples]:
     try:
         yield samples
     except BaseException:
-        summary.write(samples.summarize(), partial, complete=False)
+        save_partial(samples, path)
         complain(f"stopped; the runs so far are in {partial}")
         raise
     summary.write(samples.summarize(), partial)

@@ -45,3 +45,29 @@ setup() {
     run "$scripts/bench-rails" --parts rails,
     expect 2 "--parts: takes"
 }
+
+# Runs the campaign over the fake PyTorch and the fake NCCL, with the real plug-in and muster.
+campaign_on_nccl() {
+    local build=${BUILDDIR:-$scripts/../build}
+    [[ -e $build/mocks/libfake_nccl.so ]] || skip "needs make tests"
+    fake nvidia-cuda-mps-control ''
+    MUSTER_NCCL_LIB='' FAKE_NCCL=$(realpath "$build/mocks/libfake_nccl.so") \
+        PYTHONPATH=$BATS_TEST_DIRNAME/fake_torch run "$scripts/campaign" --nccl \
+        --prebuilt "${programs:-$build}" --output "$work/nccl.csv" --untimed "$@"
+}
+
+@test "the campaign on NCCL makes its faults, and keeps only the wrong runs" {
+    campaign_on_nccl --faults 2 --healthy 1 --stall 2
+    expect 0 "passed: 3 of 3" "healthy, with a pause"
+    [[ $(ls "$work") != *nccl-runs* ]]
+
+    programs=$work/programs
+    mkdir "$programs"
+    cp "${BUILDDIR:-$scripts/../build}/libnccl-profiler-muster.so" "$programs"
+    fake muster 'until [[ -e ${*: -1}/../fault ]]; do sleep 0.05; done
+        echo "{\"stragglers\": [], \"causes\": [{\"kinds\": [\"stuck\"], \"ranks\": [0], \"in_doubt\": false, \"text\": \"it is stuck\"}]}"; exit 1'
+    mv "$work/bin/muster" "$programs"
+    campaign_on_nccl --faults 1
+    expect 1 "FAILED: 0 of 1" "muster analyze said: it is stuck" "wrong runs are in $work/nccl-runs-"
+    ls "$work"/nccl-runs-*/1/records-seen/*.flight "$work"/nccl-runs-*/1/rank-7.log
+}
