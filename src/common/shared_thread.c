@@ -112,7 +112,7 @@ static muster_status start_thread(int key, int descriptor, muster_error *error)
     const muster_status status =
         thread->wake_fd >= 0 && watch(thread, thread->wake_fd) && watch(thread, descriptor)
             ? thread_start(&thread->id, run, thread, error)
-            : FAIL_ERRNO(error, "cannot start the flight recorder");
+            : FAIL_ERRNO(error, "cannot watch a descriptor in a shared thread");
     if (status == MUSTER_OK)
         threads = thread;
     else
@@ -129,7 +129,7 @@ static muster_status add_task(struct shared_task *task, int key, muster_error *e
         TRY(start_thread(key, task->descriptor, error));
         thread = threads;
     } else if (!watch(thread, task->descriptor)) {
-        return FAIL_ERRNO(error, "cannot start the flight recorder");
+        return FAIL_ERRNO(error, "cannot watch a descriptor in a shared thread");
     }
     task->thread = thread;
     task->next = thread->tasks;

@@ -8,7 +8,7 @@
 #include "common/threads.h"
 
 /* The keys from 0 on are those of the timestamp threads, by GPU. */
-enum { SHARED_THREAD_MONITOR = -1 };
+enum { SHARED_THREAD_MONITOR = -1, SHARED_THREAD_LISTENER = -2 };
 
 /* Set the first three fields, and leave the others zero. */
 struct shared_task {

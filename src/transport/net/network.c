@@ -3,13 +3,16 @@
 
 #include <inttypes.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
 #include "common/error.h"
 #include "common/format.h"
 #include "common/sizes.h"
+#include "topology/probe/sysfs.h"
 #include "transport/net/connect/connector.h"
 
 /* How long a goodbye may take to be answered, by a peer that may be busy with other things. */
@@ -37,6 +40,10 @@ static void find_pairs(void *context, int peer, struct nic_pair_list *pair_list)
 {
     const struct network *network = context;
     peer_table_nic_pairs(&network->peer_table, peer, pair_list);
+
+    /* A rank has a few peers from the start, but an alltoall may add thousands, each with QPs. */
+    pair_list->standby_on_demand =
+        network->peer_table.rdma && network->ranges[peer].bytes[REGION_CONTROL] == 0;
 }
 
 static const char *get_nic_name(void *context, int rank, int nic)
@@ -93,6 +100,34 @@ static muster_status listen_for_peers(struct network *network,
     return listener_open(&network->listener, socket, &secret, error);
 }
 
+static bool lies_on_own_nic(const struct peer_entry *own, const struct ip_interface *interface)
+{
+    char path[64], bus[BUS_ID_SIZE] = "";
+    snprintf(path, sizeof path, "/sys/class/net/%.15s/device", interface->name);
+    sysfs_pci_function(path, bus);
+    for (int i = 0; i < own->nic_count; i++)
+        if (own->own >> i & 1 && ((*bus && strcmp(bus, own->nics[i].bus) == 0) ||
+                                  memcmp(own->nics[i].address.bytes, interface->address.bytes,
+                                         sizeof interface->address.bytes) == 0))
+            return true;
+    return false;
+}
+
+/* Whether all the IP interfaces by which it can set up connections lie on the NICs that it sends
+ * by. */
+static bool dials_by_own_nic(const struct network *network, const struct local_settings *settings)
+{
+    const struct peer_entry *own = peer_table_entry(&network->peer_table, network->peer_table.rank);
+    struct ip_interface found[IP_MAX_INTERFACES];
+    int count = 0;
+    if (ip_interfaces(settings, found, &count, NULL) != MUSTER_OK)
+        return true;
+    for (int i = 0; i < count; i++)
+        if ((found[0].last_resort || !found[i].last_resort) && !lies_on_own_nic(own, &found[i]))
+            return false;
+    return true;
+}
+
 static muster_status open_parts(struct network *network, const struct network_config *config,
                                 struct network_facts *facts, muster_error *error)
 {
@@ -115,6 +150,8 @@ static muster_status open_parts(struct network *network, const struct network_co
                                      .retries = config->settings->ib_retry_count,
                                      .timeout_ns = timeout_ns,
                                      .no_bonding = config->settings->no_bonding != 0,
+                                     .dials_by_own_nic =
+                                         dials_by_own_nic(network, config->settings),
                                      .record = config->record,
                                      .deliver = config->deliver,
                                      .deliver_context = config->context,

@@ -115,6 +115,7 @@ struct bond_peer *bond_get_peer(struct bond *bond, int peer_rank)
         peer->rank = peer_rank;
         peer->end = config->rank > peer_rank;
         peer->threaded = pair_list.threaded;
+        peer->standby_on_demand = pair_list.standby_on_demand;
         peer->healthy_at = config->clock(config->context);
     }
     if (!peer || !add_pairs(peer, &pair_list)) {
@@ -129,13 +130,15 @@ struct bond_peer *bond_get_peer(struct bond *bond, int peer_rank)
     return peer;
 }
 
-void bond_connect(struct bond *bond, int peer_rank)
+void bond_connect(struct bond *bond, int peer_rank, bool wants_standby)
 {
-    if (bond->peers[peer_rank])
+    if (bond->peers[peer_rank] && !wants_standby)
         return;
     struct bond_peer *peer = bond_get_peer(bond, peer_rank);
-    if (peer)
-        bond_peer_dial(peer);
+    if (!peer || peer->said_goodbye)
+        return;
+    peer->wants_standby |= wants_standby;
+    bond_peer_dial(peer);
 }
 
 static void send_late_acks(struct bond *bond)

@@ -28,6 +28,7 @@ struct connect_request {
     uint8_t nic, peer_nic;
     bool repair;        /* no traffic waits for this request */
     bool any_interface; /* the kernel's routes may choose the interface */
+    bool wants_standby; /* of a wakeup: the lower rank is to connect a standby pair */
 };
 
 struct bond_config {
@@ -41,6 +42,7 @@ struct bond_config {
     int retries; /* a peer without a NIC pair is dialled for this many periods, plus one */
     uint64_t timeout_ns;
     bool no_bonding;
+    bool dials_by_own_nic; /* so the loss of that NIC would leave it no way to connect a standby */
     struct record *record; /* may be NULL */
     network_delivery *deliver;
     void *deliver_context;
@@ -64,8 +66,8 @@ muster_status bond_create(struct bond **created, const struct bond_config *confi
 /* Closes the bond's conns. Accepts NULL. */
 void bond_destroy(struct bond *bond);
 
-/* Adds a peer and dials it, unless that has been done. bond_send does this too. */
-void bond_connect(struct bond *bond, int peer_rank);
+/* For a wakeup. Adds a peer and dials it, unless that has been done. bond_send does this too. */
+void bond_connect(struct bond *bond, int peer_rank, bool wants_standby);
 
 /* Sends a frame on each conn to the peer, after it was given a range. A new conn always does. */
 void bond_announce_ranges(struct bond *bond, int peer_rank);

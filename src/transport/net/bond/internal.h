@@ -126,6 +126,8 @@ struct bond_peer {
     int rank;
     int end; /* this rank's index in a nic_pair; end 0 dials */
     bool threaded;
+    bool standby_on_demand;
+    bool wants_standby; /* end 1 has asked end 0 for it */
     bool busy;
     bool needs_update, owes_control;
 

@@ -225,9 +225,19 @@ static bool is_awaited(const struct bond_pair *pair)
     return bond->has_crossed_rails || pair->unanswered_ns < CROSS_RAIL_WAIT_NS;
 }
 
+/* Whether end 0 may have left the fallbacks untried. See dial_untried. */
+static bool can_spare_fallbacks(const struct bond_peer *peer)
+{
+    bool spares = peer->standby_on_demand;
+    for (int i = 0; i < peer->pair_count; i++)
+        spares &= !peer->pairs[i].spec.tentative || peer->pairs[i].was_up;
+    return spares;
+}
+
 static bool is_undecided(const struct bond_pair *pair)
 {
-    const bool dialled = pair->state != PAIR_UNTRIED || bond_pair_is_needed(pair);
+    const bool spared = bond_pair_is_standby(pair) && can_spare_fallbacks(pair->peer);
+    const bool dialled = pair->state != PAIR_UNTRIED || (bond_pair_is_needed(pair) && !spared);
     return (pair->spec.expected || is_awaited(pair)) && dialled && !pair->was_up &&
            (pair->closed == 0 || pair->awaits_close_reply);
 }

@@ -33,26 +33,49 @@ static void dial(struct bond_pair *pair)
     config->connect(config->context, &request);
 }
 
+static bool has_failed(const struct bond_pair *pair)
+{
+    return pair->closed > 0 && pair->state != PAIR_UP;
+}
+
+static bool has_failed_pair(const struct bond_peer *peer)
+{
+    for (int i = 0; i < peer->pair_count; i++)
+        if (has_failed(&peer->pairs[i]))
+            return true;
+    return false;
+}
+
+/* Whether this end knows a reason to connect a pair that stands by. */
+static bool needs_standby(const struct bond_peer *peer)
+{
+    return !peer->standby_on_demand || peer->wants_standby || peer->bond->config.dials_by_own_nic ||
+           has_failed_pair(peer);
+}
+
 /* Dials the pairs that either end sends by, a fallback for each failed pair, and one standby. */
 static void dial_untried(struct bond_peer *peer)
 {
-    int wanted = !peer->bond->config.no_bonding;
-    bool any_failed = false;
+    const bool stands_by = needs_standby(peer);
+    int wanted = stands_by && !peer->bond->config.no_bonding;
     for (int i = 0; i < peer->pair_count; i++) {
         const struct bond_pair *pair = &peer->pairs[i];
-        const bool failed = pair->closed > 0 && pair->state != PAIR_UP;
-        any_failed |= failed;
         if (bond_pair_is_standby(pair))
-            wanted -= !failed && (pair->state != PAIR_UNTRIED || bond_pair_is_needed(pair));
+            wanted -=
+                !has_failed(pair) && (pair->state != PAIR_UNTRIED || bond_pair_is_needed(pair));
         else
-            wanted += failed;
+            wanted += has_failed(pair);
     }
     /* Deadlines must not add up, one NIC pair after another, while nothing moves. */
-    if (any_failed && !bond_peer_has_pair(peer, PAIR_UP))
+    if (has_failed_pair(peer) && !bond_peer_has_pair(peer, PAIR_UP))
         wanted = peer->pair_count;
+
+    /* Where other rails have been reached, a tentative pair will probably need no fallbacks. */
+    const bool only_senders = !stands_by && peer->bond->has_crossed_rails;
     for (int i = 0; i < peer->pair_count; i++) {
         struct bond_pair *pair = &peer->pairs[i];
-        if (pair->state == PAIR_UNTRIED && (bond_pair_is_needed(pair) || wanted-- > 0))
+        if (pair->state == PAIR_UNTRIED && !(only_senders && bond_pair_is_standby(pair)) &&
+            (bond_pair_is_needed(pair) || wanted-- > 0))
             dial(pair);
     }
 }
@@ -124,11 +147,23 @@ void bond_peer_dial(struct bond_peer *peer)
         config->connect(config->context,
                         &(struct connect_request){.kind = CONNECT_WAKEUP, .peer = peer->rank});
     }
+
+    /* Without this, the other end would find a loss at this end only by its silence. */
+    const bool is_cut_off = has_failed_pair(peer) && !has_pair_or_attempt(peer);
+    if (peer->standby_on_demand && !peer->wants_standby &&
+        (is_cut_off || config->dials_by_own_nic)) {
+        peer->wants_standby = true;
+        config->connect(config->context, &(struct connect_request){.kind = CONNECT_WAKEUP,
+                                                                   .peer = peer->rank,
+                                                                   .wants_standby = true});
+    }
 }
 
 void bond_connect_ended(struct bond *bond, const struct connect_request *request, const char *cause)
 {
     struct bond_peer *peer = bond->peers[request->peer];
+    if (request->wants_standby)
+        return;
     if (request->kind == CONNECT_WAKEUP) {
         peer->wakeup = cause ? WAKEUP_FAILED : WAKEUP_DELIVERED;
         error_format(&peer->wakeup_failure, "%s", cause ? cause : "");

@@ -40,7 +40,8 @@ bool conn_setup_parse_hello(const struct peer_table *table, const struct conn_se
         return false;
     const int peer = (int)hello->rank;
     if (hello->kind == CONNECT_WAKEUP) {
-        *request = (struct connect_request){.kind = CONNECT_WAKEUP, .peer = peer};
+        *request = (struct connect_request){
+            .kind = CONNECT_WAKEUP, .peer = peer, .wants_standby = hello->wants_standby != 0};
         return peer > table->rank;
     }
     *request = (struct connect_request){.kind = CONNECT_PAIR,
@@ -226,7 +227,8 @@ static bool connect_to_peer(struct conn_setup *setup)
                                      .pair_index = (uint8_t)request->pair_index,
                                      .conn_index = (uint8_t)setup->conn_index,
                                      .nic = request->peer_nic,
-                                     .any_interface = request->any_interface};
+                                     .any_interface = request->any_interface,
+                                     .wants_standby = request->wants_standby};
     struct conn_reply reply;
     if ((request->kind == CONNECT_PAIR && !open_conn(setup, &hello.info)) ||
         !send_hello(setup, &dialer, &hello, &reply))

@@ -13,7 +13,8 @@ struct conn_setup_hello {
     uint8_t pair_index, conn_index;
     uint8_t nic; /* of the rank that accepts */
     uint8_t any_interface;
-    uint8_t unused[3];
+    uint8_t wants_standby;
+    uint8_t unused[2];
     struct net_conn_info info;
 };
 

@@ -1,7 +1,8 @@
 /*
  * Running connection set-ups on threads. There are three pools, so that no set-up waits for a
  * thread that waits for it: one accepts, one connects the links that are needed, and one redials
- * lost NIC pairs, which mostly times out.
+ * lost NIC pairs, which mostly times out. A pool's threads end when they have been idle for a
+ * while, and the listeners of a process share one thread. So an idle connector has no thread.
  */
 #include "transport/net/connect/connector.h"
 
@@ -13,14 +14,13 @@
 #include <unistd.h>
 
 #include "common/error.h"
-#include "common/threads.h"
+#include "common/shared_thread.h"
 #include "transport/net/connect/conn_setup.h"
 
-#define SHORTAGE_PAUSE_NS (100 * NS_PER_MS)
+#define IDLE_THREAD_NS (250 * NS_PER_MS)
 
 enum { ACCEPT_POOL, CONNECT_POOL, REDIAL_POOL, POOLS };
-enum { MAX_THREADS = 16 };
-static const int max_threads[POOLS] = {8, MAX_THREADS, 8};
+static const int max_threads[POOLS] = {8, 16, 8};
 
 /* Event descriptors. The first two stay readable once they are. */
 enum { STARTED, CLOSING, RESULTS, EVENTS };
@@ -38,9 +38,10 @@ STAILQ_HEAD(connector_jobs, connector_job);
 struct thread_pool {
     struct connector *connector;
     struct connector_jobs jobs;
-    pthread_cond_t has_jobs;
+    pthread_cond_t has_jobs, has_no_threads;
     int unfinished, thread_count, max_threads;
-    pthread_t threads[MAX_THREADS];
+    pthread_t last_ended; /* the next thread to end joins it */
+    bool any_ended;
 };
 
 struct connector {
@@ -48,8 +49,8 @@ struct connector {
     uint64_t timeout_ns;
     _Atomic(const struct net_remote_range *) ranges;
     struct cross_rail_results cross_rail;
-    struct listener *listener; /* NULL until its thread runs */
-    pthread_t listener_thread;
+    struct listener *listener;
+    struct shared_task listener_task;
     int events[EVENTS];
 
     pthread_mutex_t pools_lock;
@@ -144,24 +145,36 @@ static void run_connect(struct connector *connector, struct connector_job *job)
     }
 }
 
+/* The lock is held before and after. NULL if the thread is to end. */
+static struct connector_job *await_job(struct thread_pool *pool)
+{
+    const uint64_t deadline = clock_now() + IDLE_THREAD_NS;
+    for (bool in_time = true; in_time && STAILQ_EMPTY(&pool->jobs) && !pool->connector->closing;)
+        in_time = condition_wait(&pool->has_jobs, &pool->connector->pools_lock, deadline);
+    return STAILQ_FIRST(&pool->jobs);
+}
+
 static void *run_jobs(void *argument)
 {
     struct thread_pool *pool = argument;
     struct connector *connector = pool->connector;
     pthread_mutex_lock(&connector->pools_lock);
-    while (!connector->closing || !STAILQ_EMPTY(&pool->jobs)) {
-        struct connector_job *job = STAILQ_FIRST(&pool->jobs);
-        if (!job) {
-            pthread_cond_wait(&pool->has_jobs, &connector->pools_lock);
-            continue;
-        }
+    for (struct connector_job *job; (job = await_job(pool));) {
         STAILQ_REMOVE_HEAD(&pool->jobs, link);
         pthread_mutex_unlock(&connector->pools_lock);
         (job->accepted ? run_accept : run_connect)(connector, job);
         pthread_mutex_lock(&connector->pools_lock);
         pool->unfinished--;
     }
+    const pthread_t previous = pool->last_ended;
+    const bool has_previous = pool->any_ended;
+    pool->last_ended = pthread_self();
+    pool->any_ended = true;
+    if (--pool->thread_count == 0)
+        pthread_cond_signal(&pool->has_no_threads);
     pthread_mutex_unlock(&connector->pools_lock);
+    if (has_previous)
+        pthread_join(previous, NULL);
     return NULL;
 }
 
@@ -172,7 +185,8 @@ static muster_status submit(struct thread_pool *pool, struct connector_job *job,
     muster_status status = MUSTER_OK;
     pthread_mutex_lock(&pool->connector->pools_lock);
     if (pool->unfinished >= pool->thread_count && pool->thread_count < pool->max_threads) {
-        status = thread_start(&pool->threads[pool->thread_count], run_jobs, pool, error);
+        pthread_t thread;
+        status = thread_start(&thread, run_jobs, pool, error);
         pool->thread_count += status == MUSTER_OK;
     }
     if (pool->thread_count > 0) {
@@ -206,25 +220,21 @@ static void submit_accepted(struct connector *connector, int socket,
         post_shortage(connector, error.text);
 }
 
-static void *run_listener(void *argument)
+/* Takes one step. After a shortage the network fails, and the listener would stay readable. */
+static uint64_t accept_next(void *context)
 {
-    struct connector *connector = argument;
-    const struct socket_limit until_closed = {CLOCK_NEVER, connector->events[CLOSING]};
-    for (;;) {
-        struct conn_setup_hello hello;
-        const int socket = listener_accept(connector->listener, &hello, sizeof hello, until_closed);
-        if (socket >= 0) {
-            submit_accepted(connector, socket, &hello);
-        } else if (errno == ECANCELED) {
-            return NULL;
-        } else {
-            muster_error error;
-            error_format_errno(&error, "cannot accept a connection");
-            post_shortage(connector, error.text);
-            (void)socket_await(until_closed.cancel, POLLIN,
-                               socket_until(clock_now() + SHORTAGE_PAUSE_NS));
-        }
+    struct connector *connector = context;
+    struct conn_setup_hello hello;
+    const int socket = listener_accept(connector->listener, &hello, sizeof hello, socket_until(0));
+    if (socket >= 0) {
+        submit_accepted(connector, socket, &hello);
+    } else if (errno != ETIMEDOUT) {
+        muster_error error;
+        error_format_errno(&error, "cannot accept a connection");
+        post_shortage(connector, error.text);
+        shared_task_halt(&connector->listener_task, 0);
     }
+    return CLOCK_NEVER;
 }
 
 static muster_status start_listener(struct connector *connector, struct listener *listener,
@@ -238,11 +248,9 @@ static muster_status start_listener(struct connector *connector, struct listener
     /* Only this end can see that a path loses the response, and its reset tells the dialer. */
     listener->peer_timeout_ns = CONNECT_NS;
     connector->listener = listener;
-    const muster_status status =
-        thread_start(&connector->listener_thread, run_listener, connector, error);
-    if (status != MUSTER_OK)
-        connector->listener = NULL;
-    return status;
+    connector->listener_task =
+        (struct shared_task){accept_next, connector, .descriptor = listener->poller};
+    return shared_task_start(&connector->listener_task, SHARED_THREAD_LISTENER, error);
 }
 
 muster_status connector_open(struct connector **opened, const struct peer_table *peer_table,
@@ -260,7 +268,8 @@ muster_status connector_open(struct connector **opened, const struct peer_table 
         struct thread_pool *pool = &connector->pools[i];
         *pool = (struct thread_pool){connector, .max_threads = max_threads[i]};
         STAILQ_INIT(&pool->jobs);
-        pthread_cond_init(&pool->has_jobs, NULL);
+        condition_open(&pool->has_jobs);
+        condition_open(&pool->has_no_threads);
     }
     const muster_status status = start_listener(connector, listener, error);
     if (status == MUSTER_OK)
@@ -297,7 +306,7 @@ static void report(const struct connector_job *job, struct bond *bond)
     if (setup->conn)
         bond_add_conn(bond, request, setup->conn_index, setup->conn, setup->socket);
     else if (job->accepted)
-        bond_connect(bond, request->peer);
+        bond_connect(bond, request->peer, request->wants_standby);
     else
         bond_connect_ended(bond, request, job->succeeded ? NULL : setup->error.text);
 }
@@ -329,16 +338,20 @@ void connector_close(struct connector *connector)
     if (!connector)
         return;
     eventfd_write(connector->events[CLOSING], 1);
-    if (connector->listener)
-        pthread_join(connector->listener_thread, NULL);
+    shared_task_stop(&connector->listener_task);
     pthread_mutex_lock(&connector->pools_lock);
     connector->closing = true;
-    pthread_mutex_unlock(&connector->pools_lock);
     for (struct thread_pool *pool = connector->pools; pool < connector->pools + POOLS; pool++) {
         pthread_cond_broadcast(&pool->has_jobs);
-        for (int i = 0; i < pool->thread_count; i++)
-            pthread_join(pool->threads[i], NULL);
+        while (pool->thread_count > 0)
+            pthread_cond_wait(&pool->has_no_threads, &connector->pools_lock);
+    }
+    pthread_mutex_unlock(&connector->pools_lock);
+    for (struct thread_pool *pool = connector->pools; pool < connector->pools + POOLS; pool++) {
+        if (pool->any_ended)
+            pthread_join(pool->last_ended, NULL);
         pthread_cond_destroy(&pool->has_jobs);
+        pthread_cond_destroy(&pool->has_no_threads);
     }
     pthread_mutex_destroy(&connector->pools_lock);
     for (struct connector_job *next = STAILQ_FIRST(&connector->results); next;) {

@@ -8,7 +8,7 @@
 
 struct connector;
 
-/* Starts a thread that accepts at `listener`, which stays the caller's. */
+/* Starts to accept at `listener`, which stays the caller's. */
 muster_status connector_open(struct connector **opened, const struct peer_table *peer_table,
                              struct listener *listener, uint64_t timeout_ns, muster_error *error);
 

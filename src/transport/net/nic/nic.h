@@ -67,7 +67,8 @@ enum { MAX_CONNS_PER_PAIR = 128 };
 /* The NIC pairs between this rank and one peer. Both ends compute the same list. */
 struct nic_pair_list {
     int count;
-    bool threaded; /* see net_provider.threads */
+    bool threaded;          /* see net_provider.threads */
+    bool standby_on_demand; /* no pair need stand by, connected, before one is lost */
     struct nic_pair pairs[MAX_NICS];
     uint8_t conns[MAX_NICS]; /* how many conns each pair has */
     uint32_t mbps[MAX_NICS]; /* of each pair's slower NIC; 0 if unknown */

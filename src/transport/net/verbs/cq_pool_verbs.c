@@ -48,7 +48,7 @@ static muster_status create_cq_and_mr(struct verbs_cq_pool *pool, muster_error *
                                IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
     if (!pool->mr)
         return verbs_fail_to_lock(port, "register its rings", locked, error);
-    pool->cq = library->create_cq(port->context, cqes, NULL, NULL, 0);
+    pool->cq = library->create_cq(port->context, cqes, pool->port, NULL, 0);
     if (!pool->cq)
         return verbs_fail_to_lock(port, "create a completion queue", locked, error);
 

@@ -46,12 +46,23 @@ struct verbs_address {
     uint8_t needs_grh;
 };
 
+/* What has happened to a port. If it has gone down and come up, that was the order. */
+enum verbs_port_event {
+    VERBS_PORT_WENT_DOWN = 1,
+    VERBS_PORT_CAME_UP = 2,
+    VERBS_DEVICE_FAILED = 4,
+    VERBS_CQ_FAILED = 8
+};
+
 struct verbs_port {
     struct verbs_provider *provider;
     const char *name;
     uint8_t number;
-    struct ibv_context *context;
-    struct ibv_pd *pd;
+    struct verbs_device *device;
+    struct verbs_port *next_of_device;
+    atomic_uint events;          /* that are not yet reported */
+    struct ibv_context *context; /* the device's */
+    struct ibv_pd *pd;           /* its own, so that no other communicator's keys are valid here */
     struct ibv_mr *mrs[NET_REGIONS];
     bool uses_mirror;             /* its MRs for the data regions are those of the mirrors */
     struct verbs_address address; /* as it was at first */
@@ -87,6 +98,7 @@ struct verbs_provider {
     struct verbs_conn *busy; /* the conns that `poll` must serve */
 
     uint32_t suspect_ports; /* a bit for each port that has just stopped a QP */
+    _Atomic uint32_t ports_with_events;
     uint64_t events_due_ns;
 };
 
@@ -238,6 +250,16 @@ static inline char *verbs_region_start(const struct verbs_port *port, int region
     const struct net_region *found = &port->provider->regions[region];
     return verbs_uses_mirror(port, region) ? found->mirror.start : found->start;
 }
+
+/* ---- devices_verbs.c */
+
+/* Gives the port the process's context for that device. Closing does nothing if it has none. */
+muster_status verbs_device_open(struct verbs_port *port, struct ibv_device *wanted,
+                                muster_error *why);
+void verbs_device_close(struct verbs_port *port);
+
+/* Sets the `events` of all ports of this port's device, in every provider. It never blocks. */
+void verbs_device_read_events(const struct verbs_port *port);
 
 /* ---- ports_verbs.c */
 

@@ -1,7 +1,6 @@
 /* Finds the RDMA ports to use, and keeps the reason for each port that it skips. */
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -80,30 +79,26 @@ void verbs_port_close(struct verbs_port *port)
 {
     if (port->pd)
         port->provider->library.dealloc_pd(port->pd);
-    if (port->context)
-        port->provider->library.close_device(port->context);
     port->pd = NULL;
-    port->context = NULL;
+    verbs_device_close(port);
 }
 
+/* The two ports of a device have one descriptor. */
 static muster_status watch_events(const struct verbs_port *port, muster_error *why)
 {
     const int events = port->context->async_fd;
     struct epoll_event wanted = {EPOLLIN, {.u32 = (uint32_t)(port - port->provider->ports)}};
-    if (fcntl(events, F_SETFL, O_NONBLOCK) != 0 ||
-        epoll_ctl(port->provider->base.descriptor, EPOLL_CTL_ADD, events, &wanted) != 0)
+    if (epoll_ctl(port->provider->base.descriptor, EPOLL_CTL_ADD, events, &wanted) != 0 &&
+        errno != EEXIST)
         return FAIL_ERRNO(why, "cannot watch its events");
     return MUSTER_OK;
 }
 
-/* Each port has a context of its own, even where a device has two. */
 static muster_status open_port(struct verbs_port *port, struct ibv_device *device, int *port_count,
                                muster_error *why)
 {
     const struct verbs_library *library = &port->provider->library;
-    port->context = library->open_device(device);
-    if (!port->context)
-        return FAIL_ERRNO(why, "cannot open it in /dev/infiniband");
+    TRY(verbs_device_open(port, device, why));
     struct ibv_device_attr attributes;
     const int failure = library->query_device(port->context, &attributes);
     if (failure)

@@ -74,37 +74,36 @@ static void mark_port_dead(struct verbs_provider *provider, int nic, const char 
     struct verbs_port *port = &provider->ports[nic];
     log_line(provider->log, LOG_WARN, "RDMA: %s: %s", port->name, cause);
     port->dead = true;
-
-    /* The descriptor of a device that is gone stays readable. */
-    epoll_ctl(provider->base.descriptor, EPOLL_CTL_DEL, port->context->async_fd, NULL);
     for (struct verbs_cq_pool *pool = provider->pools; pool; pool = pool->next)
         if (pool->port == port)
             verbs_break_pool(pool, cause);
     report_port(provider, nic, false, events);
 }
 
-/* The events of QPs can be ignored, because a failed QP also fails its receives. */
-static void read_async_events(struct verbs_provider *provider, int nic,
-                              const struct net_provider_events *events)
+static void report_port_events(struct verbs_provider *provider, int nic,
+                               const struct net_provider_events *events)
 {
-    const struct verbs_port *port = &provider->ports[nic];
-    struct ibv_async_event event;
-    while (provider->library.get_async_event(port->context, &event) == 0) {
-        const enum ibv_event_type type = event.event_type;
-        const bool of_this_port = (type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR) &&
-                                  event.element.port_num == port->number;
+    struct verbs_port *port = &provider->ports[nic];
+    if (nic >= provider->base.nic_count) /* a port that was skipped */
+        return;
+    const unsigned happened = atomic_exchange(&port->events, 0);
 
-        /* Destroying a QP waits for this. */
-        provider->library.ack_async_event(&event);
-        if (port->dead)
-            continue;
-        if (of_this_port)
-            report_port(provider, nic, type == IBV_EVENT_PORT_ACTIVE, events);
-        else if (type == IBV_EVENT_DEVICE_FATAL)
-            mark_port_dead(provider, nic, "fatal device error", events);
-        else if (type == IBV_EVENT_CQ_ERR)
-            mark_port_dead(provider, nic, "a completion queue has failed", events);
+    /* The descriptor of a device that is gone stays readable. */
+    if (happened & VERBS_DEVICE_FAILED)
+        epoll_ctl(provider->base.descriptor, EPOLL_CTL_DEL, port->context->async_fd, NULL);
+    if (port->dead)
+        return;
+    if (happened & (VERBS_DEVICE_FAILED | VERBS_CQ_FAILED)) {
+        mark_port_dead(provider, nic,
+                       happened & VERBS_DEVICE_FAILED ? "fatal device error"
+                                                      : "a completion queue has failed",
+                       events);
+        return;
     }
+    if (happened & VERBS_PORT_WENT_DOWN)
+        report_port(provider, nic, false, events);
+    if (happened & VERBS_PORT_CAME_UP)
+        report_port(provider, nic, true, events);
 }
 
 /* A port that goes down may stop its QPs before its event comes, and is the better explanation. */
@@ -120,7 +119,7 @@ static void query_suspect_ports(struct verbs_provider *provider,
         if (verbs_query_port(port, &attributes) == 0 &&
             (attributes.state == IBV_PORT_DOWN || attributes.phys_state == PHYSICALLY_DISABLED))
             report_port(provider, nic, false, events);
-        read_async_events(provider, nic, events);
+        verbs_device_read_events(port);
     }
 }
 
@@ -135,11 +134,15 @@ static bool poll_provider(struct net_provider *base, const struct net_provider_e
         provider->events_due_ns = now + VERBS_EVENT_PERIOD_NS;
         count = epoll_wait(base->descriptor, ready, MAX_NICS, 0);
         for (int i = 0; i < count; i++)
-            read_async_events(provider, (int)ready[i].data.u32, events);
+            verbs_device_read_events(&provider->ports[ready[i].data.u32]);
     }
     verbs_poll_cqs(provider);
     query_suspect_ports(provider, events);
-    return verbs_report_events(provider, events) || count > 0;
+    const bool has_events = provider->ports_with_events;
+    for (uint32_t nics = has_events ? atomic_exchange(&provider->ports_with_events, 0) : 0; nics;
+         nics &= nics - 1)
+        report_port_events(provider, __builtin_ctz(nics), events);
+    return verbs_report_events(provider, events) || count > 0 || has_events;
 }
 
 const struct net_provider_ops net_provider_verbs = {

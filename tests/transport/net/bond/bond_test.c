@@ -119,6 +119,7 @@ Test(bond, faults_of_every_kind_at_any_moment_lose_and_double_nothing)
         struct simulated_network simulation;
         const int rails = 2 + (int)(seed % 3);
         lay_out(&simulation, seed, rails, 1 + (int)(seed / 3 % (uint64_t)rails));
+        simulation.nic_pairs.standby_on_demand = seed % 7 < 3;
         if (seed % 16 == 0)
             simulation.slot_bytes = 40 * KIB;
         if (seed % 5 == 0) {
@@ -334,7 +335,7 @@ Test(bond, a_flapping_rail_stays_out_for_a_minute_unless_it_is_the_last)
         struct simulated_network simulation;
         lay_out(&simulation, 0, 2, 2);
         simulation_create(&simulation);
-        bond_connect(simulation.sides[0].bond, 1);
+        bond_connect(simulation.sides[0].bond, 1, false);
         simulation_run(&simulation, PATIENCE);
         flap(&simulation, 10);
         struct failover news = {0};
@@ -498,7 +499,7 @@ Test(bond, an_idle_link_is_probed_seldom_and_its_dead_standby_is_found)
     lay_out(&simulation, 0, 2, 1);
     simulation.nic_pairs.conns[0] = simulation.nic_pairs.conns[1] = 1;
     simulation_create(&simulation);
-    bond_connect(simulation.sides[1].bond, 0);
+    bond_connect(simulation.sides[1].bond, 0, false);
     simulation_run(&simulation, PATIENCE);
     const uint64_t before = simulation.sides[0].frames_sent;
     simulation_run(&simulation, 40 * PATIENCE);
@@ -508,4 +509,70 @@ Test(bond, an_idle_link_is_probed_seldom_and_its_dead_standby_is_found)
     struct failover news;
     cr_assert(count_failovers(&simulation, 0, 1, &news) == 1 && news.kind == FAILOVER_LOST);
     simulation_destroy(&simulation);
+}
+
+static int count_dialled(const struct simulated_network *simulation)
+{
+    const struct bond_peer *peer = simulation->sides[0].bond->peers[1];
+    int count = 0;
+    for (int i = 0; i < peer->pair_count; i++)
+        count += peer->pairs[i].state != PAIR_UNTRIED;
+    return count;
+}
+
+Test(bond, a_standby_on_demand_is_connected_as_soon_as_either_end_loses_the_rail)
+{
+    for (uint64_t seed = 0; seed < 24; seed++) {
+        struct simulated_network simulation;
+        lay_out(&simulation, seed, 3, 1);
+        simulation.nic_pairs.standby_on_demand = true;
+        simulation_create(&simulation);
+        start_traffic(&simulation, 1 + seed / 4 % 3);
+        simulation_run(&simulation, PATIENCE);
+        cr_assert_eq(count_dialled(&simulation), 1);
+
+        /* Silence takes more than two periods to notice, and a port's event none. */
+        const bool silent = seed / 2 % 2;
+        simulation_inject(&simulation, 0, (int)(seed % 2), silent ? DROP : PORT_DOWN);
+        simulation_run(&simulation, (silent ? 4 : 1) * PATIENCE);
+        struct failover news;
+        for (int rank = 0; rank < 2; rank++)
+            cr_assert(count_failovers(&simulation, rank, 0, &news) == 1 &&
+                          news.kind == FAILOVER_LOST,
+                      "case %" PRIu64, seed);
+        finish_traffic(&simulation, seed);
+        simulation_destroy(&simulation);
+    }
+}
+
+Test(bond, an_end_that_could_not_dial_without_its_own_nic_keeps_a_standby_connected)
+{
+    for (int end = 0; end < 2; end++) {
+        struct simulated_network simulation;
+        lay_out(&simulation, 0, 3, 1);
+        simulation.nic_pairs.standby_on_demand = simulation.dials_by_own_nic[end] = true;
+        simulation_create(&simulation);
+        start_traffic(&simulation, 1);
+        simulation_run(&simulation, PATIENCE);
+        cr_assert_eq(count_dialled(&simulation), 2);
+        cr_assert_eq(simulation.sides[1].bond->peers[0]->pairs[1].state, PAIR_UP);
+        simulation_destroy(&simulation);
+    }
+}
+
+Test(bond, a_rank_that_has_reached_other_rails_connects_fallbacks_only_if_it_must)
+{
+    for (int cut = 0; cut < 2; cut++) {
+        struct simulated_network simulation;
+        lay_out_crossing(&simulation);
+        simulation.nic_pairs.standby_on_demand = simulation.sides[0].bond->has_crossed_rails = true;
+        if (cut)
+            simulation_inject(&simulation, 0, 0, DROP);
+        simulation_run(&simulation, cut ? REPAIR_NS : PATIENCE);
+        cr_assert(flow_from(&simulation, 0)->received > 0 &&
+                  flow_from(&simulation, 1)->received > 0);
+        cr_assert_eq(count_dialled(&simulation), cut ? 4 : 1);
+        finish_traffic(&simulation, 0);
+        simulation_destroy(&simulation);
+    }
 }

@@ -154,7 +154,7 @@ static void complete(struct simulated_network *simulation, struct connect_reques
 {
     struct bond *lower = simulation->sides[0].bond, *higher = simulation->sides[1].bond;
     if (request.kind == CONNECT_WAKEUP) {
-        bond_connect(lower, 1);
+        bond_connect(lower, 1, request.wants_standby);
         bond_connect_ended(higher, &request, NULL);
         return;
     }
@@ -249,6 +249,7 @@ void simulation_create(struct simulated_network *simulation)
                                                SIMULATION_OUTAGE_NS / SIMULATION_PERIOD_NS - 1,
                                            .timeout_ns = 20 * NS_PER_S,
                                            .no_bonding = simulation->no_bonding,
+                                           .dials_by_own_nic = simulation->dials_by_own_nic[rank],
                                            .deliver = traffic_deliver,
                                            .deliver_context = &side->traffic,
                                            .context = side,

@@ -50,6 +50,7 @@ struct simulated_network {
     struct nic_pair_list nic_pairs;
     uint64_t slot_bytes;
     bool no_bonding;
+    bool dials_by_own_nic[2];
 
     uint64_t now;
     struct log log;

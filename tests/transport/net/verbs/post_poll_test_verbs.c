@@ -518,6 +518,29 @@ Test(verbs_traffic, events_of_the_port_and_the_death_of_the_device_are_reported)
     close_all();
 }
 
+Test(verbs_traffic, the_providers_of_a_process_share_a_device_and_each_gets_its_events)
+{
+    add_infiniband();
+    end_start(&ends[0], "a0");
+    fake_raise(near, IBV_EVENT_PORT_ERR, 1);
+    end_start(&ends[1], "a0");
+    const struct verbs_port *const ports[] = {((struct verbs_provider *)ends[0].provider)->ports,
+                                              ((struct verbs_provider *)ends[1].provider)->ports};
+    cr_assert(ports[0]->context == ports[1]->context && ports[0]->pd != ports[1]->pd);
+    fake_raise(near, IBV_EVENT_PORT_ACTIVE, 1);
+    ends_await(ends, &ends[0].ups, 1);
+    ends_await(ends, &ends[1].ups, 1);
+    cr_assert(ends[0].downs == 1 && ends[1].downs == 0);
+
+    /* A device that has failed may come back, but its old context does not. */
+    fake_raise(near, IBV_EVENT_DEVICE_FATAL, 0);
+    ends_await(ends, &ends[1].downs, 1);
+    end_close(&ends[1]);
+    end_start(&ends[1], "a0");
+    cr_assert_neq(((struct verbs_provider *)ends[1].provider)->ports->context, ports[0]->context);
+    close_all();
+}
+
 Test(verbs_traffic, a_port_that_stops_a_queue_pair_is_reported_down_before_its_event)
 {
     add_infiniband();
