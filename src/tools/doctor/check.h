@@ -39,7 +39,7 @@ check check_driver, check_cuda, check_gpus, check_ecc, check_throttling;
 check check_xids, check_counters;
 check check_nvlink, check_fabric_manager;
 check check_pcie, check_acs, check_iommu;
-check check_ports, check_gids, check_mtu, check_gpudirect, check_interface;
+check check_ports, check_gids, check_mtu, check_neighbours, check_gpudirect, check_interface;
 check check_memlock, check_limits, check_settings;
 
 #endif

@@ -1,6 +1,10 @@
-/* What a job across hosts would get: its MTU, GPUDirect, and its rendezvous interface. */
+/* What a job across hosts would get: its MTU, neighbour table, GPUDirect, and its rendezvous
+ * interface. */
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "common/exec/plan.h"
 #include "tools/doctor/check.h"
 
 /* A port for management may well keep Ethernet's default. */
@@ -23,6 +27,102 @@ void check_mtu(struct check_ctx *ctx)
         check_report_default(ctx, OUTCOME_OK, "%d on the ports that a job would send by: %d",
                              BEST_MTU, rails);
     check_report_default(ctx, OUTCOME_NOT_APPLICABLE, "no port is in use");
+}
+
+static bool is_roce_rail(const struct port_facts *port)
+{
+    return port->is_rail && !port->infiniband;
+}
+
+/* The port's address, with the prefix of the narrowest subnet that holds it; or of version 0. */
+static struct ip_address find_subnet(const struct check_ctx *ctx, const struct port_facts *port)
+{
+    struct local_settings plain = ctx->facts->settings;
+    *plain.socket_ifname = '\0';
+    struct ip_interface all[IP_MAX_INTERFACES];
+    int count = 0;
+    struct ip_address address = port->address, subnet = {0};
+    address.prefix = UINT8_MAX;
+    if (ctx->host->interfaces(&plain, all, &count, NULL) != MUSTER_OK)
+        return subnet;
+    for (int i = 0; i < count; i++) {
+        if (ip_same_subnet(&address, &all[i].address) && all[i].address.prefix >= subnet.prefix) {
+            subnet = address;
+            subnet.prefix = all[i].address.prefix;
+        }
+    }
+    return subnet;
+}
+
+/* What an alltoall among hosts like this one asks of the neighbour table. */
+struct neighbour_demand {
+    int rails, unknown; /* RoCE rails, and those among them whose subnet is not known */
+    int version;
+    int per_host;      /* the entries for each other host in the same subnets */
+    double most_hosts; /* that the subnets, and a job, have room for */
+};
+
+/* Each rail needs an entry for every port of its subnet, and only one for all that are routed. */
+static struct neighbour_demand find_demand(const struct check_ctx *ctx)
+{
+    const struct port_facts *const ports = ctx->facts->ports, *const end =
+                                                                  ports + ctx->facts->port_count;
+    struct neighbour_demand demand = {0};
+    for (const struct port_facts *port = ports; port < end; port++) {
+        if (!is_roce_rail(port))
+            continue;
+        const struct ip_address subnet = find_subnet(ctx, port);
+        demand.rails++;
+        demand.unknown += subnet.version == 0;
+        int sharing = 0;
+        for (const struct port_facts *other = ports; other < end && subnet.version; other++) {
+            struct ip_address address = other->address;
+            address.prefix = subnet.prefix;
+            sharing += is_roce_rail(other) && ip_same_subnet(&subnet, &address);
+        }
+        if (sharing == 0)
+            continue;
+        demand.version = subnet.version;
+        demand.per_host += sharing;
+        const double addresses = ldexp(1, (subnet.version == 4 ? 32 : 128) - subnet.prefix);
+        demand.most_hosts = fmax(demand.most_hosts, floor(addresses / sharing));
+    }
+    demand.most_hosts =
+        fmin(demand.most_hosts, floor((double)PLAN_MAX_RANKS / fmax(demand.rails, 1)));
+    return demand;
+}
+
+/* The kernel keeps an entry for at least 5 s, and a job connects its queue pairs faster than that.
+ */
+void check_neighbours(struct check_ctx *ctx)
+{
+    const struct neighbour_demand demand = find_demand(ctx);
+    const double needed = demand.per_host * (demand.most_hosts - 1);
+    const muster_error file = phrase("proc/sys/net/ipv%d/neigh/default/gc_thresh3", demand.version);
+    const long limit = strtol(facts_read_line(ctx->host->root, file.text).text, NULL, 10);
+    const long enough = lround(exp2(ceil(log2(fmax(needed, 1) + KIB)))); /* for other uses too */
+    const muster_error fix =
+        phrase("on the host, `sudo sysctl net.ipv%d.neigh.default.gc_thresh3=%ld`", demand.version,
+               enough);
+    if (demand.rails == 0)
+        check_report_default(ctx, OUTCOME_NOT_APPLICABLE, "only RoCE needs the neighbour table");
+    else if (limit > 0 && needed > (double)limit)
+        check_report(ctx, OUTCOME_WARNING, "", fix.text,
+                     "gc_thresh3 lets the neighbour table hold %ld addresses, so an alltoall among "
+                     "more than %ld hosts of the RoCE ports' subnets may fail to connect",
+                     limit, 1 + limit / demand.per_host);
+    else if (demand.unknown > 0)
+        check_report_default(ctx, OUTCOME_UNCHECKED,
+                             "no interface shows the subnet of %d of %d RoCE ports", demand.unknown,
+                             demand.rails);
+    else if (limit <= 0 && needed > KIB) /* which is Linux's default */
+        check_report(
+            ctx, OUTCOME_UNCHECKED, "", fix.text,
+            "gc_thresh3 cannot be read, as in a container's network namespace; an alltoall "
+            "may need %.0f entries in the neighbour table",
+            needed);
+    check_report_default(ctx, OUTCOME_OK,
+                         "an alltoall needs at most %.0f entries in the neighbour table", needed);
 }
 
 void check_gpudirect(struct check_ctx *ctx)

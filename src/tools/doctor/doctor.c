@@ -43,6 +43,7 @@ static const struct {
     {"ports", check_ports, NEEDS_NOTHING},
     {"gids", check_gids, NEEDS_RDMA},
     {"mtu", check_mtu, NEEDS_RDMA},
+    {"neighbours", check_neighbours, NEEDS_RDMA},
     {"gpudirect", check_gpudirect, NEEDS_GPUS | NEEDS_RDMA},
     {"interface", check_interface, NEEDS_NOTHING},
     {"memlock", check_memlock, NEEDS_NOTHING},

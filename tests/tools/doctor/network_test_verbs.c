@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "tests/support/temp_folder.h"
 #include "tests/tools/doctor/fixture.h"
 #include "tests/transport/net/verbs/fake_verbs.h"
 
@@ -186,6 +187,38 @@ Test(doctor_network, roce_needs_a_routable_gid_and_a_large_mtu)
     memset(&fake.devices[1].ports[0].gids[3], 0, sizeof(struct ibv_gid_entry));
     run_doctor();
     expect("gids", OUTCOME_FAULT, "mlx5_1:1", "no routable RoCE v2 GID");
+}
+
+static uint8_t rail_prefix;
+
+static muster_status rail_interfaces(const struct local_settings *settings,
+                                     struct ip_interface *found, int *count, muster_error *error)
+{
+    (void)settings, (void)error;
+    for (*count = 0; *count < 4; ++*count)
+        found[*count] = (struct ip_interface){
+            "rail", .address = {4, rail_prefix, {192, 0, 2, (uint8_t)(10 + *count)}}};
+    return MUSTER_OK;
+}
+
+Test(doctor_network, a_flat_roce_subnet_needs_a_larger_neighbour_table)
+{
+    static const char file[] = "proc/sys/net/ipv4/neigh/default/gc_thresh3";
+    use_server(server_with_rails(FAKE_ROCE));
+    fixture.host.interfaces = rail_interfaces;
+    rail_prefix = 22;
+    expect_only("neighbours", OUTCOME_UNCHECKED, "", "may need 4080 entries");
+    temp_folder_write(file, "1024\n");
+    expect_only("neighbours", OUTCOME_WARNING, "", "more than 65 hosts");
+    expect("neighbours", OUTCOME_WARNING, "", "net.ipv4.neigh.default.gc_thresh3=8192");
+    rail_prefix = 32;
+    expect_only("neighbours", OUTCOME_OK, "", "at most 0 entries");
+    rail_prefix = 22;
+    temp_folder_write(file, "8192\n");
+    expect_only("neighbours", OUTCOME_OK, "", "at most 4080 entries");
+
+    use_server(server_with_rails(FAKE_INFINIBAND));
+    expect_only("neighbours", OUTCOME_NOT_APPLICABLE, "", "only RoCE");
 }
 
 Test(doctor_network, only_fe80_is_link_local)

@@ -58,7 +58,7 @@ Test(doctor_command, json_has_every_check_and_a_fault_gives_1)
     cr_assert_str_eq(
         checks,
         "driver cuda gpus ecc xids counters throttling nvlink fabric-manager pcie acs iommu "
-        "ports gids mtu gpudirect interface memlock limits settings ");
+        "ports gids mtu neighbours gpudirect interface memlock limits settings ");
     json_decref(document);
 }
 
