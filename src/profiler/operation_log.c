@@ -137,15 +137,16 @@ static bool is_peer(const struct operation_log *log, int peer)
     return (uint32_t)peer < head->ranks && (uint32_t)peer != head->rank;
 }
 
-void operation_log_leave_call(struct operation_log *log)
+bool operation_log_leave_call(struct operation_log *log)
 {
     log->open_call = (struct open_call){0};
+    return log->hidden_broadcasts > 0;
 }
 
-void operation_log_start_group(struct operation_log *log)
+void operation_log_start_group(struct operation_log *log, bool has_kernels)
 {
     operation_log_leave_call(log);
-    log->flags = 0;
+    log->flags = has_kernels ? 0 : CALL_UNTIMED;
     log->p2p_call.number = 0;
 }
 
@@ -160,7 +161,7 @@ static struct record_call next_call(struct operation_log *log, enum operation op
                                      .called_ns = clock_now(),
                                      .operation = operation,
                                      .flags = log->flags | (is_timed ? 0 : CALL_UNTIMED)};
-    log->flags = CALL_GROUPED;
+    log->flags |= CALL_GROUPED;
     log->p2p_call.number = 0;
     return call;
 }

@@ -35,11 +35,14 @@ void operation_log_free(struct operation_log *log);
 
 /* For a send or a receive, only `captured` is set. */
 void operation_log_enter_call(struct operation_log *log, const struct nccl_coll_api *call);
-void operation_log_leave_call(struct operation_log *log);
+
+/* Returns true if NCCL has hidden a broadcast. */
+bool operation_log_leave_call(struct operation_log *log);
 
 /* ---- The launch of a kernel. A function that ignores its event returns zeros */
 
-void operation_log_start_group(struct operation_log *log);
+/* `has_kernels` is false if NCCL is no longer asked for them. */
+void operation_log_start_group(struct operation_log *log, bool has_kernels);
 struct handle operation_log_add_collective(struct operation_log *log, struct handle comm,
                                            const struct nccl_coll *coll);
 struct handle operation_log_add_message(struct operation_log *log, struct handle comm,

@@ -20,7 +20,7 @@ enum {
 /* ---- Communicators */
 
 /*
- * One mask serves all communicators of the process. A change of it could make NCCL's count of
+ * One mask serves all communicators of the process. Turning it on later would make NCCL's count of
  * kernels differ from the GPU's, so the first communicator decides whether any is recorded.
  */
 enum mode { MODE_UNDECIDED, MODE_ON, MODE_OFF };
@@ -31,6 +31,20 @@ static bool decide(bool can_record)
     enum mode undecided = MODE_UNDECIDED;
     atomic_compare_exchange_strong(&mode, &undecided, can_record ? MODE_ON : MODE_OFF);
     return mode == MODE_ON;
+}
+
+/* NCCL's own variable, which it reads at each call. */
+static _Atomic(int *) event_mask;
+static atomic_bool has_graphs, has_dropped_kernels;
+
+/*
+ * After a hidden broadcast, NCCL polls for kernels that may never be counted, and such polls can
+ * pile up. A graph keeps the mask of its capture, so with graphs the mask must stay as it is.
+ */
+static void drop_kernel_events(void)
+{
+    if (!has_graphs && !atomic_exchange(&has_dropped_kernels, true))
+        __atomic_fetch_and(event_mask, ~NCCL_EVENT_KERNEL_CHANNEL, __ATOMIC_SEQ_CST);
 }
 
 static bool variable_is(const char *name, uint64_t wanted)
@@ -63,8 +77,6 @@ static int init(void **context, int *mask, int version, const struct comm_identi
                 nccl_logger logger)
 {
     const enum kernel_reports reports = kernel_reports_of(version, identity ? identity->rank : 0);
-    const int events = EVENTS | (reports == KERNELS_NONE ? 0 : NCCL_EVENT_KERNEL_CHANNEL) |
-                       (version >= 5 ? API_EVENTS : 0);
     const bool is_alone = identity && identity->ranks == 1;
     struct handle comm =
         mode == MODE_OFF || is_alone ? (struct handle){0} : comm_table_add(reports);
@@ -75,6 +87,10 @@ static int init(void **context, int *mask, int version, const struct comm_identi
         comm = (struct handle){0};
     }
     *context = handle_pack(comm);
+    const bool has_kernels = reports != KERNELS_NONE && !has_dropped_kernels;
+    const int events =
+        EVENTS | (has_kernels ? NCCL_EVENT_KERNEL_CHANNEL : 0) | (version >= 5 ? API_EVENTS : 0);
+    event_mask = mask;
     __atomic_store_n(mask, is_on ? events : 0, __ATOMIC_RELAXED);
     if (logger)
         logger(NCCL_LOGGER_INFO, NCCL_LOGGER_INIT, __func__, __LINE__,
@@ -98,6 +114,8 @@ static _Thread_local struct {
 
 static void enter_call(struct handle comm, const struct nccl_coll_api *call)
 {
+    if (call->captured)
+        has_graphs = true;
     int index = 0;
     while (index < open_group.count && open_group.comms[index].slot != comm.slot)
         index++;
@@ -117,7 +135,8 @@ static void leave_calls(void)
         struct operation_log *log = comm_table_lock(comm);
         if (!log)
             continue;
-        operation_log_leave_call(log);
+        if (operation_log_leave_call(log))
+            drop_kernel_events();
         comm_table_unlock(comm);
     }
 }
@@ -151,7 +170,7 @@ static bool has_task(const struct event *event)
 static struct handle log_event(struct operation_log *log, const struct event *event)
 {
     if (event->type == NCCL_EVENT_GROUP)
-        operation_log_start_group(log);
+        operation_log_start_group(log, !has_dropped_kernels);
     else if (event->type == NCCL_EVENT_COLL)
         return operation_log_add_collective(log, event->comm, event->coll);
     else if (event->type == NCCL_EVENT_P2P)

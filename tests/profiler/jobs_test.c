@@ -71,8 +71,8 @@ static void make_fault(enum fault fault)
 static void make_call(const struct job *job, struct fake_comm *comms[2], int rank, enum call call,
                       uint64_t count)
 {
-    /* Old versions report graphs only together with kernels. */
-    if (call == REPLAY && (job->setup.timed || job->setup.version > 4))
+    /* NCCL reports graphs only together with kernels. */
+    if (call == REPLAY && job->setup.timed)
         fake_nccl_replay(comms[0], "AllReduce", count);
     else if (call == EXCHANGE)
         fake_nccl_exchange(comms[0], (rank + 1) % RANKS, (rank + RANKS - 1) % RANKS, count);

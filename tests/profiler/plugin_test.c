@@ -213,10 +213,13 @@ Test(profiler_events, operations_after_an_unreported_broadcast_have_no_times)
     const struct nccl_event_v5 call = {.type = NCCL_EVENT_COLL_API,
                                        .coll_api = {"Broadcast", 100, "ncclBfloat16", .root = 2}};
     for (uint64_t i = 0; i < 2; i++) {
+        void *group = plugin_start(&comm, (struct nccl_event_v5){.type = NCCL_EVENT_GROUP_API});
         plugin_start(&comm, call);
         /* The first broadcast is reported, as by an NCCL without that fault. */
         if (i == 0)
             launch(&comm, "Broadcast", 0);
+        plugin_stop(group);
+        cr_assert_eq(!(plugin_mask & NCCL_EVENT_KERNEL_CHANNEL), i == 1);
         stop_kernel(start_kernel(&comm, launch(&comm, "AllReduce", i), 1000), 2000);
     }
     plugin_finalize(&comm);
@@ -225,6 +228,26 @@ Test(profiler_events, operations_after_an_unreported_broadcast_have_no_times)
     cr_assert(!(operation(2).call.flags & CALL_UNTIMED) && operation(4).call.flags & CALL_UNTIMED);
     cr_assert_eq(operation(4).start_ns, operation(4).end_ns);
     require_one_warning("set NCCL_ALLGATHERV_ENABLE=0");
+
+    const struct plugin_comm later = plugin_init(2, 4, 1);
+    launch(&later, "AllReduce", 0);
+    read_after_beat(2);
+    cr_assert(operation(1).call.flags & CALL_UNTIMED && !(plugin_mask & NCCL_EVENT_KERNEL_CHANNEL));
+}
+
+Test(profiler_events, a_broadcast_after_a_graph_leaves_the_mask_but_its_kernels_are_ignored)
+{
+    unsetenv("NCCL_ALLGATHERV_ENABLE");
+    load(NEWEST_VERSION);
+    const struct plugin_comm comm = plugin_init(1, 4, 1);
+    void *group = plugin_start(&comm, (struct nccl_event_v5){.type = NCCL_EVENT_GROUP_API});
+    plugin_start(&comm, (struct nccl_event_v5){.type = NCCL_EVENT_COLL_API,
+                                               .coll_api = {"Broadcast", .captured = true}});
+    plugin_stop(group);
+    cr_assert(plugin_mask & NCCL_EVENT_KERNEL_CHANNEL);
+    cr_assert_null(start_kernel(&comm, launch(&comm, "AllReduce", 0), 1000));
+    read_after_beat(1);
+    cr_assert(record->front.calls == 1 && operation(1).call.flags & CALL_UNTIMED);
 }
 
 /* ---- When it cannot record */
