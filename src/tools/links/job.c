@@ -9,6 +9,7 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/exec/layout.h"
+#include "common/hash.h"
 #include "common/host.h"
 #include "perf/run/gpu_assignment.h"
 #include "topology/sources.h"
@@ -158,8 +159,10 @@ static muster_status assign_gpus(struct links_job *job, muster_error *error)
     int max_ranks = 1;
     TRY(process_group_agree(&job->group, describe_process(job, &mine, error), error));
     const uint64_t options = (job->device != &device_host) | job->quick << 1 |
-                             job->skips_rails << 2 | job->limits.raw_only << 3;
-    TRY(process_group_require_same(&job->group, options, "their device or their options", error));
+                             job->skips_rails << 2 | job->limits.raw_only << 3 |
+                             job->measures_once << 4;
+    TRY(process_group_require_same(&job->group, hash_text(options, job->pairs ? job->pairs : ""),
+                                   "their device or their options", error));
     TRY(process_group_all_gather(&job->group, &mine, sizeof mine, infos, error));
     TRY(process_group_agree(&job->group, count_ranks(job, infos, &max_ranks, error), error));
     job->rank_infos =

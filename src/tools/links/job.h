@@ -12,7 +12,8 @@
 /* Start from zeros, with the first block of fields set. */
 struct links_job {
     struct options options; /* `gpus` may be OPTION_UNSET */
-    bool quick, skips_rails;
+    bool quick, skips_rails, measures_once;
+    const char *pairs; /* see link_graph_set_pairs; or NULL */
     struct link_limits limits;
     struct process_group group; /* with its `program` */
     struct watchdog *watchdog;

@@ -93,6 +93,47 @@ void link_graph_free(struct link_graph *graph)
     free(graph->hosts);
 }
 
+/* Reads a name up to the next colon or comma, and finds its host. */
+static muster_status read_paired_host(const struct link_graph *graph, const char **text, int *host,
+                                      muster_error *error)
+{
+    const char *name = *text;
+    const size_t length = strcspn(name, ":,");
+    *text += length;
+    for (*host = 0; *host < graph->host_count; ++*host)
+        if (strncmp(graph->hosts[*host].name, name, length) == 0 &&
+            !graph->hosts[*host].name[length])
+            return MUSTER_OK;
+    return FAIL(error, MUSTER_INVALID, "--pairs: the job has no host '%.*s'; its first is %s",
+                (int)length, name, graph->hosts[0].name);
+}
+
+muster_status link_graph_set_pairs(struct link_graph *graph, const char *pairs, muster_error *error)
+{
+    struct graph_host *hosts = graph->hosts;
+    graph->has_pairs = true;
+    for (int host = 0; host < graph->host_count; host++)
+        hosts[host].partner = -1;
+    do {
+        int one = 0, other = 0;
+        TRY(read_paired_host(graph, &pairs, &one, error));
+        const bool has_colon = *pairs++ == ':';
+        if (has_colon)
+            TRY(read_paired_host(graph, &pairs, &other, error));
+        if (!has_colon || *pairs == ':')
+            return FAIL(error, MUSTER_INVALID, "--pairs must be like a:b,c:d");
+        if (one == other || hosts[one].partner >= 0 || hosts[other].partner >= 0)
+            return FAIL(error, MUSTER_INVALID, "--pairs names %s twice",
+                        hosts[hosts[one].partner >= 0 ? one : other].name);
+        hosts[one].partner = other;
+        hosts[other].partner = one;
+    } while (*pairs++);
+    for (int host = 0; host < graph->host_count; host++)
+        if (hosts[host].partner < 0)
+            return FAIL(error, MUSTER_INVALID, "--pairs gives %s no partner", hosts[host].name);
+    return MUSTER_OK;
+}
+
 muster_status link_graph_add_link(struct link_graph *graph, const struct graph_link *link,
                                   muster_error *error)
 {

@@ -52,7 +52,8 @@ enum { LINK_GRAPH_MAX_NOTES = 24 };
 struct graph_host {
     char name[sizeof(struct rank_info){0}.host];
     int ranks;
-    int domain; /* the NVLink domain that it shares with other hosts, counted from 1; or 0 */
+    int domain;  /* the NVLink domain that it shares with other hosts, counted from 1; or 0 */
+    int partner; /* if the graph has pairs */
 };
 
 struct graph_rank {
@@ -157,6 +158,7 @@ struct link_graph {
     struct graph_link *links;
     struct link_result (*results)[LINK_METHODS]; /* by link; only where results are kept */
     bool rdma;
+    bool has_pairs; /* its only links are the rails between each host and its partner */
     struct link_findings setup_findings; /* what is wrong before anything is measured */
     int note_count;
     muster_error notes[LINK_GRAPH_MAX_NOTES];
@@ -166,6 +168,10 @@ struct link_graph {
 muster_status link_graph_open(struct link_graph *graph, const struct rank_info *rank_infos,
                               const uint64_t *hosts, int ranks, muster_error *error);
 void link_graph_free(struct link_graph *graph);
+
+/* Before any link is added. `pairs` is like "a:b,c:d", and must name each host once. */
+muster_status link_graph_set_pairs(struct link_graph *graph, const char *pairs,
+                                   muster_error *error);
 
 muster_status link_graph_add_link(struct link_graph *graph, const struct graph_link *link,
                                   muster_error *error);

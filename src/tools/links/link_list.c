@@ -481,9 +481,10 @@ static muster_status add_rails(struct link_graph *graph, struct host_nics *all,
         nic->pci_gbps = ends[nic->rank].pci_gbps[nic->index];
     for (int host = 0; host < hosts; host++)
         TRY(choose_rails(graph, all, host, error));
-    for (int round = 0; round < schedule_pairing_rounds(hosts); round++) {
+    for (int round = 0; round < (graph->has_pairs ? 1 : schedule_pairing_rounds(hosts)); round++) {
         for (int host = 0; host < hosts; host++) {
-            const int other = schedule_partner(hosts, round, host);
+            const int other = graph->has_pairs ? graph->hosts[host].partner
+                                               : schedule_partner(hosts, round, host);
             if (host < other)
                 TRY(add_rails_between(graph, all, (int[]){host, other}, ends, error));
         }

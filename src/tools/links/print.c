@@ -141,7 +141,8 @@ static json_t *link_json(const struct link_graph *graph, int index, enum link_me
                         : result->status == MUSTER_OK ? NULL
                                                       : result->error;
     return json_pack(
-        "{s:s, s:s, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:o, s:b, s:i, s:i, s:o, s:o}",
+        "{s:s, s:s, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:o, s:b, s:i, s:i, s:b, s:f, "
+        "s:o, s:o}",
         "kind", link_kind_names[link->kind], "method", link_method_names[method], "from",
         end_json(graph, link, direction), "to", end_json(graph, link, !direction), "latency_us",
         json_figure_or_null(reading->metrics[METRIC_LATENCY]), "one_way",
@@ -151,7 +152,9 @@ static json_t *link_json(const struct link_graph *graph, int index, enum link_me
         json_figure_or_null(reading->usual[METRIC_ONE_WAY]), "usual_both_ways",
         json_figure_or_null(reading->usual[METRIC_BOTH_WAYS]), "wrong", (json_int_t)reading->wrong,
         "error", json_text(error), "outlier", outlier, "tries_alone", result->alone, "repeats",
-        result->repeats, "rated", json_figure_or_null(link->nominal_gbps), "resent_percent",
+        result->repeats, "tried", result->tried, "tolerance_percent",
+        100 * link_tolerance_of(graph, link, method), "rated",
+        json_figure_or_null(link->nominal_gbps), "resent_percent",
         reading->segments ? json_real(100.0 * (double)reading->resent / (double)reading->segments)
                           : json_null());
 }

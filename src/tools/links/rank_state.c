@@ -319,12 +319,15 @@ muster_status rank_state_open(struct rank_state *state, muster_error *error)
     log_open(&state->log, &job->local, state->rank);
     TRY(link_graph_open(&state->graph, job->rank_infos, job->hosts, job->ranks, error));
     state->graph.limits = job->limits;
+    if (job->pairs)
+        TRY(link_graph_set_pairs(&state->graph, job->pairs, error));
     TRY(open_device(state, error));
-    TRY(find_local_links(state, error));
+    if (!job->pairs)
+        TRY(find_local_links(state, error));
     TRY(alloc_local_buffers(state, error));
     if (state->graph.host_count > 1 || !job->group.one_host)
         TRY(find_rails(state, error));
-    if (state->graph.host_count > 1 && on_gpu(state))
+    if (state->graph.host_count > 1 && on_gpu(state) && !job->pairs)
         TRY(find_mnnvl_links(state, error));
     TRY(listen_for_peers(state, error));
     return schedule_rounds(&state->graph, error);

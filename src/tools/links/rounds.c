@@ -23,6 +23,9 @@ static const uint64_t batch_ms[][2] = {[MEDIUM_SHARED] = {10, 4},
                                        [MEDIUM_RDMA] = {60, 15},
                                        [MEDIUM_NVLINK] = {60, 10}};
 
+/* With --once, batches are longer, so that those of many hosts are sure to overlap. */
+enum { ONCE_BATCH_FACTOR = 4 };
+
 /* From end 0 of a link to rank 0. */
 struct trial_report {
     bool sent;
@@ -79,14 +82,17 @@ static muster_status run_trial(struct rounds_ctx *ctx, struct round_task *task,
             link_trial_open(&trial);
         TRY(bootstrap_barrier(state->bootstrap, error));
     }
+    const uint64_t ns_per_batch_ms = (state->job->measures_once ? ONCE_BATCH_FACTOR : 1) * NS_PER_MS
+                                     << task->alone;
+
     /* Links load what they share only if they send at the same time, so they start in step. */
     for (enum link_metric metric = 0; metric < METRICS; metric++) {
         if (metric > 0 && method == METHOD_RAW && !task->alone)
             TRY(bootstrap_barrier(state->bootstrap, error));
         if (takes_part)
-            link_trial_measure(
-                &trial, task->metrics & (metric_bit(metric, 0) | metric_bit(metric, 1)),
-                batch_ms[link->medium][state->job->quick] * NS_PER_MS << task->alone);
+            link_trial_measure(&trial,
+                               task->metrics & (metric_bit(metric, 0) | metric_bit(metric, 1)),
+                               batch_ms[link->medium][state->job->quick] * ns_per_batch_ms);
     }
 
     /* Report before closing, because closing may never finish on a GPU that has hung. */
@@ -219,7 +225,7 @@ muster_status rounds_run(struct rank_state *state, struct shared_results *shared
     }
     const uint64_t began = clock_now();
     muster_status status = run_rounds(&ctx, error);
-    if (status == MUSTER_OK)
+    if (status == MUSTER_OK && !state->job->measures_once)
         status = run_retests(&ctx, clock_now() - began, error);
     link_judgement_free(&ctx.judgement);
     free(ctx.reports);

@@ -15,7 +15,15 @@
 #include "tools/links/print.h"
 #include "tools/links/rounds.h"
 
-enum { FLAG_QUICK = LINKS_JOB_FLAG_COUNT, FLAG_TOLERANCE, FLAG_NIC_SPEED, FLAG_RAW, FLAG_NO_RAILS };
+enum {
+    FLAG_QUICK = LINKS_JOB_FLAG_COUNT,
+    FLAG_TOLERANCE,
+    FLAG_NIC_SPEED,
+    FLAG_RAW,
+    FLAG_NO_RAILS,
+    FLAG_PAIRS,
+    FLAG_ONCE
+};
 
 static const struct command_flag flags[] = {
     LINKS_JOB_FLAGS,
@@ -26,6 +34,8 @@ static const struct command_flag flags[] = {
                         0},
     [FLAG_RAW] = {"raw", NULL, "only plain copies and connections, and not the engine", 0},
     [FLAG_NO_RAILS] = {"no-rails", NULL, "leaves out the network between hosts", 0},
+    [FLAG_PAIRS] = {"pairs", "A:B,C:D", "only the rails between those hosts, all pairs at once", 0},
+    [FLAG_ONCE] = {"once", NULL, "longer transfers, and no link is measured again alone", 0},
 };
 
 struct rank_thread {
@@ -205,6 +215,10 @@ static muster_status read_options(const struct command_line *line, struct links_
     TRY(links_job_read_options(job, line, error));
     job->quick = line->values[FLAG_QUICK] != NULL;
     job->skips_rails = line->values[FLAG_NO_RAILS] != NULL;
+    job->pairs = line->values[FLAG_PAIRS];
+    job->measures_once = line->values[FLAG_ONCE] != NULL;
+    if (job->pairs && job->skips_rails)
+        return FAIL(error, MUSTER_INVALID, "--pairs with --no-rails leaves nothing to measure");
     job->limits.raw_only = line->values[FLAG_RAW] != NULL;
     return link_limits_read(&job->limits, line->values[FLAG_TOLERANCE],
                             line->values[FLAG_NIC_SPEED], error);

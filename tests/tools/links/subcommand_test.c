@@ -55,6 +55,26 @@ Test(mpi_links, rails_join_processes_that_count_as_hosts)
                  "([.links[].kind] | unique) == [\"pair\", \"rail\"]");
 }
 
+static void run_four_hosts(int status, const char *pairs)
+{
+    command_run(status,
+                MPIRUN " -np 4 sh -c 'NCCL_HOSTID=h$OMPI_COMM_WORLD_RANK exec " LINKS
+                       " --device cpu --raw --once --pairs %s --json >>$TMPDIR/links.json'",
+                pairs);
+}
+
+Test(mpi_links, only_the_given_pairs_are_measured_and_all_at_once)
+{
+    run_four_hosts(0, "h3:h0,h1:h2");
+    command_run(
+        0, "jq -e '.rounds == (.links | length) / 4 and all(.links[]; .tried and .one_way > 0) and "
+           "([.links[] | .from.host + .to.host] | unique) == [\"h0h3\", \"h1h2\", \"h2h1\", "
+           "\"h3h0\"]' "
+           "$TMPDIR/links.json");
+    run_four_hosts(2, "h0:h1,h2:h1");
+    REQUIRE(strstr(command.err, "--pairs names h1 twice"));
+}
+
 Test(gpu_links, pairs_and_host_memory_are_measured_and_wrong_data_is_found)
 {
     require_json(LINKS " --oversubscribe -g 3",

@@ -41,8 +41,8 @@ static const double MIN_RATED_OF_SLOWER_PCIE_WAY = 0.5;
 /* One socket is faster than this wherever the wire allows it. In GB/s. */
 static const double MIN_CPU_BOUND_RATE = 0.25, CPU_BOUND_TOLERANCE = 0.4;
 
-static double tolerance_of(const struct link_graph *graph, const struct graph_link *link,
-                           enum link_method method)
+double link_tolerance_of(const struct link_graph *graph, const struct graph_link *link,
+                         enum link_method method)
 {
     const double usual =
         link->is_cpu_bound ? CPU_BOUND_TOLERANCE : limits_of(link)->tolerance[method];
@@ -77,7 +77,7 @@ static int compare_descending(const void *one, const void *other)
  * Most links may touch a bad part, so the usual rate is the median of only the links that are
  * within the tolerance of the best. A few lucky measurements do not count as the best.
  */
-static double usual_rate(const float *descending, size_t count, double tolerance)
+double link_usual_rate(const float *descending, size_t count, double tolerance)
 {
     const double min = descending[count < 4 ? 0 : 1 + count / 50] * (1 - tolerance);
     size_t good = 0;
@@ -108,8 +108,8 @@ static void set_class(struct link_graph *graph, const struct link_direction *mem
     const double usual =
         metric == METRICS || metric == METRIC_LATENCY
             ? values[measured - 1 - (measured - 1) / 4]
-            : usual_rate(values, measured,
-                         tolerance_of(graph, &graph->links[members->link], method));
+            : link_usual_rate(values, measured,
+                              link_tolerance_of(graph, &graph->links[members->link], method));
     for (const struct link_direction *member = members; member < members + count; member++) {
         struct link_result *result = &graph->results[member->link][method];
         struct link_reading *all = &result->directions[member->direction],
@@ -140,7 +140,7 @@ static void find_cpu_bound(struct link_graph *graph, const struct link_direction
         graph->links[member->link].is_cpu_bound = true;
     link_graph_note(graph,
                     "The CPUs limit the rails, so a link is slow only from %.0f%% below the others",
-                    100 * tolerance_of(graph, first, METHOD_RAW));
+                    100 * link_tolerance_of(graph, first, METHOD_RAW));
 }
 
 muster_status link_thresholds_set_usual(struct link_graph *graph, muster_error *error)
@@ -206,7 +206,7 @@ struct link_speed link_speed_of(const struct link_graph *graph, const struct gra
                                 enum link_method method, const struct link_reading directions[2])
 {
     const struct medium_limits *limits = limits_of(link);
-    const double min = 1 - tolerance_of(graph, link, method);
+    const double min = 1 - link_tolerance_of(graph, link, method);
     const double slower_way =
         fmin(directions[0].metrics[METRIC_ONE_WAY], directions[1].metrics[METRIC_ONE_WAY]);
 

@@ -36,4 +36,11 @@ double link_loss_of(const struct link_reading directions[2]);
 /* How often a slow link must be measured alone before it counts as slow. */
 int link_thresholds_tries(const struct graph_link *link);
 
+/* How far a rate may be below the usual rate, as a share of it. */
+double link_tolerance_of(const struct link_graph *graph, const struct graph_link *link,
+                         enum link_method method);
+
+/* The rate of a healthy link, from the rates of one or more links that should be equally fast. */
+double link_usual_rate(const float *descending, size_t count, double tolerance);
+
 #endif
