@@ -51,7 +51,7 @@ bool child_job_is_out_of_time(void)
     return clock_now() >= last_deadline;
 }
 
-static muster_status check_interruptions(muster_error *error)
+muster_status child_job_check_interruptions(muster_error *error)
 {
     if (child_job_is_out_of_time())
         return FAIL(error, MUSTER_ABORTED, "the time limit ran out");
@@ -194,9 +194,9 @@ static muster_status run_job(struct child_job *job, struct process_group *group,
     bool running = true;
     TRY(start(job, group, error));
     for (int ticks = 0; running && ticks < LAST_TICKS;) {
-        TRY(check_interruptions(error));
+        TRY(child_job_check_interruptions(error));
         wait_one_tick(job, deadline);
-        TRY(check_interruptions(error));
+        TRY(child_job_check_interruptions(error));
         TRY(process_group_all_gather(group, &job->state, 1, states, error));
         running = false;
         worst = 0;

@@ -48,6 +48,9 @@ muster_status child_job_temp_path(struct child_job *job, const char *name, char 
 muster_status child_job_run(struct child_job *job, struct process_group *group,
                             muster_error *error);
 
+/* Fails after such a signal, or if nothing reads the standard output any more. */
+muster_status child_job_check_interruptions(muster_error *error);
+
 void child_job_close(struct child_job *job);
 
 #endif

@@ -25,29 +25,36 @@
 /* A benchmark that is told to end takes 3 s at most, unless its postmortem is held up. */
 #define STOP_TIMEOUT_NS (4 * NS_PER_S)
 
-static bool find_in_folder(const char *folder, size_t length, const char *collective,
-                           char path[PATH_MAX])
+static bool find_in_folder(const char *folder, size_t length, const char *name, char path[PATH_MAX])
 {
     return length > 0 &&
-           snprintf(path, PATH_MAX, "%.*s/%s_perf" NAME_SUFFIX, (int)length, folder, collective) <
-               PATH_MAX &&
+           snprintf(path, PATH_MAX, "%.*s/%s", (int)length, folder, name) < PATH_MAX &&
            access(path, X_OK) == 0;
+}
+
+bool child_find_in_path(const char *name, char path[PATH_MAX])
+{
+    if (strchr(name, '/'))
+        return snprintf(path, PATH_MAX, "%s", name) < PATH_MAX && access(path, X_OK) == 0;
+    for (const char *list = parse_environment("PATH"); list && *list; list += *list == ':') {
+        const size_t length = strcspn(list, ":");
+        if (find_in_folder(list, length, name, path))
+            return true;
+        list += length;
+    }
+    return false;
 }
 
 muster_status child_find(const char *collective, char path[PATH_MAX], muster_error *error)
 {
+    const muster_error name = phrase("%s_perf" NAME_SUFFIX, collective);
     char self[PATH_MAX];
-    if (realpath("/proc/self/exe", self) &&
-        find_in_folder(self, (size_t)(strrchr(self, '/') - self), collective, path))
+    if ((realpath("/proc/self/exe", self) &&
+         find_in_folder(self, (size_t)(strrchr(self, '/') - self), name.text, path)) ||
+        child_find_in_path(name.text, path))
         return MUSTER_OK;
-    for (const char *list = parse_environment("PATH"); list && *list; list += *list == ':') {
-        const size_t length = strcspn(list, ":");
-        if (find_in_folder(list, length, collective, path))
-            return MUSTER_OK;
-        list += length;
-    }
-    return FAIL(error, MUSTER_UNSUPPORTED,
-                "%s_perf" NAME_SUFFIX " is neither beside this program nor in PATH", collective);
+    return FAIL(error, MUSTER_UNSUPPORTED, "%s is neither beside this program nor in PATH",
+                name.text);
 }
 
 static bool is_changed(const char *entry, const struct env_changes *lists, int list_count)

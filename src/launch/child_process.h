@@ -33,6 +33,9 @@ struct child {
     char stderr_tail[4096]; /* the end of its stderr */
 };
 
+/* Finds a program as a shell does. */
+bool child_find_in_path(const char *name, char path[PATH_MAX]);
+
 /* The program COLLECTIVE_perf: beside this one, or else in PATH. */
 muster_status child_find(const char *collective, char path[PATH_MAX], muster_error *error);
 
