@@ -45,7 +45,7 @@ command_main_object := $(call objects_in,src/tools/muster.c)
 command_objects := $(filter-out $(command_main_object) $(call objects_in,src/tools/bench/), \
 	$(call objects_in,src/tools/))
 test_objects := $(filter-out $(call objects_in,tests/fuzz/ tests/mocks/ tests/scripts/ \
-	tests/verdicts/main.c tests/virtual_server/),$(call objects_in,tests/)) \
+	tests/fleets/main.c tests/verdicts/main.c tests/virtual_server/),$(call objects_in,tests/)) \
 	$(filter %_test.c.o,$(call objects_in,tests/virtual_server/))
 
 # ---- Products
@@ -68,7 +68,8 @@ ptx_files := $(patsubst src/kernels/%.cu,$(BUILDDIR)/ptx/%.ptx,$(filter src/kern
 all: $(products)
 fake_nccl := $(if $(call sources_in,tests/profiler/),$(BUILDDIR)/mocks/libfake_nccl.so $(profiler))
 tests: $(BUILDDIR)/muster_tests $(mocks) $(fake_nccl) \
-	$(if $(ONLY),,$(products) $(if $(filter 0,$(VERBS)),,$(BUILDDIR)/verdict_campaign))
+	$(if $(ONLY),,$(products) $(BUILDDIR)/fleet_campaign \
+		$(if $(filter 0,$(VERBS)),,$(BUILDDIR)/verdict_campaign))
 objects: $(sources:%=$(BUILDDIR)/obj/%.o)
 ptx: $(ptx_files)
 
@@ -102,6 +103,10 @@ $(BUILDDIR)/muster: $(command_main_object) $(command_objects) $(harness_objects)
 $(BUILDDIR)/muster_tests: $(test_objects) $(command_objects) $(harness_objects) \
 		$(nccl_objects) $(library_objects) $(BUILDDIR)/flags/link
 	$(call link,$(mpi_libraries) $(jansson_libraries) -lcriterion)
+
+$(BUILDDIR)/fleet_campaign: $(filter-out %_test.c.o,$(call objects_in,tests/fleets/)) \
+		$(command_objects) $(harness_objects) $(library_objects) $(BUILDDIR)/flags/link
+	$(call link,-Xlinker --gc-sections $(mpi_libraries) $(jansson_libraries))
 
 $(BUILDDIR)/verdict_campaign: $(filter-out %_test.c.o,$(call objects_in,tests/verdicts/ \
 		tests/support/fake_ tests/transport/net/verbs/fake_ tests/support/temp_folder.c)) $(command_objects) \
@@ -174,7 +179,7 @@ $(call objects_in,src/launch/child_process.c): $(BUILDDIR)/flags/suffix
 $(test_objects): | have-criterion
 $(command_main_object) $(command_objects) $(call objects_in,src/perf/ src/launch/ src/formats/ \
 	src/counters/ tests/counters/ tests/perf/ tests/launch/ tests/formats/ tests/tools/ \
-	tests/verdicts/ tests/virtual_server/ src/tools/bench/perf_series.c tests/fuzz/runs_fuzz.c \
+	tests/fleets/ tests/verdicts/ tests/virtual_server/ src/tools/bench/perf_series.c tests/fuzz/runs_fuzz.c \
 	tests/fuzz/check_fuzz.c): | have-jansson
 
 include mk/virtual.mk
@@ -185,6 +190,6 @@ include mk/dist.mk
 clean:
 	rm -rf $(addprefix $(BUILDDIR)/,obj flags ptx mocks variants virtual rxe-vm promtool muster_tests \
 		verdict_campaign libmuster.so* libmuster-nccl.so* muster-nccl manuals portable unpacked \
-		muster-*.tar.xz) $(products)
+		fleet_campaign muster-*.tar.xz) $(products)
 
 -include $(sources:%=$(BUILDDIR)/obj/%.d) $(main_objects:.o=.d) $(ptx_files:.ptx=.d)

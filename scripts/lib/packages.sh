@@ -62,6 +62,12 @@ fetch_promtool() {
     rm -rf "$scratch"
 }
 
+# What `netns-bed slurm` needs. A site's own Slurm is left alone. Without /etc/slurm/slurm.conf, the
+# services of these packages do not start.
+install_slurm_packages() {
+    have srun || install_packages slurmctld slurmd slurm-client
+}
+
 # What `make fuzzers` needs.
 install_fuzz_packages() {
     [[ -n ${FUZZ_CC-} ]] || install_packages clang libclang-rt-dev

@@ -20,26 +20,33 @@ def list_problems(run: Any, said: Any) -> Iterator[str]:
             yield f"it blames {finding['part']}"
 
 
+def add_run(samples: Samples, run: Any, seconds: float, problems: list[str]) -> None:
+    samples.add(Key("took_s", fault=run["kind"]), seconds)
+    if not problems:
+        samples.add(Key("took_s", fault=run["kind"], subset="right"), seconds)
+        return
+    samples.note("failure", f"run {run['number']} {run['kind']} {run['verdict']} {run['how']}")
+    for problem in problems:
+        samples.note("failure", f"  {problem}")
+
+
 def add_runs(samples: Samples, runs: Iterable[Any]) -> None:
     for run in runs:
         said = run["accept"] or {}
-        problems = list(list_problems(run, said))
-        samples.add(Key("took_s", fault=run["kind"]), said.get("seconds", 0))
-        if not problems:
-            samples.add(Key("took_s", fault=run["kind"], subset="right"), said.get("seconds", 0))
-            continue
-        samples.note("failure", f"run {run['number']} {run['kind']} {run['verdict']} {run['how']}")
-        for problem in problems:
-            samples.note("failure", f"  {problem}")
+        add_run(samples, run, said.get("seconds", 0), list(list_problems(run, said)))
 
 
-def report(summary: Summary, timed: bool) -> tuple[bool, str]:
-    print(f"muster accept on three to six hosts with two rails each, seed {summary.note('seed')}")
-    print("\nkind           runs  right  longest (s)")
+def print_kinds(summary: Summary) -> tuple[bool, str]:
+    print("\nkind                runs  right  longest (s)")
     total, wanted = 0, int(summary.note("wanted"))
     for key in sorted(key for key in summary.keys("took_s") if not key.subset):
         right = summary.runs(key._replace(subset="right"))
         total += right
-        print(f"{key.fault:13}{summary.runs(key):6}{right:7}{summary.figures[key].most:13.0f}")
+        print(f"{key.fault:18}{summary.runs(key):6}{right:7}{summary.figures[key].most:13.0f}")
     print("", *summary.notes_named("failure"), sep="\n")
     return total == wanted, f"{total} of {wanted} runs were judged rightly"
+
+
+def report(summary: Summary, timed: bool) -> tuple[bool, str]:
+    print(f"muster accept on three to six hosts with two rails each, seed {summary.note('seed')}")
+    return print_kinds(summary)

@@ -22,8 +22,11 @@ def launcher(transport: str, hosts: int, rails: int, seconds: int, programs: Pat
 
 
 def run_script(bed: list[str], script: str, *words: object) -> Iterator[Any]:
-    command = [*bed, str(SCRIPTS / "dev" / script), *map(str, words)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, encoding="utf-8",
+    return read_objects([*bed, SCRIPTS / "dev" / script, *words], script)
+
+
+def read_objects(command: list[object], script: str) -> Iterator[Any]:
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, encoding="utf-8",
                           errors="replace") as process:
         for line in process.stdout or ():
             if not line.startswith("{"):
