@@ -95,6 +95,7 @@ static bool take_word(char **at, const char *word)
     return is_next;
 }
 
+/* NOLINTBEGIN(misc-no-recursion): MAX_DEPTH bounds it. */
 static json_t *load_value(char **at, const struct json_omission *omissions, int depth);
 
 static bool load_member(json_t *object, char **at, const struct json_omission *omissions, int depth)
@@ -145,6 +146,7 @@ static json_t *load_value(char **at, const struct json_omission *omissions, int 
            : take_word(at, "false") ? json_false()
                                     : NULL;
 }
+/* NOLINTEND(misc-no-recursion) */
 
 muster_status json_load_omitting(char *text, const struct json_omission *omissions,
                                  json_t **document, muster_error *error)

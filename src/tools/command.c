@@ -161,7 +161,9 @@ enum exit_status command_main(const struct subcommand *entry, char **words)
         return refuse(&line, command_fail(&line, status, &error));
     if (help)
         print_help(entry);
-    const enum exit_status verdict = help ? EXIT_PASSED : run(&line);
+    const enum exit_status verdict = help               ? EXIT_PASSED
+                                     : entry->supervise ? entry->supervise(&line, run)
+                                                        : run(&line);
     if (fflush(stdout) != 0 || ferror(stdout))
         return command_fail(&line, FAIL_ERRNO(&error, "cannot write to the standard output"),
                             &error);

@@ -34,6 +34,10 @@ struct subcommand {
     bool takes_many_operands;    /* any number of operands, in place of one */
     bool runs_with_bad_settings; /* so it runs even if nccl.conf has a bad one */
     enum exit_status (*run)(const struct command_line *line);
+
+    /* May be NULL. It is called first, and `work` reads the settings' files and calls `run`. */
+    enum exit_status (*supervise)(const struct command_line *line,
+                                  enum exit_status (*work)(const struct command_line *line));
     void (*on_refusal)(const struct command_line *line); /* in place of `run`; may be NULL */
 
     /* In place of `run`: the commands that its first word chooses from, up to a NULL. Their names

@@ -29,7 +29,7 @@ Test(prometheus, any_label_is_escaped_and_bounded_and_no_series_repeats)
     struct prometheus_file file = open_with_gauge();
     prometheus_sample(&file, 1.5, "a", "q\"b\\n\nx\xff", "b", "", "c", NULL, NULL);
     prometheus_sample(&file, NAN, "a", long_text, NULL);
-    long_text[2 * PROMETHEUS_MAX_LABEL_BYTES] = '\0';
+    long_text[sizeof long_text / 2] = '\0';
     prometheus_sample(&file, 7, "a", long_text, NULL);
     prometheus_sample(&file, -INFINITY, NULL);
     cr_assert_eq(prometheus_close(&file, NULL), MUSTER_OK);

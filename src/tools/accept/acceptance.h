@@ -66,6 +66,7 @@ struct acceptance {
 
     struct host_inventory *hosts;
     int host_count;
+    char only_host[HOST_NAME_SIZE]; /* of a single process, even if it was never examined */
     int ranks;
     const int *absent; /* the launcher's numbers of the processes that never came */
     int absent_count;

@@ -321,6 +321,8 @@ static json_t *job_json(const struct acceptance *acceptance)
     json_t *hosts = json_array(), *absent = json_array();
     for (int i = 0; i < acceptance->host_count; i++)
         hosts = json_appended(hosts, json_text(acceptance->hosts[i].host));
+    if (acceptance->host_count == 0 && *acceptance->only_host)
+        hosts = json_appended(hosts, json_text(acceptance->only_host));
     for (int i = 0; i < acceptance->absent_count; i++)
         absent = json_appended(absent, json_integer(acceptance->absent[i]));
     return json_pack("{s:s, s:f, s:s, s:s, s:s, s:o, s:o, s:i, s:O?}", "started",

@@ -97,6 +97,8 @@ static enum exit_status run_process(struct accept_command_state *state,
         return process_group_report(group, status, &error);
     child_job_catch_signals();
     acceptance->started = time(NULL);
+    if (status == MUSTER_OK && group->launch.processes == 1)
+        host_name(acceptance->only_host);
     acceptance->absent = group->absent;
     acceptance->absent_count = group->absent_count;
     if (status == MUSTER_OK)
@@ -116,7 +118,7 @@ static enum exit_status run_process(struct accept_command_state *state,
     return verdict;
 }
 
-static enum exit_status run_without_limit(const struct command_line *line)
+static enum exit_status run(const struct command_line *line)
 {
     struct accept_command_state state = {.group.program = "muster accept"};
     const enum exit_status verdict = run_process(&state, line);
@@ -134,12 +136,13 @@ static void clear_metrics(const struct command_line *line)
 }
 
 /* A bad limit is refused later, together with the other options. */
-static enum exit_status run(const struct command_line *line)
+static enum exit_status supervise(const struct command_line *line,
+                                  enum exit_status (*work)(const struct command_line *line))
 {
     double seconds;
     return accept_options_read_limit(line, &seconds, NULL) == MUSTER_OK && seconds > 0
-               ? time_limit_run(line, seconds, run_without_limit)
-               : run_without_limit(line);
+               ? time_limit_run(line, seconds, work)
+               : work(line);
 }
 
 const struct subcommand accept_command = {
@@ -160,5 +163,6 @@ const struct subcommand accept_command = {
     .flags = accept_flags,
     .flag_count = ACCEPT_FLAG_COUNT,
     .run = run,
+    .supervise = supervise,
     .on_refusal = clear_metrics,
 };

@@ -147,10 +147,18 @@ Test(accept, a_step_that_hangs_is_stopped_at_the_time_limit)
 {
     temp_folder_write("bin/all_reduce_perf", "#!/bin/sh\ntrap '' TERM; exec sleep 200\n");
     command_run(0, "sh -c 'chmod +x $TMPDIR/bin/*; cp $BUILD/muster $TMPDIR/bin'");
-    command_run(3, "LD_LIBRARY_PATH=$BUILD $TMPDIR/bin/" ACCEPT PERIODIC " --time-limit 4");
+    command_run(3, "LD_LIBRARY_PATH=$BUILD $TMPDIR/bin/" ACCEPT PERIODIC " --time-limit 6");
     REQUIRE_METRIC("muster_accept_passed 0");
     command_run(3, "muster fleet judge " OUT " --drain-inconclusive");
     SAYS("the time limit ran out in the step ");
+}
+
+Test(accept, a_check_that_ends_before_its_first_step_still_names_its_host)
+{
+    command_run(0,
+                "sh -c '{ while env echo 2>/dev/null; do :; done; " ACCEPT PERIODIC "; } | true'");
+    command_run(3, "muster fleet judge " OUT " --drain-inconclusive");
+    SAYS(" muster INCONCLUSIVE doctor: not measured: nothing reads");
 }
 
 /* A stopped process stands for one that waits in a driver. */

@@ -234,6 +234,10 @@ Test(fleet_judge, a_slow_pair_fails_a_host_only_with_two_partners_that_pass_else
     REQUIRE(!*command.out && strstr(command.err, "not about a single host"));
     LOG("now/pairs/5", "gpu4 gpu3", 100);
     require_states(1, "now", "gpu1:pass gpu2:pass gpu3:fail gpu4:pass gpu5:pass gpu6:pass");
+    run(3,
+        "mkdir csv; sed 's/,2,2,\"muster/,16,16,\"muster/' \"$saved\"/released/run.csv >csv/a.csv\n"
+        "judge csv");
+    SAYS("node1: result: it ran only with other hosts");
     run(1, "mkdir one; cat now/pairs/* >one/slurm-1.out; judge one --drain-list");
     REQUIRE(strstr(command.out, "gpu3 muster FAIL ") == command.out &&
             occurrences(command.out, "\n") == 1);

@@ -171,10 +171,11 @@ struct host_group *fleet_group_hosts(const json_t *fleet, enum host_topic topic,
     const char *key;
     const json_t *hosts;
     *count = 0;
-    json_object_foreach(list ? groups : NULL, key, hosts)
+    json_object_foreach(groups, key, hosts)
     {
-        list[(*count)++] = (struct host_group){json_array_get(hosts, 0), phrase("%s", key + 1),
-                                               names_text(hosts), json_array_size(hosts)};
+        if (list)
+            list[(*count)++] = (struct host_group){json_array_get(hosts, 0), phrase("%s", key + 1),
+                                                   names_text(hosts), json_array_size(hosts)};
     }
     json_decref(groups);
     if (list)

@@ -14,6 +14,8 @@
 #include "tools/json_fields.h"
 #include "tools/readers/collective_name.h"
 
+enum { MAX_DEPTH = 64 };
+
 struct folder_reader {
     struct fleet_results *results;
     const struct folder_request *request;
@@ -21,6 +23,7 @@ struct folder_reader {
     char path[PATH_MAX]; /* of the present file or folder */
     size_t below;        /* where the part of the path that is below the folder begins */
     const char *host;    /* in a folder of `fleet run`, the host that the path names; or NULL */
+    int depth;
     muster_error *error;
 };
 
@@ -215,10 +218,12 @@ static muster_status read_entry(struct folder_reader *reader, const char *name,
                                 muster_status (*read)(struct folder_reader *reader))
 {
     const size_t length = strlen(reader->path);
-    if (length + 1 + strlen(name) >= sizeof reader->path)
+    if (length + 1 + strlen(name) >= sizeof reader->path || reader->depth == MAX_DEPTH)
         return keep_flaw(reader, "a path in it is too long");
     sprintf(reader->path + length, "/%s", name);
+    reader->depth++;
     const muster_status status = read(reader);
+    reader->depth--;
     reader->path[length] = '\0';
     return status;
 }

@@ -6,6 +6,8 @@
 #include "tools/json_fields.h"
 #include "tools/report/page.h"
 
+enum { MAX_USUAL_GPUS = 8 };
+
 json_t *fleet_finding_make(enum verdict verdict, const char *check, const char *text)
 {
     return json_pack("{s:s, s:s, s:o, s:s, s:n, s:n, s:b, s:[], s:[]}", "outcome",
@@ -204,6 +206,10 @@ muster_status fleet_result_of_run(struct fleet_result *result, struct saved_run 
     if (!run->host_ranks && *run->host)
         result->hosts = json_appended(result->hosts, json_string(run->host));
     result->host_count = (int)size_max(json_array_size(result->hosts), run->hosts);
+
+    /* CSV does not count its hosts, and the host of rank 0 must not be blamed for another. */
+    if (run->hosts == 0 && run->ranks > MAX_USUAL_GPUS)
+        result->host_count = (int)size_max(result->host_count, 2);
 
     /* A run gives the GPU and the library of its first rank. */
     const bool is_nccl = strcmp(run->engine, "nccl") == 0;
