@@ -47,7 +47,8 @@ static bool has_ended(const struct job_record *record)
 
 static bool is_held_up(const struct job_record *record)
 {
-    return snapshot_unfinished(record->snapshot) || snapshot_longest_wait(record->snapshot);
+    return !job_record_is_superseded(record) &&
+           (snapshot_unfinished(record->snapshot) || snapshot_longest_wait(record->snapshot));
 }
 
 /* How far the ranks of a communicator have come. */
@@ -97,12 +98,11 @@ static bool is_awaited(const struct job_record *record, const struct comm_progre
                              progress->peers.has[job_record_head(record)->rank]));
 }
 
-/* Marks the records that may be lost, and returns the earliest. NULL unless a rank awaits one. */
+/* Marks the records that may be lost, and returns the earliest that a rank awaits; or NULL. */
 static struct job_record *mark_candidates(struct job_records *job)
 {
     struct job_record *first = NULL;
     struct comm_progress progress;
-    bool any_awaited = false;
     for (const struct job_comm *comm = job->comms; comm < job->comms + job->comm_count; comm++) {
         if (!comm->from_nccl)
             continue;
@@ -113,14 +113,27 @@ static struct job_record *mark_candidates(struct job_records *job)
             if (is_early_copy(at, &progress))
                 return NULL;
             const bool awaited = is_awaited(at, &progress);
-            any_awaited |= awaited;
-            if (awaited || !is_closed(at)) {
-                at->loss = LIVENESS_RECORD_ENDS;
-                first = !first || outlives_by(at, first) < 0 ? at : first;
-            }
+            at->loss = awaited || !is_closed(at) ? LIVENESS_RECORD_ENDS : LIVENESS_UNKNOWN;
+            if (awaited && (!first || outlives_by(at, first) < 0))
+                first = at;
         }
     }
-    return any_awaited ? first : NULL;
+    return first;
+}
+
+/* The launcher may have killed the awaited rank for a death that no rank had yet noticed. */
+static const struct job_record *find_earliest(struct job_records *job,
+                                              const struct job_record *awaited)
+{
+    const struct job_record *first = awaited;
+    for (struct job_record *at = job->records; awaited && at < job->records + job->record_count;
+         at++) {
+        if (outlives_by(awaited, at) > (int64_t)TEARDOWN_NS)
+            at->loss = LIVENESS_UNKNOWN;
+        if (at->loss && outlives_by(at, first) < 0)
+            first = at;
+    }
+    return first;
 }
 
 /* A pause is no fault until it has lasted as long as a stall. */
@@ -138,12 +151,13 @@ static bool is_outlived(const struct job_records *job, const struct job_record *
     return false;
 }
 
-/* A watchdog, such as PyTorch's, ends a process that has waited too long for another. */
-static bool gave_up(const struct job_records *job, const struct job_record *first)
+/* A watchdog, such as PyTorch's, ends a process that has waited too long. The stall is then the
+ * cause. */
+static bool follows_timeout(const struct job_records *job, const struct job_record *first)
 {
     for (const struct job_record *at = job->records; at < job->records + job->record_count; at++) {
         const struct record_wait *wait = snapshot_longest_wait(at->snapshot);
-        if (at->owner == first->owner && wait &&
+        if (wait && has_ended(at) && outlives_by(at, first) <= (int64_t)TOGETHER_NS &&
             wait_length(wait) >= job_stall_ns(job, &job->comms[at->comm]))
             return true;
     }
@@ -173,8 +187,8 @@ static enum liveness loss_of(const struct job_record *record, bool killed_alone)
 
 void find_first_loss(struct job_records *job)
 {
-    const struct job_record *first = mark_candidates(job);
-    const bool is_lost = first && is_outlived(job, first) && !gave_up(job, first);
+    const struct job_record *first = find_earliest(job, mark_candidates(job));
+    const bool is_lost = first && is_outlived(job, first) && !follows_timeout(job, first);
     const bool killed_alone = is_lost && was_killed_alone(job, first);
     for (struct job_record *at = job->records; at < job->records + job->record_count; at++)
         at->loss = is_lost && at->loss && outlives_by(at, first) <= (int64_t)TOGETHER_NS

@@ -82,6 +82,13 @@ static inline const struct record_head *job_record_head(const struct job_record 
     return &record->snapshot->front.head;
 }
 
+/* Whether the program has closed or aborted this communicator, and has gone on with others. */
+static inline bool job_record_is_superseded(const struct job_record *record)
+{
+    const uint64_t closed_ns = record->snapshot->front.heartbeat.closed_ns;
+    return closed_ns && record->owner->last_end_ns > clock_add(closed_ns, NS_PER_S);
+}
+
 /* In first_loss.c: among NCCL's records, marks those of the process that died or froze first. */
 void find_first_loss(struct job_records *job);
 

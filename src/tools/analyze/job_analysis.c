@@ -89,6 +89,12 @@ static muster_status link_waits(struct job_analysis *analysis, muster_error *err
         if (!infer_waits(&analysis->comm->evidence))
             return FAIL_MEMORY(error, "out of memory");
     }
+    for (const struct job_record *at = job->records; at < job->records + job->record_count; at++)
+        if (job_record_is_superseded(at)) {
+            memset(at->snapshot->front.waits, 0, sizeof at->snapshot->front.waits);
+            memset(at->snapshot->front.network.outages, 0,
+                   sizeof at->snapshot->front.network.outages);
+        }
     find_first_loss(job);
     find_longest_waits(analysis);
     note_waits_elsewhere(job);

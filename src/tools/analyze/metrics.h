@@ -6,7 +6,7 @@
 
 #include "muster.h"
 
-/* `jobs` is a list of results of report_job_json. */
+/* `jobs` is a list of results of report_job_json, or NULL for none. */
 muster_status metrics_write(const char *path, const json_t *jobs, size_t silent_hosts,
                             muster_error *error);
 

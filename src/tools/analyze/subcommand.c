@@ -2,6 +2,7 @@
 #include "common/error.h"
 #include "common/parse.h"
 #include "tools/analyze/analyzer.h"
+#include "tools/analyze/metrics.h"
 
 enum {
     FLAG_JOB,
@@ -90,6 +91,13 @@ static muster_status find_launcher(const struct command_line *line, struct launc
     return is_forced && status != MUSTER_OK ? FAIL(error, status, "%s", reason.text) : MUSTER_OK;
 }
 
+/* The metrics of an earlier run must not pass for those of a run that has failed. */
+static void clear_metrics(const struct command_line *line)
+{
+    if (line->values[FLAG_PROMETHEUS])
+        (void)metrics_write(line->values[FLAG_PROMETHEUS], NULL, 0, &(muster_error){""});
+}
+
 static enum exit_status run(const struct command_line *line)
 {
     struct analyzer analyzer = {line, .started_ns = clock_now()};
@@ -112,12 +120,15 @@ static enum exit_status run(const struct command_line *line)
         host_group_join(&collector->group, &processes, status, &error);
         status = MUSTER_OK;
     }
+    const bool join_has_failed = collector->group.has_ended;
     enum exit_status verdict = EXIT_PASSED;
     if (status == MUSTER_OK)
         status = (collector->is_watching ? analyzer_watch : analyzer_run_once)(&analyzer, &verdict,
                                                                                &error);
     if (status != MUSTER_OK)
         verdict = command_fail(line, status, &error);
+    if (status != MUSTER_OK || join_has_failed)
+        clear_metrics(line);
     user_references_free(&analyzer.references);
     return collector_close(collector, verdict);
 }
@@ -139,4 +150,5 @@ const struct subcommand analyze_command = {
     .flags = flags,
     .flag_count = COUNT_OF(flags),
     .run = run,
+    .on_refusal = clear_metrics,
 };

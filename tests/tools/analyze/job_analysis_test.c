@@ -131,9 +131,78 @@ Test(analyze_job, the_summary_covers_more_operations_than_a_record_holds)
     json_decref(result);
 }
 
-/* A rank's snapshot holds no table by rank, so this needs about 2 GB. */
-Test(slow_analyze_job, the_most_ranks_are_analyzed)
+static void require_no_cause(struct record_index *index)
 {
-    require_verdict(&(struct simulated_job){1, 8, RECORD_MAX_RANKS / 8, 5, SIMULATED_SKIPS, 12345,
-                                            .from_nccl = true});
+    json_t *result = analyze_index(index);
+    cr_expect_eq(json_array_size(json_object_get(result, "causes")), 0);
+    json_decref(result);
+    simulated_job_free_index(index);
+}
+
+/* Every rank has since ended an operation in the communicator that has the most. */
+Test(analyze_job, a_stall_that_the_program_has_aborted_and_survived_is_no_cause)
+{
+    struct record_index index;
+    simulated_job_index(&(struct simulated_job){1, 4, 2, 30, SIMULATED_SLEEPS, .from_nccl = true},
+                        &index);
+    for (struct indexed_record *at = index.records; at < index.records + index.count; at++) {
+        struct snapshot *snapshot = &at->digest->snapshot;
+        snapshot->front.heartbeat.closed_ns = snapshot->front.heartbeat.beat_ns;
+        if (at->head.ranks == 4)
+            snapshot->ops[0].end_ns = snapshot->front.heartbeat.closed_ns + 5 * NS_PER_S;
+    }
+    require_no_cause(&index);
+}
+
+/* The second host was copied later, while it waited for a moment. */
+Test(analyze_job, an_early_copy_of_a_running_job_is_no_death)
+{
+    struct record_index early, late;
+    simulated_job_index(
+        &(struct simulated_job){1, 8, 2, 4, SIMULATED_ALL_KILLED, .from_nccl = true}, &early);
+    simulated_job_index(
+        &(struct simulated_job){1, 8, 2, 900, SIMULATED_ALL_KILLED, .from_nccl = true}, &late);
+    for (int i = 0; i < late.count; i++) {
+        struct record_digest *digest = late.records[i].digest;
+        if (strcmp(late.records[i].head.rank_info.host, "node0") == 0) {
+            late.records[i].digest = early.records[i].digest;
+            early.records[i].digest = digest;
+        }
+        late.records[i].digest->state =
+            (struct record_state){.quiet_ns = CLOCK_NEVER, .process = PROCESS_HIDDEN};
+    }
+    simulated_job_free_index(&early);
+    require_no_cause(&late);
+}
+
+/* The second host has answered before, or it has never answered. */
+Test(analyze_job, the_ranks_of_a_silent_host_are_out_of_reach)
+{
+    for (int has_answered = 0; has_answered < 2; has_answered++) {
+        struct record_index all, seen = {.silent_hosts = json_pack("{s:n}", "node1")};
+        simulated_job_index(
+            &(struct simulated_job){1, 8, 2, 30, SIMULATED_DIES, 9, .from_nccl = true}, &all);
+        for (const struct indexed_record *at = all.records; at < all.records + all.count; at++) {
+            const bool is_silent = strcmp(at->head.rank_info.host, "node1") == 0;
+            if (!is_silent || has_answered)
+                cr_assert_eq(record_index_add(&seen, at->digest, is_silent, NULL), MUSTER_OK);
+        }
+        cr_assert_eq(record_index_group(&seen, NULL), MUSTER_OK);
+        json_t *result = analyze_index(&seen);
+        char *causes = json_dumps(json_object_get(result, "causes"), 0);
+        cr_expect(strstr(causes, "\"ranks\": [8, 9, 10, 11, 12, 13, 14, 15]") &&
+                      strstr(causes, "are out of reach") &&
+                      json_array_size(json_object_get(result, "causes")) == 1,
+                  "%s", causes);
+        free(causes);
+        json_decref(result);
+        record_index_free(&seen);
+        simulated_job_free_index(&all);
+    }
+}
+
+Test(slow_analyze_job, a_skipped_call_is_found_among_thousands_of_ranks)
+{
+    require_verdict(
+        &(struct simulated_job){1, 8, 512, 5, SIMULATED_SKIPS, 3333, .from_nccl = true});
 }

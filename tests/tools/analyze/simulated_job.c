@@ -10,7 +10,7 @@ enum group { WORLD, TENSOR, DATA, GROUPS };
 enum { HOST_RANKS = 8, LAYERS = 3, CALLS_PER_STEP = LAYERS + 3 };
 
 #define TIMEOUT_NS (600 * NS_PER_S)
-#define OPENED_NS (1000 * NS_PER_S)
+#define OPENED_NS NS_PER_S
 
 struct call {
     enum group group;
@@ -140,16 +140,20 @@ static void tear_down(struct simulation *sim)
 {
     const struct simulated_job *job = sim->job;
     const bool has_died = job->fault == SIMULATED_DIES || job->fault == SIMULATED_EXITS;
-    const uint64_t killed_ns = sim->fault_ns + 100 * NS_PER_MS + jitter(sim, 900);
-    for (int index = 0; index < sim->ranks; index++) {
-        struct rank *rank = &sim->all[index];
-        const bool waits = rank->calls[rank->next].start_ns != 0;
-        rank->state = PROCESS_GONE;
-        if (has_died && index / HOST_RANKS == job->culprit / HOST_RANKS)
-            rank->stop_ns = killed_ns - jitter(sim, 20);
-        else
-            rank->stop_ns =
-                sim->fault_ns + TIMEOUT_NS + (waits ? jitter(sim, 1000) : 1200 * NS_PER_MS);
+    for (int first = 0; first < sim->ranks; first += HOST_RANKS) {
+        const bool lost_a_rank = has_died && first / HOST_RANKS == job->culprit / HOST_RANKS;
+        const uint64_t ended_ns =
+            sim->fault_ns + (lost_a_rank ? 0 : TIMEOUT_NS + jitter(sim, 5000));
+        const uint64_t killed_ns = ended_ns + 100 * NS_PER_MS + jitter(sim, 900);
+        bool has_ended = lost_a_rank;
+        for (struct rank *rank = &sim->all[first];
+             rank < sim->all + size_min(first + HOST_RANKS, sim->ranks); rank++) {
+            const bool times_out = !has_ended && rank->calls[rank->next].start_ns;
+            has_ended |= times_out;
+            rank->state = PROCESS_GONE;
+            rank->stop_ns = times_out ? ended_ns : killed_ns - jitter(sim, 20);
+            rank->is_closed = times_out && rng_one_in(&sim->rng, 2);
+        }
     }
     sim->read_ns = sim->fault_ns + 2 * TIMEOUT_NS;
 }

@@ -5,6 +5,7 @@
 #include "common/host.h"
 #include "tests/support/command.h"
 #include "tests/support/temp_folder.h"
+#include "tests/tools/analyze/simulated_job.h"
 #include "tests/tools/analyze/synthetic_job.h"
 
 #define RECORDS "\"$TMPDIR\"/records"
@@ -378,6 +379,57 @@ Test(analyze, records_of_version_1_open_whole)
     SAYS("cause: every silent link ends at host1, NIC rail0,rail1");
     command_run(0, "jq -e '[.traceEvents[].name] | contains([\"all_reduce\", \"NIC rail1\", "
                    "\"rail lost: rail0\"])' $TMPDIR/trace.json");
+}
+
+/* Only the last two ranks get a record. */
+static void move_to_the_end(struct record *record, int rank)
+{
+    struct record_head *head = &record->front.head;
+    head->ranks = RECORD_MAX_RANKS;
+    head->rank = head->rank_info.job_rank = (uint16_t)(RECORD_MAX_RANKS - 2 + rank);
+    head->bytes = (uint32_t)record_size(head);
+    memset(record->messages, 0, head->bytes - sizeof *record);
+    for (int other = 0; other < RECORD_MAX_RANKS; other++)
+        record_rank_infos(record)[other].job_rank = (uint16_t)other;
+    record->front.waits[0].peer = RECORD_MAX_RANKS - 1;
+}
+
+Test(analyze, the_last_of_the_most_ranks_is_named)
+{
+    synthetic_job_write(&(struct synthetic_job){1, 2, 2, 10, true, true, move_to_the_end});
+    require_cause("cause: rank 16383 (node0, GPU 1, pid 4701) started it");
+    SAYS("no record: ranks 0-16381\n");
+}
+
+Test(analyze, a_death_on_nccl_is_named_once_for_all_communicators)
+{
+    simulated_job_write(&(struct simulated_job){1, 4, 4, 8, SIMULATED_DIES, 9, true, true});
+    require_cause("cause: rank 9 (node1, GPU 1, pid 2147483638) is gone");
+    SAYS(" more of the job's 9 communicators");
+    command_run(1, ANALYZE " --stall 3 --trace $TMPDIR/trace.json");
+    command_run(0, "jq -e '[.traceEvents[] | select(.name == \"thread_name\")] | length == 48' "
+                   "$TMPDIR/trace.json");
+}
+
+Test(analyze, a_job_is_summarized_and_held_to_the_references)
+{
+    simulated_job_write(&(struct simulated_job){1, 8, 2, 8, SIMULATED_ENDS, .from_nccl = true});
+    command_run(0, ANALYZE);
+    SAYS("\nsummary of 184 operations in ");
+    SAYS("s, which is the whole job\n");
+    SAYS("% slow\n");
+    temp_folder_write("ours.txt", "muster-references 1\ngpu=H100 gpus_per_host=8 hosts=1 "
+                                  "collective=all_reduce 64M=100 256M=100\n");
+    command_run(0, ANALYZE " --references $TMPDIR/ours.txt");
+    SAYS("175.00       100  175%\n");
+}
+
+Test(analyze, options_that_make_no_sense_are_refused)
+{
+    command_refused(2, "--stall", ANALYZE " --stall 0");
+    command_refused(2, "takes no --job", ANALYZE " --watch --job 1");
+    command_refused(2, "only for --watch", ANALYZE " --start-timeout 1");
+    command_refused(2, "contradict", ANALYZE " --gather --alone");
 }
 
 Test(slow_analyze, over_a_thousand_full_records_are_analysed)
