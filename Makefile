@@ -166,6 +166,10 @@ $(fuzzers): $(BUILDDIR)/%: $(BUILDDIR)/obj/tests/%.c.o $(library_objects) \
 		$(filter-out %_fuzz.c.o,$(call objects_in,tests/fuzz/)) $(BUILDDIR)/flags/link
 	$(call link,-fsanitize=fuzzer $(jansson_libraries))
 
+$(BUILDDIR)/fuzz/record_fuzz: $(call objects_in,$(addprefix src/tools/analyze/,call_order.c \
+	comm_analysis.c first_loss.c job.c job_analysis.c late_ranks.c record_digest.c record_index.c) \
+	src/formats/text_format.c)
+
 $(BUILDDIR)/fuzz/runs_fuzz $(BUILDDIR)/fuzz/check_fuzz: $(call objects_in,src/tools/readers/ \
 	src/perf/benchmark src/perf/workload/ \
 	src/tools/judge/curves/ $(addprefix src/tools/judge/thresholds/,expect published_) \
@@ -180,7 +184,7 @@ $(test_objects): | have-criterion
 $(command_main_object) $(command_objects) $(call objects_in,src/perf/ src/launch/ src/formats/ \
 	src/counters/ tests/counters/ tests/perf/ tests/launch/ tests/formats/ tests/tools/ \
 	tests/fleets/ tests/verdicts/ tests/virtual_server/ src/tools/bench/perf_series.c tests/fuzz/runs_fuzz.c \
-	tests/fuzz/check_fuzz.c): | have-jansson
+	tests/fuzz/check_fuzz.c tests/fuzz/record_fuzz.c): | have-jansson
 
 include mk/virtual.mk
 include mk/install.mk

@@ -7,6 +7,8 @@
 
 /* ---- Which ranks were running to the end. A postmortem asks the ranks instead */
 
+#define EXIT_AFTER_FAILURE_NS (30 * NS_PER_S)
+
 struct liveness_scan {
     enum process_state states[RECORD_MAX_RANKS]; /* PROCESS_HIDDEN on other hosts */
     bool any_runs;
@@ -94,6 +96,15 @@ static bool is_on_silent_host(const json_t *silent_hosts, const struct record_ra
                             : json_object_size(silent_hosts) > 0;
 }
 
+/* A process that ends after a failure in another communicator has not caused this one's trouble. */
+static bool has_ended_by_failure(const struct job_record *record)
+{
+    const struct record_front *front = &record->snapshot->front;
+    const uint64_t failed_ns = record->owner->failed_ns;
+    return failed_ns && !front->failure.at_ns && !record_state_is_alive(&record->digest->state) &&
+           front->heartbeat.beat_ns < clock_add(failed_ns, EXIT_AFTER_FAILURE_NS);
+}
+
 static void set_liveness(struct comm_analysis *analysis, const struct job_records *job,
                          const struct liveness_scan *scan)
 {
@@ -102,9 +113,9 @@ static void set_liveness(struct comm_analysis *analysis, const struct job_record
     struct evidence *evidence = &analysis->evidence;
     if (!comm->from_nccl)
         set_engine_liveness(evidence, scan);
-    for (const struct job_record *at = comm->records;
-         comm->from_nccl && at < comm->records + comm->count; at++)
-        evidence->liveness[job_record_head(at)->rank] = at->loss ? at->loss : LIVENESS_RUNNING;
+    for (const struct job_record *at = comm->records; at < comm->records + comm->count; at++)
+        if (comm->from_nccl || has_ended_by_failure(at))
+            evidence->liveness[job_record_head(at)->rank] = at->loss ? at->loss : LIVENESS_RUNNING;
     for (int rank = 0; rank < evidence->ranks; rank++)
         if (!evidence->snapshots[rank] &&
             is_on_silent_host(job->index->silent_hosts, &evidence->rank_infos[rank]))

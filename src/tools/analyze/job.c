@@ -91,7 +91,7 @@ static void add_rank(struct job_records *job, struct job_record **records, int c
         snapshot->front.head.rank_info.job_rank = number;
         records[i]->owner = rank;
         rank->last_end_ns = size_max(rank->last_end_ns, snapshot_last_end(snapshot));
-        rank->has_failed |= snapshot->front.failure.at_ns != 0;
+        rank->failed_ns = size_max(rank->failed_ns, snapshot->front.failure.at_ns);
     }
 }
 

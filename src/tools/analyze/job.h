@@ -9,7 +9,7 @@
 struct job_rank {
     const struct record_rank_info *rank_info;
     uint64_t last_end_ns; /* of its latest operation in any communicator, on its own clock */
-    bool has_failed;      /* in any communicator */
+    uint64_t failed_ns;   /* likewise of its latest failure; 0 for none */
 
     /* Its longest wait, or NULL; and the index of that wait's communicator. */
     const struct record_wait *wait;
@@ -108,7 +108,7 @@ struct late_job_rank {
     double waiting; /* the part of their time that the other ranks wait for it */
 };
 
-/* Returns how many ranks make the rest of the job wait. */
+/* Returns how many ranks make the rest of the job wait; or -1 if the records cannot show that. */
 int find_late_ranks(struct job_records *job, struct late_job_rank late[MAX_LATE_RANKS]);
 
 #endif

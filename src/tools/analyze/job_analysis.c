@@ -106,28 +106,10 @@ static muster_status link_waits(struct job_analysis *analysis, muster_error *err
 
 /* ---- The diagnosis of each communicator */
 
-/* A process that exits after a failure in one communicator seems to have died in its others. */
-static void weigh_exits(struct comm_analysis *analysis)
-{
-    for (int i = 0; i < analysis->diagnosis.cause_count; i++) {
-        struct cause *cause = &analysis->diagnosis.causes[i];
-        bool all_failed = cause->kinds & 1U << CAUSE_DIED;
-        for (int rank = -1; all_failed && (rank = rank_set_next(&cause->ranks, rank + 1)) >= 0;) {
-            const struct job_record *record = job_comm_record(analysis->comm, rank);
-            all_failed =
-                record && record->owner->has_failed && !record->snapshot->front.failure.at_ns;
-        }
-        if (all_failed)
-            cause->weight = WEIGHT_ELSEWHERE;
-    }
-}
-
 static muster_status diagnose(struct job_analysis *analysis, int comm, muster_error *error)
 {
-    TRY(comm_analysis_make(analysis->comm, &analysis->records, &analysis->records.comms[comm],
-                           error));
-    weigh_exits(analysis->comm);
-    return MUSTER_OK;
+    return comm_analysis_make(analysis->comm, &analysis->records, &analysis->records.comms[comm],
+                              error);
 }
 
 static struct comm_finding finding_of(const struct comm_analysis *analysis, int comm)
@@ -294,7 +276,9 @@ static void show_the_rest(struct job_analysis *analysis, const struct comm_findi
 {
     struct job_records *job = &analysis->records;
     const struct comm_finding *inconclusive = NULL;
-    analysis->late_count = find_late_ranks(job, analysis->late);
+    const int late_count = find_late_ranks(job, analysis->late);
+    analysis->late_count = late_count > 0 ? late_count : 0;
+    analysis->hides_stragglers = late_count < 0 && job->largest->from_nccl;
     for (const struct comm_finding *at = findings; at < findings + job->comm_count; at++) {
         if (at->has_straggler && analysis->shown_count < MAX_SHOWN_COMMS)
             analysis->shown[analysis->shown_count++] = at->comm;

@@ -28,6 +28,7 @@ struct job_analysis {
     /* If there are none, the engine's own rule may find a straggler in a shown communicator. */
     struct late_job_rank late[MAX_LATE_RANKS];
     int late_count;
+    bool hides_stragglers; /* records or times are missing, and no other rule applies */
 };
 
 /* Free the analysis even after a failure. */

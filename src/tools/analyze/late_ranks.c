@@ -133,9 +133,9 @@ static const struct job_record *find_witness(const struct job_records *job,
 int find_late_ranks(struct job_records *job, struct late_job_rank late[MAX_LATE_RANKS])
 {
     double *waiting = calloc((size_t)job->rank_count + 1, sizeof *waiting);
-    if (!waiting || job->rank_count < 2 || !measure_job(job)) {
+    if (!waiting || !measure_job(job)) {
         free(waiting);
-        return 0;
+        return -1;
     }
     for (int i = 0; i < job->rank_count; i++)
         waiting[i] = job->ranks[i].waiting;

@@ -105,7 +105,10 @@ static void print_verdict(const struct job_analysis *analysis)
     if (analysis->affected > 0)
         printf("this shows in %d more of the job's %d communicators, which --json lists\n",
                analysis->affected, analysis->records.comm_count);
-    if (analysis->verdict == VERDICT_PASS)
+    if (analysis->verdict == VERDICT_PASS && analysis->hides_stragglers)
+        puts("these records show no stall and no failure; to show a straggler, they would need all "
+             "ranks, and the times of all kernels");
+    else if (analysis->verdict == VERDICT_PASS)
         puts("these records show no stall, no failure and no straggler");
     else if (analysis->verdict == VERDICT_INCONCLUSIVE && rank_set_first(&comm->unknown) >= 0)
         printf("INCONCLUSIVE: cannot tell whether the job has stalled without the record%s of %s. "

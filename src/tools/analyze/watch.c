@@ -9,6 +9,7 @@
 #include "tools/analyze/metrics.h"
 
 #define POLL_NS (500 * NS_PER_MS)
+#define POLL_NS_PER_HOST (500 * NS_PER_US)
 #define ANALYSIS_PERIOD_NS (5 * NS_PER_S)
 #define SUSPECT_WAIT_NS NS_PER_S
 
@@ -28,7 +29,7 @@ struct watch {
     json_t *suspected, *reported;
 };
 
-/* What must stay the same for a finding to be the same. Takes no times into account. */
+/* Two findings are the same if the job is stopped in both, and they name the same ranks. */
 static json_t *finding_of(const struct job_analysis *analysis, json_t *job)
 {
     const json_t *causes = json_object_get(job, "causes");
@@ -210,7 +211,9 @@ muster_status analyzer_watch(struct analyzer *analyzer, enum exit_status *verdic
                           .reported = json_object()};
     muster_status status = MUSTER_OK;
     while (status == MUSTER_OK && !watch.is_done && !group->has_ended) {
-        const uint64_t next_poll = clock_now() + size_min(POLL_NS, analyzer->stall_ns / 4);
+        const uint64_t next_poll =
+            clock_now() + size_max(size_min(POLL_NS, analyzer->stall_ns / 4),
+                                   (uint64_t)group->count * POLL_NS_PER_HOST);
         if (host_group_is_coordinator(group))
             status = poll_jobs(&watch, error);
         if (status == MUSTER_OK && !watch.is_done)

@@ -175,6 +175,27 @@ Test(analyze_job, an_early_copy_of_a_running_job_is_no_death)
     require_no_cause(&late);
 }
 
+/* Its other communicators see only that its process is gone. */
+Test(analyze_job, a_rank_of_the_engine_that_exits_after_its_timeout_has_not_died)
+{
+    const struct simulated_job job = {1, 4, 2, 30, SIMULATED_SLEEPS, .culprit = 6};
+    struct record_index index;
+    simulated_job_index(&job, &index);
+    for (struct indexed_record *at = index.records; at < index.records + index.count; at++) {
+        struct record_front *front = &at->digest->snapshot.front;
+        if (at->head.rank_info.device != 1)
+            continue;
+        at->digest->state.process = PROCESS_GONE;
+        if (front->waits[0].number)
+            front->failure = (struct record_failure){front->heartbeat.beat_ns, MUSTER_TIMEOUT, ""};
+    }
+    json_t *result = analyze_index(&index);
+    const json_t *causes = json_object_get(result, "causes");
+    cr_expect(json_array_size(causes) == 1 && names_the_culprit(&job, json_array_get(causes, 0)));
+    json_decref(result);
+    simulated_job_free_index(&index);
+}
+
 /* The second host has answered before, or it has never answered. */
 Test(analyze_job, the_ranks_of_a_silent_host_are_out_of_reach)
 {
