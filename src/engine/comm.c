@@ -65,3 +65,19 @@ muster_status comm_copy(const muster_comm *comm, void *to, const void *from, siz
     TRY(comm->device.ops->copy(to, from, bytes, comm->device.stream, error));
     return device_wait(comm->device.ops, comm->device.stream, comm->timeout_ns, error);
 }
+
+muster_status comm_add_roots(muster_comm *comm, int first, int last, muster_error *error)
+{
+    const struct rank_device *device = &comm->device;
+    TRY(plan_store_add_roots(&comm->plans, first, last, error));
+    void *before = NULL;
+    muster_status status =
+        device_enter(device->ops, device->number, device->context, &before, error);
+    const int capture_mode = device->ops->ignore_captures();
+    if (status == MUSTER_OK)
+        status =
+            plan_store_upload(&comm->plans, device->ops, device->stream, comm->timeout_ns, error);
+    device->ops->heed_captures(capture_mode);
+    device->ops->restore(before);
+    return status;
+}

@@ -81,6 +81,10 @@ struct muster_comm {
 /* Refuses a communicator that has failed, or that is between a begin and its end. */
 muster_status comm_check_ready(muster_comm *comm);
 
+/* Puts the missing plans of those roots on the device. Any thread that owns the rank may call it.
+ */
+muster_status comm_add_roots(muster_comm *comm, int first, int last, muster_error *error);
+
 /* Copies to or from the device on the rank's own stream, and waits for the copy. */
 muster_status comm_copy(const muster_comm *comm, void *to, const void *from, size_t bytes,
                         muster_error *error);

@@ -189,7 +189,7 @@ static muster_status run_job(struct child_job *job, struct process_group *group,
     /* After a failure the other children get a tick to say what they saw. */
     enum { LAST_TICKS = 2 };
     const uint64_t deadline = clock_now() + (uint64_t)(job->limit_seconds * (double)NS_PER_S);
-    uint8_t states[BOOTSTRAP_MAX_RANKS];
+    uint8_t states[group->launch.processes];
     int worst = 0;
     bool running = true;
     TRY(start(job, group, error));

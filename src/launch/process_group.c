@@ -78,6 +78,25 @@ muster_status process_group_broadcast(struct process_group *group, void *data, s
                             : MUSTER_OK;
 }
 
+muster_status process_group_scatter(struct process_group *group, const void *all, void *mine,
+                                    size_t bytes, muster_error *error)
+{
+    if (!group->bootstrap) {
+        memcpy(mine, all, bytes);
+        return MUSTER_OK;
+    }
+    const bool gives = group->launch.process == 0;
+    char *parts = gives ? calloc((size_t)group->expected, bytes) : NULL;
+    if (gives && !parts)
+        return FAIL_MEMORY(error, "out of host memory");
+    for (int process = 0; gives && process < group->launch.processes; process++)
+        memcpy(parts + group->launcher_ranks[process] * bytes, (const char *)all + process * bytes,
+               bytes);
+    const muster_status status = bootstrap_scatter(group->bootstrap, parts, mine, bytes, error);
+    free(parts);
+    return status;
+}
+
 muster_status process_group_broadcast_message(struct process_group *group, int process,
                                               muster_error *message, muster_error *error)
 {
@@ -92,28 +111,31 @@ muster_status process_group_broadcast_message(struct process_group *group, int p
 muster_status process_group_agree(struct process_group *group, muster_status status,
                                   muster_error *error)
 {
-    muster_status all[BOOTSTRAP_MAX_RANKS];
+    /* The key of the first process that has failed is the highest, and holds its status too. */
+    enum { STATUSES = 256 };
+    int64_t key = status == MUSTER_OK
+                      ? 0
+                      : (int64_t)(BOOTSTRAP_MAX_RANKS - group->launch.process) * STATUSES + status;
     muster_error message = {""};
     if (status != MUSTER_OK)
         error_format(&message, "%s", error->text);
-    TRY(process_group_all_gather(group, &status, sizeof status, all, error));
+    if (group->bootstrap)
+        TRY(bootstrap_max(group->bootstrap, &key, error));
     if (group->watchdog)
         watchdog_progress(group->watchdog);
-    for (int process = 0; process < group->launch.processes; process++) {
-        if (all[process] == MUSTER_OK)
-            continue;
-        TRY(process_group_broadcast_message(group, process, &message, error));
-        group->failure_is_agreed = true;
-        *error = message;
-        return all[process];
-    }
-    return MUSTER_OK;
+    if (key == 0)
+        return MUSTER_OK;
+    TRY(process_group_broadcast_message(group, BOOTSTRAP_MAX_RANKS - (int)(key / STATUSES),
+                                        &message, error));
+    group->failure_is_agreed = true;
+    *error = message;
+    return (muster_status)(key % STATUSES);
 }
 
 muster_status process_group_require_same(struct process_group *group, uint64_t digest,
                                          const char *subject, muster_error *error)
 {
-    uint64_t all[BOOTSTRAP_MAX_RANKS];
+    uint64_t all[group->launch.processes];
     TRY(process_group_all_gather(group, &digest, sizeof digest, all, error));
     for (int process = 1; process < group->launch.processes; process++) {
         if (all[process] == all[0])
@@ -145,7 +167,7 @@ muster_status process_group_create_id(struct process_group *group, muster_id *id
     *id = (muster_id){0};
     TRY(process_group_agree(group, first ? create_id(group->one_host, id, error) : MUSTER_OK,
                             error));
-    return group->bootstrap ? bootstrap_broadcast_id(group->bootstrap, id, error) : MUSTER_OK;
+    return group->bootstrap ? bootstrap_broadcast_id(group->bootstrap, 0, id, error) : MUSTER_OK;
 }
 
 static muster_status start_mpi(struct launch *launch, bool for_backend, muster_error *error)

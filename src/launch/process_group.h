@@ -66,6 +66,10 @@ muster_status process_group_gather(struct process_group *group, const void *mine
 muster_status process_group_broadcast(struct process_group *group, void *data, size_t bytes,
                                       muster_error *error);
 
+/* Gives each process its part of process 0's `all`, which the other processes need not have. */
+muster_status process_group_scatter(struct process_group *group, const void *all, void *mine,
+                                    size_t bytes, muster_error *error);
+
 /* Gives every process the `message` of one process, after "process N: " unless N is 0. */
 muster_status process_group_broadcast_message(struct process_group *group, int process,
                                               muster_error *message, muster_error *error);

@@ -223,16 +223,19 @@ static nccl_result begin_split(struct group_job *job)
     muster_comm *engine = NULL;
     TRY_NCCL(comm_state_fail(child, comm_state_check_open(parent, job->call)));
     const muster_status status =
-        comm_create_split(parent->engine, init->color, init->key, &init->settings, &engine);
+        comm_create_split(parent->engine, init->color == NCCL_NO_COLOR ? NULL : &init->color,
+                          init->key, &init->settings, &engine);
     TRY_NCCL(comm_state_fail(child, comm_state_result(parent, status, job->call)));
     comm_state_set_engine(child, engine);
     return NCCL_SUCCESS;
 }
 
-static nccl_result connect_and_close(struct group_job *job)
+static nccl_result end_split_without_color(struct group_job *job)
 {
-    const nccl_result result = connect_engine(job);
-    comm_state_close(job->comms[0], STAGE_CLOSED);
+    nccl_comm *child = job->comms[0];
+    const nccl_result result =
+        comm_state_fail(child, comm_state_result(child, muster_comm_end(child->engine), job->call));
+    comm_state_close(child, STAGE_CLOSED);
     return result;
 }
 
@@ -248,7 +251,7 @@ static nccl_result set_parent(struct init_job *init, nccl_comm *parent, nccl_com
     return NCCL_SUCCESS;
 }
 
-/* All children connect together, so a rank without a colour makes its own child, and closes it. */
+/* A rank without a colour has an empty child for as long as the split lasts. */
 nccl_result ncclCommSplit(nccl_comm *comm, int color, int key, nccl_comm **child,
                           nccl_config *config)
 {
@@ -258,8 +261,7 @@ nccl_result ncclCommSplit(nccl_comm *comm, int color, int key, nccl_comm **child
         return open_comm(&init, config, child);
     if (color != NCCL_NO_COLOR)
         return FAIL_NCCL(NCCL_INVALID_ARGUMENT, "%s: the colour %d is negative", __func__, color);
-    init.color = -1 - init.config.rank;
-    init.job.end = connect_and_close;
+    init.job.end = end_split_without_color;
     return open_comm(&init, config, &(nccl_comm *){NULL});
 }
 ALSO_FOR_PROFILERS(ncclCommSplit);
@@ -281,7 +283,8 @@ static muster_status exclude_ranks(struct init_job *init, const int *excluded, i
 {
     muster_config *config = &init->config;
     const int rank = config->rank, ranks = config->ranks;
-    bool gone[PLAN_MAX_RANKS] = {0};
+    bool gone[ranks];
+    memset(gone, false, sizeof gone);
     if (!excluded || count < 1)
         return FAIL(error, MUSTER_INVALID, "no rank is excluded");
     for (const int *other = excluded; other < excluded + count; other++) {

@@ -175,7 +175,7 @@ Test(nccl_comm_init, bad_input_is_refused_with_its_cause)
     nccl_id id = {{0}};
     nccl_config config = fixture_config();
     REFUSED(NCCL_INVALID_ARGUMENT, "no rank 2", ncclCommInitRank(&comms[0], 2, id, 2));
-    REFUSED(NCCL_INVALID_ARGUMENT, "1 to 1024", ncclCommInitRank(&comms[0], 1025, id, 0));
+    REFUSED(NCCL_INVALID_ARGUMENT, "1 to 16384", ncclCommInitRank(&comms[0], 16385, id, 0));
     REFUSED(NCCL_INVALID_USAGE, "id was not made", ncclCommInitRank(&comms[0], 1, id, 0));
     config.min_ctas = 4;
     config.max_ctas = 2;

@@ -16,7 +16,7 @@
 #include "transport/net/provider.h"
 #include "transport/p2p/p2p_type.h"
 
-enum { MAX_GPUS = 8, MAX_FAULTS = 4, RACK_HOSTS = 18, SERVER_KINDS = 16 };
+enum { CLUSTER_MAX_RANKS = 1024, MAX_GPUS = 8, MAX_FAULTS = 4, RACK_HOSTS = 18, SERVER_KINDS = 16 };
 
 #define MUST(call) CHECK((call) == MUSTER_OK)
 

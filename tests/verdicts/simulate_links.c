@@ -20,19 +20,19 @@ struct links_run {
     struct cluster *cluster;
     struct link_graph graph;
     bool quick;
-    int gpus[BOOTSTRAP_MAX_RANKS];           /* of each rank */
-    bool lacks_nvlinks[BOOTSTRAP_MAX_RANKS]; /* so that the engine falls back */
-    int *ports;                              /* of each NIC */
+    int gpus[CLUSTER_MAX_RANKS];           /* of each rank */
+    bool lacks_nvlinks[CLUSTER_MAX_RANKS]; /* so that the engine falls back */
+    int *ports;                            /* of each NIC */
     double seconds;
 };
 
 static void add_links(struct links_run *run, const struct simulated_job *job)
 {
-    static struct link_traits traits[BOOTSTRAP_MAX_RANKS * MAX_GPUS];
+    static struct link_traits traits[CLUSTER_MAX_RANKS * MAX_GPUS];
     struct cluster *cluster = run->cluster;
     const struct simulated_server *server = cluster->server;
     const int each = cluster->gpus, ranks = cluster->hosts * each;
-    uint64_t hosts[BOOTSTRAP_MAX_RANKS];
+    uint64_t hosts[CLUSTER_MAX_RANKS];
     for (int rank = 0; rank < ranks; rank++) {
         hosts[rank] = job->rank_infos[rank].machine;
         run->gpus[rank] =
@@ -88,7 +88,7 @@ static void add_links(struct links_run *run, const struct simulated_job *job)
 
 static void add_mnnvl_links(struct links_run *run, const struct simulated_job *job)
 {
-    static struct mnnvl_end ends[BOOTSTRAP_MAX_RANKS];
+    static struct mnnvl_end ends[CLUSTER_MAX_RANKS];
     struct cluster *cluster = run->cluster;
     if (cluster->hosts == 1 || !cluster->server->is_tray || cluster->options.without_mnnvl)
         return;
@@ -267,7 +267,7 @@ static void run_step(struct links_run *run, const struct link_retest *tests, int
 static void run_rounds(struct links_run *run, enum accept_phase phase)
 {
     const struct link_graph *graph = &run->graph;
-    struct link_retest(*tests)[BOOTSTRAP_MAX_RANKS] = calloc(graph->rounds + 1, sizeof *tests);
+    struct link_retest(*tests)[CLUSTER_MAX_RANKS] = calloc(graph->rounds + 1, sizeof *tests);
     int *counts = calloc((size_t)graph->rounds + 1, sizeof *counts);
     CHECK(tests && counts);
     for (int link = 0; link < graph->link_count; link++) {

@@ -279,7 +279,7 @@ static void apply_fault(struct sweep_run *run, const struct planted_fault *fault
     if (fault->kind->location != (run->sweep->by_nccl ? AT_NCCL : AT_ENGINE))
         return;
     const int any_rank = (int)(cluster->variation % (uint64_t)ranks_of(cluster));
-    const uint64_t bug = cluster->variation / BOOTSTRAP_MAX_RANKS % 3;
+    const uint64_t bug = cluster->variation / CLUSTER_MAX_RANKS % 3;
     if (effect == LIBRARY_SLOW) {
         run->library = fault->fraction;
     } else if (effect == LIBRARY_CORRUPTS) {

@@ -91,10 +91,10 @@ static void both_averages_pass(const struct pattern *pattern)
     sample_destroy(&sample);
 }
 
-Test(slow_verifiable_exactness, both_kinds_of_average_pass_at_every_rank_count)
+Test(slow_verifiable_exactness, both_kinds_of_average_pass_at_every_rank_count_up_to_1024)
 {
     for (int type = MUSTER_HALF; type < TYPE_COUNT; type++)
-        for (int ranks = 1; ranks <= PLAN_MAX_RANKS; ranks++)
+        for (int ranks = 1; ranks <= 1024; ranks++)
             both_averages_pass(&(struct pattern){ranks, 0, type, MUSTER_AVG, true, ranks, false});
 }
 

@@ -98,7 +98,7 @@ Test(slow_verifiable_faults, a_wrong_contribution_among_many_shows)
 /* Under max, the result is the leader's input and nobody else's. */
 Test(verifiable_faults, every_rank_leads_within_twice_as_many_elements)
 {
-    for (int ranks = 1; ranks <= PLAN_MAX_RANKS; ranks += 1 + ranks / 3) {
+    for (int ranks = 1; ranks <= 1024; ranks += 1 + ranks / 3) {
         const struct pattern pattern = {ranks, 0, MUSTER_UINT8, MUSTER_MAX, true, ranks, false};
         struct sample sample = sample_create(&pattern, UINT32_MAX - ranks, 2 * (uint64_t)ranks);
         fill_on_host(sample.output, &sample.result);
@@ -119,8 +119,8 @@ Test(verifiable_faults, every_rank_leads_within_twice_as_many_elements)
 Test(slow_verifiable_faults, a_dropped_rank_among_1024_shows_in_the_narrowest_type)
 {
     for (int op = 0; op < OP_COUNT; op++) {
-        const struct pattern pattern = {op, 0, MUSTER_F8E5M2, op, true, PLAN_MAX_RANKS, false};
-        struct sample sample = sample_create(&pattern, 0, 2 * PLAN_MAX_RANKS + STATED_CHUNK);
+        const struct pattern pattern = {op, 0, MUSTER_F8E5M2, op, true, 1024, false};
+        struct sample sample = sample_create(&pattern, 0, 2 * 1024 + STATED_CHUNK);
         expect_caught(sample_reduce(&sample, plain, 200 * op, NO_RANK), &pattern, "a dropped rank");
         sample_destroy(&sample);
     }

@@ -97,9 +97,9 @@ Test(verifiable_spans, an_invalid_span_is_refused_with_its_reason)
 {
     uint64_t memory[2];
     const struct pattern good = {.type = MUSTER_FLOAT, .reduced = true, .ranks = 2};
-    const struct pattern wild = {.type = MUSTER_INT8, .reduced = true, .ranks = 1025};
+    const struct pattern wild = {.type = MUSTER_INT8, .reduced = true, .ranks = 16385};
     expect_refused(memory, (struct span){.pattern = {.ranks = 0}}, "0 ranks");
-    expect_refused(memory, (struct span){.pattern = wild}, "1025 ranks");
+    expect_refused(memory, (struct span){.pattern = wild}, "16385 ranks");
     expect_refused(memory, (struct span){.pattern = {.type = (muster_type)12}}, "type 12");
     expect_refused(memory, (struct span){.pattern = {.op = (muster_op)6, .reduced = true}},
                    "operator 6");

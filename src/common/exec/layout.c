@@ -1,11 +1,15 @@
 /* How a job's ranks are grouped into islands. */
 #include "common/exec/layout.h"
 
+/* Only the job's part of each array is written, so the rest takes neither time nor memory. */
 void layout_make(struct layout *layout, const int *keys, int ranks)
 {
-    int island_keys[PLAN_MAX_RANKS] = {0};
-    uint16_t sizes[PLAN_MAX_RANKS] = {0};
-    *layout = (struct layout){.ranks = ranks, .min_island_size = ranks};
+    int island_keys[ranks];
+    uint16_t sizes[ranks];
+    layout->ranks = layout->min_island_size = ranks;
+    layout->islands = layout->max_island_size = 0;
+    layout->first[0] = 0;
+    layout->pxn_disabled = false;
     for (int rank = 0; rank < ranks; rank++) {
         const int key = keys ? keys[rank] : 0;
 
@@ -13,8 +17,12 @@ void layout_make(struct layout *layout, const int *keys, int ranks)
         int island = layout->islands - 1;
         while (island >= 0 && island_keys[island] != key)
             island--;
-        if (island < 0)
-            island_keys[island = layout->islands++] = key;
+        if (island < 0) {
+            island = layout->islands++;
+            island_keys[island] = key;
+            sizes[island] = 0;
+            layout->ring_returns[island] = false;
+        }
         layout->island_of[rank] = island;
         layout->local_rank_of[rank] = sizes[island]++;
     }

@@ -16,6 +16,7 @@ struct layout {
     int islands;
     int min_island_size; /* in ranks */
     int max_island_size;
+    bool pxn_disabled; /* no rank may forward another rank's data to the network */
     uint16_t island_of[PLAN_MAX_RANKS];
     uint16_t local_rank_of[PLAN_MAX_RANKS]; /* a rank's index in its island */
     uint16_t first[PLAN_MAX_RANKS + 1];     /* by island, where its ranks start in `order` */
@@ -23,7 +24,6 @@ struct layout {
     uint16_t ring[PLAN_MAX_RANKS];          /* the same, but along each island's best links */
     uint16_t ring_index_of[PLAN_MAX_RANKS]; /* a rank's index in `ring` */
     bool ring_returns[PLAN_MAX_RANKS];      /* by island: the ring leaves it by its first rank */
-    bool pxn_disabled; /* no rank may forward another rank's data to the network */
 };
 
 /* Ranks with equal keys share an island. If `keys` is NULL, all ranks do. */

@@ -34,10 +34,12 @@
 #include "common/sizes.h"
 
 enum {
-    PLAN_MAX_RANKS = 1024,
+    PLAN_MAX_RANKS = 16384,
     PLAN_MAX_PEERS = 135, /* the rest of the largest island, and a few across the network */
     STEP_MAX_WIDTH = PLAN_MAX_PEERS + 1, /* sources, and also destinations, of one step */
     PLAN_MAX_CHUNKS = 2 * PLAN_MAX_RANKS,
+    PLAN_MAX_STEPS = UINT16_MAX,
+    PLAN_MAX_OPERANDS = (1 << 23) - 1,
     PLAN_MAX_SCRATCH_SLOTS = 256,
     FIFO_DEPTH = 4
 };
@@ -63,11 +65,12 @@ enum operand_kind {
     OPERAND_ALL_SCRATCH
 };
 
+/* Only an average reads the second word. */
 struct operand {
     uint32_t peer : 8; /* an index into the plan's peers, or a slot of scratch */
     uint32_t kind : 3;
-    uint32_t inputs : 10; /* how many inputs a source holds: 1, unless it is a partial result */
-    uint32_t chunk : 11;  /* for a slot, the chunk that it carries, which gives its length */
+    uint32_t chunk : 21; /* for a slot, the chunk that it carries, which gives its length */
+    uint32_t inputs;     /* how many inputs a source holds: 1, unless it is a partial result */
 };
 
 enum step_kind {
@@ -85,15 +88,15 @@ enum step_kind {
 
 /* Whichever step reads an input, a peer's too, applies its owner's scalar under mulsum. */
 struct step {
-    uint8_t kind;
+    uint8_t sources;
+    uint8_t destinations;
+    uint16_t inputs; /* how many inputs its sources hold together */
+    uint8_t kind : 2;
     uint8_t completes : 1; /* this reduction yields the final value, so avg divides here */
     uint8_t awaits_island : 1;
     uint8_t signals_island : 1;
-    uint8_t sources;
-    uint8_t destinations;
-    uint32_t first_operand : 16;    /* the sources, then the destinations */
-    uint32_t inputs : 15;           /* how many inputs its sources hold together */
-    uint32_t receives_from_all : 1; /* it takes a slot from every other rank of the job */
+    uint8_t receives_from_all : 1; /* it takes a slot from every other rank of the job */
+    uint32_t first_operand : 23;   /* the sources, then the destinations */
 };
 
 /*
@@ -118,9 +121,9 @@ struct fixed_shape {
 struct plan {
     const void *image;
     uint16_t step_count;
-    uint16_t operand_count;
     uint16_t chunks;
-    uint16_t scratch_slots; /* how many it needs */
+    uint32_t operand_count : 23;
+    uint32_t scratch_slots : 9; /* how many it needs */
     uint8_t peer_count;
     uint8_t variants;     /* if it is not 0, the image is only an array of so many plans */
     uint8_t island_peers; /* its first peers, which its barriers, signals and multicast reach */

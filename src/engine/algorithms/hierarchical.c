@@ -266,7 +266,7 @@ static struct algo_cost nvls_long_cost(const struct layout *layout)
     return in_long_parts(layout, nvls_cost(layout));
 }
 
-/* These exclude jobs with one large island among very many small islands. */
+/* These exclude jobs of several thousand islands. */
 static bool shards_fit(const struct layout *layout)
 {
     return rail_steps_fit(layout, layer_count(layout) * layout->islands);

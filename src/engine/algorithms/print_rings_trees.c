@@ -9,7 +9,7 @@ enum { SHOWN_AT_EACH_END = 32 };
 
 static void log_ring_order(const struct layout *layout, const struct log *log)
 {
-    char text[sizeof " | 1023" * 2 * SHOWN_AT_EACH_END + sizeof " ..."] = "";
+    char text[sizeof " | 16383" * 2 * SHOWN_AT_EACH_END + sizeof " ..."] = "";
     size_t used = 0;
     for (int ring_index = 0; ring_index < layout->ranks; ring_index++) {
         const int rank = layout->ring[ring_index];

@@ -173,11 +173,15 @@ bool rail_steps_apply_on_several_rails(const struct layout *layout)
     return rail_steps_apply(layout) && rail_count(layout) > 1;
 }
 
-/* A trip names the island's ranks once, the leaders twice, and a few operands on the rail. */
+/*
+ * A trip has two steps, and under NVLS a wait and a signal for each. It names the island's ranks
+ * once, the leaders twice, and a few operands on the rail.
+ */
 bool rail_steps_fit(const struct layout *layout, int trips)
 {
-    return rail_steps_apply(layout) &&
-           trips * (layout->max_island_size + 2 * rail_count(layout) + 6) < UINT16_MAX;
+    const int64_t operands = layout->max_island_size + 2 * rail_count(layout) + 6;
+    return rail_steps_apply(layout) && 7 * trips < PLAN_MAX_STEPS &&
+           trips * operands < PLAN_MAX_OPERANDS;
 }
 
 struct algo_cost rail_steps_cost(const struct layout *layout, int rails, int net_hops)

@@ -130,7 +130,7 @@ muster_status muster_comm_begin(muster_comm **comm, const muster_id *id,
     return comm_create_on_platform(NULL, comm, id, config, error);
 }
 
-muster_status comm_create_split(muster_comm *parent, int color, int key,
+muster_status comm_create_split(muster_comm *parent, const int *color, int key,
                                 const struct settings *settings, muster_comm **child)
 {
     if (child)
@@ -155,7 +155,7 @@ muster_status comm_create_split(muster_comm *parent, int color, int key,
                              .driver = parent->device.driver};
     made->host.given = parent->host.topology;
     made->transports.verbs = parent->transports.verbs;
-    made->split = (struct split){parent, color, .key = key};
+    made->split = (struct split){parent, color != NULL, color ? *color : 0, .key = key};
     made->transports.gpu_sharing = parent->transports.gpu_sharing;
     parent->split.child_connecting = true;
     const muster_status status = begin(child, made, &error);
@@ -167,7 +167,7 @@ muster_status comm_create_split(muster_comm *parent, int color, int key,
 
 muster_status muster_comm_split_begin(muster_comm *parent, int color, int key, muster_comm **child)
 {
-    return comm_create_split(parent, color, key, NULL, child);
+    return comm_create_split(parent, &color, key, NULL, child);
 }
 
 muster_status muster_comm_end(muster_comm *comm)
@@ -178,6 +178,6 @@ muster_status muster_comm_end(muster_comm *comm)
         return FAIL(&comm->last_error, MUSTER_INVALID, "muster_comm_end was called twice");
     const muster_status status = async_job_end(&comm->job, NULL);
     early_failure_unregister(&comm->early_failure);
-    comm->connected = status == MUSTER_OK;
+    comm->connected = status == MUSTER_OK && comm->ranks > 0; /* see split.has_color */
     return status;
 }

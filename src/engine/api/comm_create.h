@@ -40,8 +40,11 @@ muster_status comm_create_with_settings(const struct comm_platform *platform,
                                         const muster_id *id, const muster_config *config,
                                         muster_error *error);
 
-/* A child takes its limits on channels from its first rank's `settings`; NULL for the parent's. */
-muster_status comm_create_split(muster_comm *parent, int color, int key,
+/*
+ * A child takes its limits on channels from its first rank's `settings`; NULL for the parent's.
+ * With a NULL `color`, the child only takes part in the split: end it, and then destroy it.
+ */
+muster_status comm_create_split(muster_comm *parent, const int *color, int key,
                                 const struct settings *settings, muster_comm **child);
 
 #endif

@@ -124,6 +124,7 @@ void muster_comm_destroy(muster_comm *comm)
     recorder_close(&comm->recorder);
     comm->device.ops->restore(before);
     shrink_close(&comm->shrink);
+    link_map_close(&comm->link_map);
     group_free(&comm->group);
     free(comm->host.topology);
     fact_list_free(&comm->facts);

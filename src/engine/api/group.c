@@ -80,18 +80,24 @@ static void sort_by_key(struct p2p_op *items, size_t count)
 }
 
 /* A send and the matching receive on the peer get the same key, except for its last bit. */
-static void sort_p2p_ops(struct group *group, int rank, int ranks)
+static muster_status sort_p2p_ops(struct group *group, int rank, int ranks, muster_error *error)
 {
-    _Static_assert((uint64_t)MAX_OPERATIONS * PLAN_MAX_RANKS * 2 <= UINT32_MAX, "keys fit");
-    uint32_t earlier[PLAN_MAX_RANKS][2];
-    memset(earlier, 0, ranks * sizeof *earlier);
+    const uint32_t most = (UINT32_C(1) << 31) / ranks; /* so that the keys fit */
+    uint32_t earlier[ranks][2];
+    memset(earlier, 0, sizeof earlier);
     for (size_t i = 0; i < group->p2p_count; i++) {
         struct p2p_op *item = &group->p2p_ops[i];
         const int ahead = item->kind == P2P_OP_SEND ? item->peer - rank : rank - item->peer;
         const uint32_t distance = (ahead + ranks) % ranks;
+        if (earlier[item->peer][item->kind] == most)
+            return FAIL(error, MUSTER_INVALID,
+                        "among %d ranks, a group holds at most %u sends to one peer, and as many "
+                        "receives from it",
+                        ranks, most);
         item->after = (earlier[item->peer][item->kind]++ * ranks + distance) * 2 + item->kind;
     }
     sort_by_key(group->p2p_ops, group->p2p_count);
+    return MUSTER_OK;
 }
 
 /* After sorting, a send to this rank itself is directly followed by its receive. */
@@ -112,7 +118,7 @@ static muster_status pair_with_self(struct p2p_op *send, const struct p2p_op *re
 
 muster_status group_order_p2p_ops(struct group *group, int rank, int ranks, muster_error *error)
 {
-    sort_p2p_ops(group, rank, ranks);
+    TRY(sort_p2p_ops(group, rank, ranks, error));
     size_t kept = 0;
     for (size_t i = 0; i < group->p2p_count; i++) {
         struct p2p_op item = group->p2p_ops[i];
@@ -135,8 +141,8 @@ void group_commit(struct group *group, int ranks)
         work_sign(&group->works[i]);
     if (group->p2p_count == 0)
         return;
-    uint32_t last[PLAN_MAX_RANKS][2];
-    memset(last, 0, ranks * sizeof *last);
+    uint32_t last[ranks][2];
+    memset(last, 0, sizeof last);
     size_t kept = 0;
     for (size_t i = 0; i < group->p2p_count; i++) {
         struct p2p_op item = group->p2p_ops[i];

@@ -1,6 +1,5 @@
 /* Loading the kernels before a communicator is created, while no deadline of a rank is running. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "common/clock.h"
 #include "common/error.h"
@@ -42,14 +41,14 @@ static muster_status await_all_loads(struct kernel_load *load, struct bootstrap 
         for (int ms = 0; ms < LOAD_REPORT_MS && !load->done; ms++)
             clock_sleep(NS_PER_MS);
         const bool done = load->done;
-        bool all_done[PLAN_MAX_RANKS];
+        int64_t any_loading = !done;
         if (done && load->status != MUSTER_OK)
             return FAIL(error, load->status, "%s", load->error.text);
         if (!done && clock_now() - began > limit_ns)
             return FAIL(error, MUSTER_TIMEOUT, "GPU %d has not loaded the kernels in %g s",
                         load->device, (double)limit_ns / NS_PER_S);
-        TRY(bootstrap_all_gather(bootstrap, &done, sizeof done, all_done, error));
-        if (!memchr(all_done, false, (size_t)config->ranks))
+        TRY(bootstrap_max(bootstrap, &any_loading, error));
+        if (!any_loading)
             return MUSTER_OK;
     }
 }

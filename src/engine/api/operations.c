@@ -64,6 +64,14 @@ static muster_status explain_no_method(muster_comm *comm, const struct work *wor
                 "NCCL_ALGO leaves %s only NVLS. %s", operation_names[work->operation], reason);
 }
 
+/* The other ranks will wait for this rank, so a failure here fails the whole job. */
+static muster_status add_root(muster_comm *comm, int root)
+{
+    muster_error error;
+    const muster_status status = comm_add_roots(comm, root, root, &error);
+    return status == MUSTER_OK ? status : async_error_raise(&comm->async_error, status, error.text);
+}
+
 static muster_status add_collective(muster_comm *comm, const struct collective_call *call)
 {
     TRY(check_call(call, comm->ranks, &comm->last_error));
@@ -90,6 +98,8 @@ static muster_status add_collective(muster_comm *comm, const struct collective_c
 
     struct group *group = &comm->group;
     struct method_cache *cache = &comm->dispatch.cache;
+    if (!plan_store_has_root(&comm->plans, call->root) && !comm->methods.as_p2p[call->operation])
+        TRY(add_root(comm, call->root));
     method_cache_update(cache, &comm->methods, window_any_mapped(&comm->windows), call, whole);
     if (!cache->names.staged)
         return explain_no_method(comm, &cache->work);

@@ -20,7 +20,7 @@ enum { SPINS = 200, YIELDS = 4000, SLEEP_NS = 100 * NS_PER_US };
  */
 #define YIELDING_NS (20 * NS_PER_MS)
 #define MAX_SLEEP_NS (10 * NS_PER_MS)
-enum { WAIT_TO_SLEEP_RATIO = PLAN_MAX_RANKS };
+enum { WAIT_TO_SLEEP_RATIO = 1024 };
 
 /* A poll of the network is a system call, and takes as long as this many spins. */
 enum { SPINS_PER_POLL = 20 };

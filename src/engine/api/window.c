@@ -86,7 +86,8 @@ static muster_status exchange_peer_offsets(muster_window *window, muster_error *
     for (int i = 0; i < local_ranks; i++)
         own[i] = window->exchange.views[layout_local_peer(layout, comm->rank, i)];
     const size_t row = layout->max_island_size * sizeof(char *);
-    char **views = malloc(comm->ranks * row);
+    window->peer_offsets = calloc((size_t)comm->ranks, sizeof *window->peer_offsets);
+    char **views = window->peer_offsets ? malloc(comm->ranks * row) : NULL;
     if (!views)
         return FAIL_MEMORY(error, "out of memory");
     const muster_status status = bootstrap_all_gather(comm->bootstrap, own, row, views, error);
@@ -103,17 +104,16 @@ static muster_status exchange_peer_offsets(muster_window *window, muster_error *
 static muster_status upload_peer_offsets(muster_window *window, muster_error *error)
 {
     const muster_comm *comm = window->comm;
-    TRY(comm->device.ops->allocate((void **)&window->device_peer_offsets,
-                                   sizeof window->peer_offsets, error));
-    return comm_copy(comm, window->device_peer_offsets, window->peer_offsets,
-                     sizeof window->peer_offsets, error);
+    const size_t bytes = comm->ranks * sizeof *window->peer_offsets;
+    TRY(comm->device.ops->allocate((void **)&window->device_peer_offsets, bytes, error));
+    return comm_copy(comm, window->device_peer_offsets, window->peer_offsets, bytes, error);
 }
 
 muster_status window_map(muster_window *window, muster_error *error)
 {
     muster_comm *comm = window->comm;
     const struct ipc_memory ipc = window_ipc_memory(comm);
-    bool with[PLAN_MAX_RANKS];
+    bool with[comm->ranks];
     for (int peer = 0; peer < comm->ranks; peer++)
         with[peer] =
             peer != comm->rank && layout_same_island(&comm->link_map.layout, comm->rank, peer);
@@ -142,6 +142,7 @@ void window_close(muster_window *window)
     multicast_close(&window->multicast);
     ipc_exchange_close(&window->exchange);
     window->comm->device.ops->release(window->device_peer_offsets);
+    free(window->peer_offsets);
 }
 
 /* Logs every such note, and keeps the first. Returns a fact for the caller to add. */
@@ -159,7 +160,7 @@ static muster_status compare_starts(const muster_window *window, muster_error *e
 {
     muster_comm *comm = window->comm;
     const uint64_t start = window->memory - window->multicast.allocation;
-    uint64_t starts[PLAN_MAX_RANKS];
+    uint64_t starts[comm->ranks];
     TRY(bootstrap_all_gather(comm->bootstrap, &start, sizeof start, starts, error));
     int rank = 1;
     while (rank < comm->ranks &&

@@ -13,9 +13,8 @@ struct muster_window {
     char *memory;
     size_t bytes;
     struct ipc_exchange exchange;
-    uint64_t
-        peer_offsets[PLAN_MAX_RANKS]; /* from a local address to that of each rank of the island */
-    uint64_t *device_peer_offsets;    /* NULL if the peers have not mapped it */
+    uint64_t *peer_offsets; /* by rank: from a local address to that of each rank of the island */
+    uint64_t *device_peer_offsets; /* NULL if the peers have not mapped it */
     struct multicast multicast;
     uint64_t number; /* among the communicator's bound windows, from 1 */
 };

@@ -41,7 +41,7 @@ static int by_uuid(const void *a, const void *b)
 
 struct gpu_sharing connectivity_gpu_sharing(const struct peer_info *peers, int ranks)
 {
-    const struct device_info *devices[PLAN_MAX_RANKS];
+    const struct device_info *devices[ranks];
     for (int rank = 0; rank < ranks; rank++)
         devices[rank] = &peers[rank].device;
     qsort(devices, ranks, sizeof(struct device_info *), by_uuid);
@@ -61,28 +61,65 @@ struct gpu_sharing connectivity_gpu_sharing(const struct peer_info *peers, int r
     return gpu_sharing;
 }
 
+/* Any hosts of an NVLink domain may later become one island, so then the rows have room for that.
+ */
 muster_status connectivity_init(struct link_map *map, const struct peer_info *peers, int ranks,
                                 muster_error *error)
 {
-    int keys[PLAN_MAX_RANKS] = {0};
+    int keys[ranks], first_ranks[ranks];
+    int hosts = 0;
+    bool has_fabric = false;
     for (int rank = 0; rank < ranks; rank++) {
-        int other = rank - 1;
-        while (other >= 0 && peers[other].host != peers[rank].host)
-            other--;
-        keys[rank] = map->host_of[rank] = other < 0 ? rank : keys[other];
+        int host = hosts - 1;
+        while (host >= 0 && peers[first_ranks[host]].host != peers[rank].host)
+            host--;
+        if (host < 0)
+            first_ranks[host = hosts++] = rank;
+        keys[rank] = first_ranks[host];
+        has_fabric |= fabric_id_is_set(&peers[rank].fabric);
     }
     layout_make(&map->layout, keys, ranks);
     if (map->layout.max_island_size > ISLAND_MAX_RANKS)
         return FAIL(error, MUSTER_INVALID, "a host holds at most %d ranks, not %d",
                     ISLAND_MAX_RANKS, map->layout.max_island_size);
+    const int width =
+        has_fabric ? (int)size_min(ranks, ISLAND_MAX_RANKS) : map->layout.max_island_size;
+    TRY(link_map_open(map, ranks, width, error));
+    for (int rank = 0; rank < ranks; rank++)
+        map->host_of[rank] = keys[rank];
     return MUSTER_OK;
 }
 
-static void regroup(struct link_map *map, const struct link_map *whole, const int *ranks,
-                    const int *keys, int count)
+void connectivity_regroup(struct link_map *map, const int *keys)
 {
     const struct layout *layout = &map->layout;
+    const int ranks = layout->ranks;
+    uint16_t old_local_rank_of[ranks];
+    memcpy(old_local_rank_of, layout->local_rank_of, sizeof old_local_rank_of);
+    layout_make(&map->layout, keys, ranks);
+    for (int rank = 0; rank < ranks; rank++) {
+        const size_t size = layout_local_ranks(layout, rank);
+        uint8_t types[ISLAND_MAX_RANKS];
+        struct gpu_path paths[ISLAND_MAX_RANKS];
+        for (size_t i = 0; i < size; i++) {
+            const int old = old_local_rank_of[layout_local_peer(layout, rank, (int)i)];
+            types[i] = map->p2p_type[rank][old];
+            paths[i] = map->gpu_paths[rank][old];
+        }
+        memcpy(map->p2p_type[rank], types, size * sizeof *types);
+        memcpy(map->gpu_paths[rank], paths, size * sizeof *paths);
+    }
+}
+
+muster_status connectivity_subset(struct link_map *map, const struct link_map *whole,
+                                  const int *ranks, int count, muster_error *error)
+{
+    const struct layout *layout = &map->layout;
+    int keys[count];
+    for (int rank = 0; rank < count; rank++)
+        keys[rank] = whole->layout.island_of[ranks[rank]];
     layout_make(&map->layout, keys, count);
+    TRY(link_map_open(map, count, layout->max_island_size, error));
     map->replaced = whole->replaced;
     map->hidden_peers = whole->hidden_peers;
     for (int rank = 0; rank < count; rank++) {
@@ -93,24 +130,7 @@ static void regroup(struct link_map *map, const struct link_map *whole, const in
             map->gpu_paths[rank][local_rank] = link_map_gpu_path(whole, ranks[rank], peer);
         }
     }
-}
-
-void connectivity_regroup(struct link_map *map, const int *keys)
-{
-    int ranks[PLAN_MAX_RANKS] = {0};
-    const struct link_map before = *map;
-    for (int rank = 0; rank < before.layout.ranks; rank++)
-        ranks[rank] = rank;
-    regroup(map, &before, ranks, keys, before.layout.ranks);
-}
-
-void connectivity_subset(struct link_map *map, const struct link_map *whole, const int *ranks,
-                         int count)
-{
-    int keys[PLAN_MAX_RANKS] = {0};
-    for (int rank = 0; rank < count; rank++)
-        keys[rank] = whole->layout.island_of[ranks[rank]];
-    regroup(map, whole, ranks, keys, count);
+    return MUSTER_OK;
 }
 
 /* One island's part of a link map, by local ranks. */
@@ -192,7 +212,7 @@ static uint8_t split_island(const struct island_view *island, int *keys)
 
 static void avoid_shared_memory(struct link_map *map)
 {
-    int keys[PLAN_MAX_RANKS] = {0};
+    int keys[map->layout.ranks];
     for (int index = 0; index < map->layout.islands; index++) {
         const struct island_view island = island_at(map, index);
         map->replaced = size_max(map->replaced, split_island(&island, keys));

@@ -26,7 +26,7 @@ muster_status connectivity_check_peers(const struct peer_info *peers, int ranks,
 
 struct gpu_sharing connectivity_gpu_sharing(const struct peer_info *peers, int ranks);
 
-/* Starts a link map with an island for each host. */
+/* Opens a link map with an island for each host. */
 muster_status connectivity_init(struct link_map *map, const struct peer_info *peers, int ranks,
                                 muster_error *error);
 
@@ -48,7 +48,7 @@ muster_status connectivity_fall_back(struct link_map *map,
 void connectivity_regroup(struct link_map *map, const int *keys);
 
 /* The link map among some ranks of another link map, in the order given. */
-void connectivity_subset(struct link_map *map, const struct link_map *whole, const int *ranks,
-                         int count);
+muster_status connectivity_subset(struct link_map *map, const struct link_map *whole,
+                                  const int *ranks, int count, muster_error *error);
 
 #endif

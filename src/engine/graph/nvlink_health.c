@@ -7,7 +7,7 @@
 #include "engine/graph/connectivity.h"
 #include "topology/gpu_model.h"
 
-enum { CUBE_MESH_GPUS = 8, MAX_NAMED_GPUS = 6 };
+enum { CUBE_MESH_GPUS = 8, MAX_NAMED_GPUS = 6, MAX_PRODUCTS = 64 };
 
 static bool is_pcie_card(const struct gpu_model *model)
 {
@@ -79,12 +79,39 @@ struct nvlink_health nvlink_health_of(const struct topology *topology, int gpu)
     return own;
 }
 
-static int expected_links(const struct peer_info *peers, int ranks, const struct peer_info *own)
+/* Any GPU on an NVSwitch sets the mark for its product in the whole job. */
+struct switched_products {
+    int count;
+    struct nvlink_health best[MAX_PRODUCTS];
+};
+
+static struct switched_products find_switched_products(const struct peer_info *peers, int ranks)
 {
-    uint8_t most = own->nvlinks.expected;
-    for (const struct peer_info *other = peers; other < peers + ranks; other++)
-        most =
-            size_max(most, expected_by(&own->nvlinks, &other->nvlinks, own->host == other->host));
+    struct switched_products products = {0};
+    for (const struct peer_info *peer = peers; peer < peers + ranks; peer++) {
+        int i = 0;
+        while (i < products.count && products.best[i].product != peer->nvlinks.product)
+            i++;
+        if (!peer->nvlinks.switched || i == MAX_PRODUCTS)
+            continue;
+        if (i == products.count || peer->nvlinks.up > products.best[i].up)
+            products.best[i] = peer->nvlinks;
+        products.count += i == products.count;
+    }
+    return products;
+}
+
+/* The islands are still the hosts here. */
+static int expected_links(const struct peer_info *peers, const struct layout *layout,
+                          const struct switched_products *products, int rank)
+{
+    const struct nvlink_health *own = &peers[rank].nvlinks;
+    uint8_t most = own->expected;
+    for (int i = 0; i < products->count; i++)
+        most = size_max(most, expected_by(own, &products->best[i], false));
+    for (int i = 0; i < layout_local_ranks(layout, rank); i++)
+        most = size_max(most,
+                        expected_by(own, &peers[layout_local_peer(layout, rank, i)].nvlinks, true));
     return most;
 }
 
@@ -129,12 +156,14 @@ muster_error nvlink_health_check(const struct peer_info *peers, struct link_map 
                                  struct fact_list *facts)
 {
     const int ranks = map->layout.ranks;
-    uint8_t losses[PLAN_MAX_RANKS] = {0};
+    const struct switched_products products = find_switched_products(peers, ranks);
+    uint8_t losses[ranks];
+    memset(losses, LOSS_NONE, sizeof losses);
     muster_error note = {"Faulty NVLink:"};
     int faulty = 0;
     for (int rank = 0; rank < ranks; rank++) {
         const struct peer_info *own = &peers[rank];
-        const int expected = expected_links(peers, ranks, own);
+        const int expected = expected_links(peers, &map->layout, &products, rank);
         if (!own->nvlinks.fabric_not_joined && own->nvlinks.up >= expected)
             continue;
         const struct run_fact fact = fault_fact(own, rank, expected);

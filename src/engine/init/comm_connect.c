@@ -25,7 +25,7 @@ static muster_status resolve_named_id(muster_comm *comm, const struct bootstrap_
     if (status == MUSTER_OK && comm->rank == 0)
         status = bootstrap_create_id_with(&comm->local, false, &comm->id, error);
     if (status == MUSTER_OK)
-        status = bootstrap_broadcast_id(rendezvous, &comm->id, error);
+        status = bootstrap_broadcast_id(rendezvous, 0, &comm->id, error);
     if (status != MUSTER_OK)
         async_error_raise(&comm->async_error, status, error->text);
     async_error_unbind(&comm->async_error);
@@ -64,11 +64,11 @@ static muster_status open_device(muster_comm *comm, muster_error *error)
     return MUSTER_OK;
 }
 
-/* It uploads all plans now: allocating later could wait for a kernel that waits for this rank. */
 static muster_status install_plans(muster_comm *comm, muster_error *error)
 {
     for (int i = 0; i < ALGORITHM_COUNT; i++)
         comm->plans.wanted[i] = methods_use(&comm->methods, algorithms[i]);
+    comm->plans.defers_roots = true;
     TRY(plan_store_build(&comm->plans, &comm->link_map.layout, comm->rank, comm->methods.plans,
                          error));
     return plan_store_upload(&comm->plans, comm->device.ops, comm->device.stream, comm->timeout_ns,
@@ -140,6 +140,10 @@ muster_status comm_connect(muster_comm *comm, muster_error *error)
         algorithms_log_rail_rings(&comm->link_map.layout, comm->rank, &comm->log);
     if (comm->transports.proxy)
         TRY(transports_start_proxy(comm, error));
+
+    /* Allocating later could wait for a kernel of this process that waits for this rank. */
+    if (comm->transports.shares_process)
+        TRY(comm_add_roots(comm, 0, comm->ranks - 1, error));
     comm->device.executor->endpoint.timeout_ns = comm->timeout_ns;
 
     /* Without the recorder, nothing would notice a wait for a rank whose process has ended. */

@@ -172,10 +172,7 @@ muster_status link_selftest_run(muster_comm *comm, bool inject_fault,
         return MUSTER_OK;
 
     /* A rank that has found a bad link has halted, and the others would wait for it. */
-    const uint8_t found = memchr(failed, true, ISLAND_MAX_RANKS) != NULL;
-    uint8_t all_found[PLAN_MAX_RANKS];
-    TRY(bootstrap_all_gather(comm->bootstrap, &found, sizeof found, all_found, error));
-    return memchr(all_found, true, comm->ranks)
-               ? MUSTER_OK
-               : test_ll128(comm, size_min(ll128_bytes, LL128_TILE_DATA), error);
+    int64_t found = memchr(failed, true, ISLAND_MAX_RANKS) != NULL;
+    TRY(bootstrap_max(comm->bootstrap, &found, error));
+    return found ? MUSTER_OK : test_ll128(comm, size_min(ll128_bytes, LL128_TILE_DATA), error);
 }

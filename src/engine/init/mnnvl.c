@@ -15,12 +15,18 @@ static bool same_domain(const struct peer_info *one, const struct peer_info *oth
            memcmp(one->fabric.cluster, other->fabric.cluster, sizeof one->fabric.cluster) == 0;
 }
 
+/* A rank that has the host and the domain of the rank before it can show nothing new. */
 static bool any_domain_has_two_hosts(const struct peer_info *peers, int ranks)
 {
-    for (int rank = 0; rank < ranks; rank++)
-        for (int peer = 0; peer < rank; peer++)
-            if (peers[rank].host != peers[peer].host && same_domain(&peers[rank], &peers[peer]))
+    for (int rank = 0; rank < ranks; rank++) {
+        const struct peer_info *own = &peers[rank];
+        if (!fabric_id_is_set(&own->fabric) ||
+            (rank > 0 && own->host == own[-1].host && same_domain(own, own - 1)))
+            continue;
+        for (const struct peer_info *other = peers; other < own; other++)
+            if (own->host != other->host && same_domain(own, other))
                 return true;
+    }
     return false;
 }
 
@@ -42,7 +48,8 @@ static bool host_can_join(const struct link_map *map, const struct peer_info *pe
 static int choose_leaders(const struct link_map *map, const struct peer_info *peers, int *leaders)
 {
     const struct layout *layout = &map->layout;
-    int ranks_led[PLAN_MAX_RANKS] = {0};
+    int ranks_led[layout->islands];
+    memset(ranks_led, 0, sizeof ranks_led);
     for (int host = 0; host < layout->islands; host++) {
         leaders[host] = host;
         if (!host_can_join(map, peers, host))
@@ -63,7 +70,7 @@ static int choose_leaders(const struct link_map *map, const struct peer_info *pe
 static void join_hosts(struct link_map *map, const struct peer_info *peers, const int *leaders)
 {
     const struct layout *layout = &map->layout;
-    int keys[PLAN_MAX_RANKS] = {0};
+    int keys[layout->ranks];
     for (int rank = 0; rank < layout->ranks; rank++)
         keys[rank] = leaders[layout->island_of[rank]];
     connectivity_regroup(map, keys);
@@ -114,7 +121,7 @@ bool mnnvl_join_hosts(struct mnnvl *mnnvl, struct link_map *map, const struct pe
         note_fallback(mnnvl, SOURCE_SETTING, mnnvl_disabling_setting(settings));
         return false;
     }
-    int leaders[PLAN_MAX_RANKS];
+    int leaders[hosts];
     const int joined = choose_leaders(map, peers, leaders);
     if (joined == hosts)
         error_format(&mnnvl->note, "NVLink reaches across the %d hosts, by fabric handles", hosts);
@@ -131,7 +138,7 @@ bool mnnvl_join_hosts(struct mnnvl *mnnvl, struct link_map *map, const struct pe
 
 static void separate_hosts(struct mnnvl *mnnvl, struct link_map *map)
 {
-    int keys[PLAN_MAX_RANKS] = {0};
+    int keys[map->layout.ranks];
     for (int rank = 0; rank < map->layout.ranks; rank++)
         keys[rank] = map->layout.island_of[rank] * PLAN_MAX_RANKS + map->host_of[rank];
     connectivity_regroup(map, keys);
@@ -142,7 +149,7 @@ static muster_status map_across_hosts(muster_comm *comm, muster_error *error)
 {
     const struct link_map *map = &comm->link_map;
     const struct ipc_memory ipc = ipc_memory_for(comm->device.driver, true);
-    bool with[PLAN_MAX_RANKS];
+    bool with[comm->ranks];
     for (int peer = 0; peer < comm->ranks; peer++)
         with[peer] = layout_same_island(&map->layout, comm->rank, peer) &&
                      map->host_of[peer] != map->host_of[comm->rank];
@@ -203,12 +210,13 @@ int mnnvl_min_hosts(const struct link_map *map)
     const struct layout *layout = &map->layout;
     int least = PLAN_MAX_RANKS;
     for (int island = 0; island < layout->islands; island++) {
-        bool seen[PLAN_MAX_RANKS] = {0};
         int hosts = 0;
         for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
             const int host = map->host_of[layout_rank(layout, island, local_rank)];
-            hosts += !seen[host];
-            seen[host] = true;
+            int first = 0;
+            while (map->host_of[layout_rank(layout, island, first)] != host)
+                first++;
+            hosts += first == local_rank;
         }
         least = hosts < least ? hosts : least;
     }

@@ -268,7 +268,7 @@ static muster_status prepare_selftest(muster_comm *comm, struct nvls_selftest *t
     if (comm->ranks == 1 || nvls->failed) /* as it has in the parent */
         return MUSTER_OK;
     const struct nvls_capability own = own_capability(comm);
-    struct nvls_capability gpus[PLAN_MAX_RANKS];
+    struct nvls_capability gpus[comm->ranks];
     TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, gpus, error));
     muster_error reason;
     const muster_status fit = check_job(comm, gpus, &reason);
@@ -350,6 +350,15 @@ static muster_status start_in_host_memory(muster_comm *comm, muster_error *error
         error_format(&comm->nvls.note, "No NVLS in host memory, so no fault is injected");
     comm->methods.multicast = methods_want_multicast(&comm->methods);
     return comm->methods.multicast ? open_scratch(comm, error) : MUSTER_OK;
+}
+
+muster_status nvls_await_others(muster_comm *comm, struct bootstrap *barrier_group,
+                                muster_error *error)
+{
+    enum { STAGES = 3 }; /* the calls of end_stage in nvls_start */
+    for (int stage = 0; stage < STAGES && comm->device.driver; stage++)
+        TRY(end_stage(comm, barrier_group, MUSTER_OK, error));
+    return MUSTER_OK;
 }
 
 muster_status nvls_start(muster_comm *comm, struct bootstrap *barrier_group, muster_error *error)

@@ -23,6 +23,10 @@ struct nvls {
  */
 muster_status nvls_start(muster_comm *comm, struct bootstrap *barrier_group, muster_error *error);
 
+/* For a rank of `barrier_group` that belongs to no communicator that is starting. */
+muster_status nvls_await_others(muster_comm *comm, struct bootstrap *barrier_group,
+                                muster_error *error);
+
 /* Frees the scratch. No operation may be running. */
 void nvls_stop(muster_comm *comm);
 

@@ -42,16 +42,18 @@ struct pair_info {
     uint32_t p2p_type;
 };
 
-static int gpus_on_host(const struct peer_info *peers, int ranks, uint64_t host)
+/* The islands are still the hosts here. */
+static int gpus_on_host(const struct peer_info *peers, const struct layout *layout, int rank)
 {
     int gpus = 0;
-    for (int rank = 0; rank < ranks; rank++) {
-        const struct device_info *device = &peers[rank].device;
-        bool first = peers[rank].host == host;
-        for (int other = 0; other < rank && first; other++)
-            first = peers[other].host != host ||
-                    memcmp(peers[other].device.uuid, device->uuid, sizeof device->uuid) != 0;
-        gpus += first;
+    for (int local_rank = 0; local_rank < layout_local_ranks(layout, rank); local_rank++) {
+        const struct device_info *device =
+            &peers[layout_local_peer(layout, rank, local_rank)].device;
+        int first = 0;
+        while (memcmp(peers[layout_local_peer(layout, rank, first)].device.uuid, device->uuid,
+                      sizeof device->uuid) != 0)
+            first++;
+        gpus += first == local_rank;
     }
     return gpus;
 }
@@ -61,7 +63,7 @@ static muster_status probe_island(const muster_comm *comm, const struct peer_inf
 {
     const struct layout *layout = &comm->link_map.layout;
     const struct topo_view from = {comm->host.topology, comm->host.gpu,
-                                   gpus_on_host(peers, comm->ranks, peers[comm->rank].host),
+                                   gpus_on_host(peers, layout, comm->rank),
                                    comm->settings.p2p_level};
     for (int local_rank = 0; local_rank < layout_local_ranks(layout, comm->rank); local_rank++) {
         const struct device_info *peer =
@@ -115,10 +117,12 @@ static void enable_nvlink(struct link_map *map)
 {
     const struct layout *layout = &map->layout;
     for (int rank = 0; rank < layout->ranks; rank++)
-        for (int peer = 0; peer < rank; peer++)
+        for (int local_rank = 0; local_rank < layout->local_rank_of[rank]; local_rank++) {
+            const int peer = layout_local_peer(layout, rank, local_rank);
             if (is_hidden_pair(map, rank, peer))
-                map->p2p_type[rank][layout->local_rank_of[peer]] =
-                    map->p2p_type[peer][layout->local_rank_of[rank]] = P2P_TYPE_NVLINK;
+                map->p2p_type[rank][local_rank] = map->p2p_type[peer][layout->local_rank_of[rank]] =
+                    P2P_TYPE_NVLINK;
+        }
     map->hidden_peers = true;
 }
 
@@ -130,12 +134,13 @@ static muster_status probe_hidden_gpus(muster_comm *comm, muster_error *error)
 {
     if (comm->settings.p2p_disable || comm->settings.p2p_level == P2P_LOC)
         return MUSTER_OK;
+    const struct layout *layout = &comm->link_map.layout;
     bool any = false;
-    bool with[PLAN_MAX_RANKS];
+    bool with[comm->ranks];
     for (int rank = 0; rank < comm->ranks; rank++) {
         with[rank] = is_hidden_pair(&comm->link_map, comm->rank, rank);
-        for (int peer = 0; peer < rank && !any; peer++)
-            any = is_hidden_pair(&comm->link_map, rank, peer);
+        for (int i = 0; i < layout->local_rank_of[rank] && !any; i++)
+            any = is_hidden_pair(&comm->link_map, rank, layout_local_peer(layout, rank, i));
     }
     if (!any)
         return MUSTER_OK;

@@ -1,6 +1,8 @@
 /* The typed facts about a communicator's transports. */
 #include "engine/init/transport_facts.h"
 
+#include <string.h>
+
 #include "engine/comm.h"
 
 void transport_facts_add(struct fact_list *facts, enum transport_kind kind, int rank)
@@ -120,7 +122,8 @@ static bool is_fabric_error(int code)
 struct run_fact transport_facts_driver_failure(muster_comm *comm, struct run_fact fact)
 {
     const int own = comm->device.driver->take_error();
-    int codes[PLAN_MAX_RANKS] = {0};
+    int codes[comm->ranks];
+    memset(codes, 0, sizeof codes);
     if (bootstrap_all_gather(comm->bootstrap, &own, sizeof own, codes, NULL) != MUSTER_OK)
         codes[comm->rank] = own;
     struct run_fact first = fact;

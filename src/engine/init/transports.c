@@ -2,6 +2,7 @@
 #include "engine/init/transports.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/error.h"
 #include "common/host.h"
@@ -103,6 +104,38 @@ static muster_status test_links(muster_comm *comm, bool inject_fault, uint8_t *f
     return status;
 }
 
+static muster_status move_failed_links(muster_comm *comm, const uint8_t (*failed)[ISLAND_MAX_RANKS],
+                                       bool *changed, muster_error *error)
+{
+    /* A dead link between hosts can hold up good links inside them, so all are tested again. */
+    *changed = mnnvl_fall_back(&comm->transports.mnnvl, &comm->link_map, failed);
+    if (*changed)
+        return MUSTER_OK;
+    transport_facts_dead_links(&comm->facts, &comm->link_map, failed);
+    TRY(connectivity_fall_back(&comm->link_map, failed, changed, error));
+    transport_facts_failed_links(&comm->facts, &comm->link_map);
+    return MUSTER_OK;
+}
+
+/* The ranks exchange their results only if a link has failed. */
+static muster_status fall_back(muster_comm *comm, const uint8_t failed[ISLAND_MAX_RANKS],
+                               bool *changed, muster_error *error)
+{
+    int64_t any_failed = memchr(failed, true, ISLAND_MAX_RANKS) != NULL;
+    TRY(bootstrap_max(comm->bootstrap, &any_failed, error));
+    if (!any_failed)
+        return MUSTER_OK;
+    void *all = calloc((size_t)comm->ranks, ISLAND_MAX_RANKS);
+    if (!all)
+        return FAIL_MEMORY(error, "out of memory");
+    muster_status status =
+        bootstrap_all_gather(comm->bootstrap, failed, ISLAND_MAX_RANKS, all, error);
+    if (status == MUSTER_OK)
+        status = move_failed_links(comm, all, changed, error);
+    free(all);
+    return status;
+}
+
 /* The loop ends, because each round that finds a bad link takes a pair off peer memory for good. */
 muster_status transports_open_tested(muster_comm *comm, muster_error *error)
 {
@@ -110,19 +143,10 @@ muster_status transports_open_tested(muster_comm *comm, muster_error *error)
         comm->settings.fault == FAULT_LINK && comm->settings.fault_rank == comm->rank;
     for (;; inject_fault = false) {
         uint8_t failed[ISLAND_MAX_RANKS] = {0};
-        uint8_t all_failed[PLAN_MAX_RANKS][ISLAND_MAX_RANKS];
+        bool changed = false;
         TRY(transports_open(comm, error));
         TRY(test_links(comm, inject_fault, failed, error));
-        TRY(bootstrap_all_gather(comm->bootstrap, failed, sizeof failed, all_failed, error));
-
-        /* A dead link between hosts can hold up good links inside them, so all are tested again. */
-        const uint8_t(*results)[ISLAND_MAX_RANKS] = (const uint8_t(*)[ISLAND_MAX_RANKS])all_failed;
-        bool changed = mnnvl_fall_back(&comm->transports.mnnvl, &comm->link_map, results);
-        if (!changed) {
-            transport_facts_dead_links(&comm->facts, &comm->link_map, results);
-            TRY(connectivity_fall_back(&comm->link_map, results, &changed, error));
-            transport_facts_failed_links(&comm->facts, &comm->link_map);
-        }
+        TRY(fall_back(comm, failed, &changed, error));
         if (!changed)
             return MUSTER_OK;
         close_links(comm);
@@ -157,7 +181,7 @@ static muster_status report_network(muster_comm *comm, muster_error *error)
     const bool gpu = comm->device.number != MUSTER_HOST;
     const struct gdr_state own = {gpu && !network->gpu_direct, network->no_gdr_source,
                                   (int16_t)network->staged_peer, (uint32_t)host_process_hash()};
-    struct gdr_state all[PLAN_MAX_RANKS];
+    struct gdr_state all[comm->ranks];
     TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, all, error));
     muster_error reason = phrase("%s", network->no_gdr_reason);
     (void)bootstrap_agree(comm->bootstrap, own.is_staged ? MUSTER_UNSUPPORTED : MUSTER_OK, &reason);

@@ -9,9 +9,10 @@
 static const char no_memory[] = "out of memory";
 
 /* Arrays double whenever their length reaches a power of two, so they need no capacity field. */
-static void *grow_array(struct plan_builder *builder, void *array, size_t length, size_t item)
+static void *grow_array(struct plan_builder *builder, void *array, size_t length, size_t most,
+                        size_t item)
 {
-    if (length == UINT16_MAX)
+    if (length == most)
         builder->error_text = "it is too long";
     if (builder->error_text || (length & (length - 1)) != 0)
         return array;
@@ -45,7 +46,8 @@ static bool signals_share_steps(const struct plan_builder *builder)
 
 static void add_step(struct plan_builder *builder)
 {
-    builder->steps = grow_array(builder, builder->steps, builder->step_count, sizeof(struct step));
+    builder->steps = grow_array(builder, builder->steps, builder->step_count, PLAN_MAX_STEPS,
+                                sizeof(struct step));
     if (!builder->error_text)
         builder->steps[builder->step_count++] =
             (struct step){.kind = STEP_COPY, .first_operand = builder->operand_count};
@@ -96,14 +98,14 @@ void plan_reduce(struct plan_builder *builder, bool completes)
 
 static uint8_t peer_index(struct plan_builder *builder, int rank)
 {
-    if (builder->peer_numbers[rank])
-        return builder->peer_numbers[rank] - 1;
+    for (int index = 0; index < builder->peer_count; index++)
+        if (builder->peers[index] == (uint32_t)rank)
+            return index;
     if (builder->peer_count == PLAN_MAX_PEERS) {
         builder->error_text = "it has too many peers";
         return 0;
     }
     builder->peers[builder->peer_count] = rank;
-    builder->peer_numbers[rank] = builder->peer_count + 1;
     return builder->peer_count++;
 }
 
@@ -131,8 +133,8 @@ static void add_operand(struct plan_builder *builder, struct operand_ref ref, bo
 {
     if (!builder->error_text && builder->step_count == 0)
         builder->error_text = "an operand comes before the first step";
-    builder->operands =
-        grow_array(builder, builder->operands, builder->operand_count, sizeof(struct operand));
+    builder->operands = grow_array(builder, builder->operands, builder->operand_count,
+                                   PLAN_MAX_OPERANDS, sizeof(struct operand));
     if (builder->error_text)
         return;
     struct step *step = &builder->steps[builder->step_count - 1];

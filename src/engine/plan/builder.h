@@ -32,7 +32,6 @@ struct plan_builder {
     uint32_t peers[PLAN_MAX_PEERS];
     int peer_count;
     int island_peers;
-    uint8_t peer_numbers[PLAN_MAX_RANKS]; /* by rank: 1 + its index among the peers, or 0 */
 };
 
 /* A rank's buffers; they are local operands when the rank is the builder's own. */

@@ -60,7 +60,7 @@ enum {
     EXTENT_ALIASED = 2 /* other steps of the plan may reach the same memory by another address */
 };
 
-enum { CACHED_PLAN_BYTES = 2048 };
+enum { CACHED_PLAN_BYTES = 4096 };
 
 /* In the block's shared memory. */
 struct channel_state {

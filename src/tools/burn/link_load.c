@@ -27,7 +27,7 @@ static muster_status connect_ranks(struct link_load *load, struct bootstrap *boo
     muster_id id = {0};
     if (load->rank == 0)
         TRY(bootstrap_create_id_with(&job->local, job->group.one_host, &id, error));
-    TRY(bootstrap_broadcast_id(bootstrap, &id, error));
+    TRY(bootstrap_broadcast_id(bootstrap, 0, &id, error));
     TRY(comm_create_load_kernels(NULL, config.device, bootstrap, &job->watchdog->progress, error));
     TRY(comm_create_with_settings(NULL, &job->settings, &job->local, &load->comm, &id, &config,
                                   error));

@@ -37,7 +37,7 @@ static muster_status find_memory(struct link_trial *trial, muster_error *error)
     if (trial->link->kind == LINK_MNNVL)
         return check_fabric_handles(trial, error);
     if (trial->link->kind == LINK_GPU_PAIR)
-        return state->exchange.views[link_trial_peer(trial)]
+        return state->exchange.views && state->exchange.views[link_trial_peer(trial)]
                    ? MUSTER_OK
                    : FAIL(error, MUSTER_UNSUPPORTED,
                           "the ranks cannot map each other's memory; let each process see all of "

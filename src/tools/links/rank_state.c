@@ -140,7 +140,8 @@ static muster_status find_local_links(struct rank_state *state, muster_error *er
 static muster_status alloc_local_buffers(struct rank_state *state, muster_error *error)
 {
     const struct link_graph *graph = &state->graph;
-    bool with[PLAN_MAX_RANKS] = {0};
+    bool with[graph->rank_count];
+    memset(with, false, sizeof with);
     for (const struct graph_link *link = graph->links; link < graph->links + graph->link_count;
          link++) {
         const int end = link->ranks[0] != state->rank;
@@ -258,7 +259,8 @@ static muster_status find_rails(struct rank_state *state, muster_error *error)
 static muster_status map_mnnvl_buffers(struct rank_state *state, muster_error *error)
 {
     const struct link_graph *graph = &state->graph;
-    bool with[PLAN_MAX_RANKS] = {0};
+    bool with[graph->rank_count];
+    memset(with, false, sizeof with);
     for (const struct graph_link *link = graph->links; link < graph->links + graph->link_count;
          link++)
         for (int end = 0; end < 2; end++)
@@ -275,7 +277,7 @@ static muster_status find_mnnvl_links(struct rank_state *state, muster_error *er
 {
     struct link_graph *graph = &state->graph;
     const char *setting = mnnvl_disabling_setting(&state->job->settings);
-    struct mnnvl_end ends[PLAN_MAX_RANKS],
+    struct mnnvl_end ends[graph->rank_count],
         mine = link_list_mnnvl_end(state->job->topology, &rank_info_of(state, state->rank)->info);
     if (setting && fabric_id_is_set(&mine.fabric)) {
         link_graph_note(graph, "NVLink between hosts is not measured, because of %s", setting);

@@ -91,7 +91,7 @@ static void connect_rank(struct link_map *link_map, const struct scenario_reques
     }
 }
 
-static void connect_ranks(struct scenario *scenario)
+static muster_status connect_ranks(struct scenario *scenario, muster_error *error)
 {
     const struct scenario_request *request = &scenario->request;
     struct link_map *link_map = &scenario->link_map;
@@ -100,6 +100,7 @@ static void connect_ranks(struct scenario *scenario)
     const int groups = (int)size_divide_up(ranks, full);
     const int sampled = groups == 1 ? full : ranks - (groups - 2) * full;
     int keys[2 * ISLAND_MAX_RANKS] = {0};
+    TRY(link_map_open(link_map, sampled, full, error));
     for (int rank = 0; rank < sampled; rank++) {
         keys[rank] = rank / full;
         link_map->host_of[rank] = rank / request->gpus;
@@ -119,6 +120,7 @@ static void connect_ranks(struct scenario *scenario)
                                            .min_island_size = link_map->layout.min_island_size,
                                            .max_island_size = link_map->layout.max_island_size,
                                            .pxn_disabled = link_map->layout.pxn_disabled};
+    return MUSTER_OK;
 }
 
 static double port_gbps(const struct scenario *scenario, int index, bool *guessed)
@@ -243,7 +245,7 @@ static muster_status fill(struct scenario *scenario, muster_error *error)
     const struct settings *settings = &scenario->request.settings;
     muster_error assumed = {""};
     TRY(fill_defaults(&scenario->request, &assumed, error));
-    connect_ranks(scenario);
+    TRY(connect_ranks(scenario, error));
     transport_notes_islands(&scenario->notes, &scenario->link_map);
     if (*assumed.text)
         transport_notes_add(&scenario->notes, "%s", assumed.text);
@@ -266,6 +268,13 @@ static muster_status fill(struct scenario *scenario, muster_error *error)
     return MUSTER_OK;
 }
 
+void scenario_free(struct scenario *scenario)
+{
+    if (scenario)
+        link_map_close(&scenario->link_map);
+    free(scenario);
+}
+
 muster_status scenario_make(struct scenario **scenario, const struct scenario_request *request,
                             muster_error *error)
 {
@@ -275,7 +284,7 @@ muster_status scenario_make(struct scenario **scenario, const struct scenario_re
     (*scenario)->request = *request;
     const muster_status status = fill(*scenario, error);
     if (status != MUSTER_OK) {
-        free(*scenario);
+        scenario_free(*scenario);
         *scenario = NULL;
     }
     return status;

@@ -5,7 +5,7 @@
 #include "engine/init/transport_notes.h"
 #include "topology/topology.h"
 
-enum { SCENARIO_MAX_HOSTS = 1024 };
+enum { SCENARIO_MAX_HOSTS = PLAN_MAX_RANKS };
 
 struct scenario_request {
     const struct topology *topology;
@@ -30,8 +30,9 @@ struct scenario {
     struct transport_notes notes;
 };
 
-/* Free it with free(). The topology must outlive it. */
+/* The topology must outlive it. */
 muster_status scenario_make(struct scenario **scenario, const struct scenario_request *request,
                             muster_error *error);
+void scenario_free(struct scenario *scenario); /* accepts NULL */
 
 #endif

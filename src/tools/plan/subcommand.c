@@ -232,7 +232,7 @@ static const struct command_flag flags[] = {
     [SERVER] = {"server", "NAME",
                 "a common server, such as hgx-h100 or gb200-nvl72, in place of this one", 0},
     [TOPO] = {"topo", "FILE", "NCCL's XML of a server, in place of this one", 0},
-    [HOSTS] = {"hosts", "N", "so many such servers, up to 1024 (default 1, or a named rack)", 0},
+    [HOSTS] = {"hosts", "N", "so many such servers, up to 16384 (default 1, or a named rack)", 0},
     [SIZE] = {"size", "BYTES", "as in the benchmarks' size column (default 8G)", 0},
     [GPUS] = {"ngpus", "N", "the first so many GPUs of each (default all)", 'g'},
     [PLAIN] = {"plain", NULL, "buffers that are not registered, as with -R 0", 0},
@@ -329,7 +329,7 @@ static enum exit_status run(const struct command_line *line)
         verdict = command_print_json(line, report_json(&report), verdict);
     else
         print_text(&report);
-    free(report.scenario);
+    scenario_free(report.scenario);
     free(topology);
     return verdict;
 }

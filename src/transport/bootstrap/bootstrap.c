@@ -6,15 +6,18 @@
 #include "transport/bootstrap/bootstrap.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/format.h"
 #include "common/threads.h"
 #include "transport/bootstrap/find_root.h"
 #include "transport/bootstrap/rank_sockets.h"
+#include "transport/bootstrap/result_tree.h"
 #include "transport/bootstrap/root_connection.h"
 #include "transport/bootstrap/unique_id.h"
 
@@ -30,11 +33,14 @@ struct bootstrap {
     atomic_bool exits_allowed;
     atomic_bool comparing; /* `history` is on its way to the root */
     struct wire_history history;
-    atomic_bool left[BOOTSTRAP_MAX_RANKS], queried[BOOTSTRAP_MAX_RANKS];
+    struct log log;
+    struct result_tree tree;
 
     pthread_mutex_t lock; /* guards all below */
     pthread_cond_t changed;
-    struct wire_reader result; /* has a payload while it waits for its caller */
+    struct wire_reader result;       /* has a payload while it waits for its caller */
+    struct wire_forward_order order; /* for that result, if `has_order` */
+    bool has_order;
     uint64_t root_time;
     uint64_t root_time_received_at; /* by this host's clock; 0 until the answer has come */
     atomic_bool disconnected;
@@ -45,6 +51,10 @@ struct bootstrap {
     uint64_t failed_at;
     muster_error failure;
     atomic_bool published;
+
+    struct {
+        atomic_bool left, queried;
+    } peers[]; /* by rank, for any thread */
 };
 
 static void record_failure(struct bootstrap *bootstrap, muster_status status, const char *text)
@@ -112,14 +122,17 @@ static bool accept_message(struct bootstrap *bootstrap, struct wire_reader *mess
         bootstrap->result = *message;
         message->payload = NULL;
         accepted = true;
+    } else if (wire_unpack(message, WIRE_FORWARD_ORDER, &bootstrap->order,
+                           sizeof bootstrap->order)) {
+        accepted = bootstrap->has_order = true;
     } else if (message->header.kind == WIRE_HISTORY_ACK) {
         bootstrap->comparing = false;
         accepted = true;
     } else if (message->header.kind == WIRE_DEPARTURES) {
-        accepted = message->header.length == (uint32_t)bootstrap->config.ranks;
+        accepted = message->header.length == size_divide_up(bootstrap->config.ranks, 8);
         for (int rank = 0; accepted && rank < bootstrap->config.ranks; rank++)
-            if (message->payload[rank])
-                bootstrap->left[rank] = true;
+            if (message->payload[rank / 8] >> rank % 8 & 1)
+                bootstrap->peers[rank].left = true;
     } else if (wire_unpack(message, WIRE_TIME, &bootstrap->root_time,
                            sizeof bootstrap->root_time)) {
         bootstrap->root_time_received_at = clock_now();
@@ -207,6 +220,12 @@ static muster_status check_config(const struct bootstrap_config *config, muster_
 
 static void destroy(struct bootstrap *bootstrap)
 {
+    log_line(&bootstrap->log, LOG_TRACE,
+             "bootstrap of %d ranks: %" PRIu64 " bytes with the root, %" PRIu64 " in the tree",
+             bootstrap->config.ranks, wire_bytes_moved(bootstrap->connection.socket),
+             bootstrap->tree.bytes_moved);
+    log_close(&bootstrap->log);
+    result_tree_close(&bootstrap->tree);
     root_connection_close(&bootstrap->connection);
     wire_reader_reset(&bootstrap->result);
     pthread_cond_destroy(&bootstrap->changed);
@@ -214,11 +233,31 @@ static void destroy(struct bootstrap *bootstrap)
     free(bootstrap);
 }
 
+/* In a small job only a trace has lines. The communicator's log warns of bad settings. */
+static void open_log(struct bootstrap *bootstrap)
+{
+    struct local_settings settings = bootstrap->connection.settings;
+    settings.ignored = 0;
+    if (settings.debug == LOG_TRACE || result_tree_exists(bootstrap->config.ranks))
+        log_open(&bootstrap->log, &settings, bootstrap->config.rank);
+}
+
+static void open_tree(struct bootstrap *bootstrap)
+{
+    struct result_tree *tree = &bootstrap->tree;
+    *tree =
+        (struct result_tree){bootstrap, &bootstrap->connection.settings, .log = &bootstrap->log};
+    result_tree_open(tree, &bootstrap->connection.id);
+    if (tree->listens)
+        send_to_root(bootstrap, WIRE_FORWARDER, &tree->children.id.location,
+                     sizeof tree->children.id.location, gather_deadline(&bootstrap->config));
+}
+
 static muster_status join_found_root(struct bootstrap **bootstrap, struct find_root_search *search,
                                      const struct bootstrap_rendezvous *rendezvous,
                                      const struct bootstrap_config *config, muster_error *error)
 {
-    struct bootstrap *joined = calloc(1, sizeof *joined);
+    struct bootstrap *joined = calloc(1, sizeof *joined + config->ranks * sizeof *joined->peers);
     if (!joined)
         return FAIL_MEMORY(error, "no memory for the bootstrap");
     muster_status status =
@@ -233,6 +272,8 @@ static muster_status join_found_root(struct bootstrap **bootstrap, struct find_r
     joined->notice_context = rendezvous ? rendezvous->context : NULL;
     pthread_mutex_init(&joined->lock, NULL);
     condition_open(&joined->changed);
+    open_log(joined);
+    open_tree(joined);
     muster_error cause;
     status = thread_start(&joined->receiver, receive_from_root, joined, &cause);
     if (status == MUSTER_OK) {
@@ -342,19 +383,65 @@ static bool await_root(struct bootstrap *bootstrap, bool in_time, uint64_t deadl
     return !bootstrap->published && await_change(bootstrap, deadline);
 }
 
+/* What the root has sent at the end of an exchange. */
+struct root_answer {
+    struct wire_reader result;
+    bool has_order;
+    struct wire_forward_order order;
+};
+
 /* A result that came before a failure still counts: other ranks may have acted on it. */
-static bool await_result(struct bootstrap *bootstrap, void *all, size_t length, uint64_t deadline)
+static muster_status exchange(struct bootstrap *bootstrap, enum wire_kind kind, const void *payload,
+                              size_t length, struct root_answer *answer, muster_error *error)
 {
-    struct wire_reader *result = &bootstrap->result;
-    for (bool in_time = true; !result->payload && !bootstrap->published;)
+    TRY(bootstrap_status(bootstrap, error));
+    const uint64_t deadline = gather_deadline(&bootstrap->config);
+    send_to_root(bootstrap, kind, payload, length, deadline);
+    pthread_mutex_lock(&bootstrap->lock);
+    for (bool in_time = true; !bootstrap->result.payload && !bootstrap->published;)
         in_time = await_root(bootstrap, in_time, deadline);
-    const bool arrived = result->payload && result->header.length == length;
-    if (result->payload && !arrived)
-        fail_because_of_root(bootstrap, MUSTER_PEER, "sent a result of the wrong size");
-    if (arrived && length > 0)
+    *answer = (struct root_answer){bootstrap->result, bootstrap->has_order, bootstrap->order};
+    bootstrap->result = (struct wire_reader){0};
+    bootstrap->has_order = false;
+    pthread_mutex_unlock(&bootstrap->lock);
+    return answer->result.payload ? MUSTER_OK : bootstrap_status(bootstrap, error);
+}
+
+static muster_status refuse_result(struct bootstrap *bootstrap, muster_error *error)
+{
+    pthread_mutex_lock(&bootstrap->lock);
+    fail_because_of_root(bootstrap, MUSTER_PEER, "sent a result of the wrong size");
+    pthread_mutex_unlock(&bootstrap->lock);
+    return bootstrap_status(bootstrap, error);
+}
+
+static muster_status take_result(struct bootstrap *bootstrap, struct wire_reader *result, void *all,
+                                 size_t length, muster_error *error)
+{
+    const bool fits = result->header.length == length;
+    if (fits && length > 0)
         memcpy(all, result->payload, length);
     wire_reader_reset(result);
-    return arrived;
+    return fits ? MUSTER_OK : refuse_result(bootstrap, error);
+}
+
+static muster_status forward_result(struct bootstrap *bootstrap, struct root_answer *answer,
+                                    void *all, size_t length, muster_error *error)
+{
+    const bool from_root = answer->order.parent == RESULT_TREE_ROOT;
+    TRY(take_result(bootstrap, &answer->result, all, from_root ? length : 0, error));
+    const bool has_result = result_tree_forward(&bootstrap->tree, &answer->order, all, length);
+    TRY(exchange(bootstrap, has_result ? WIRE_CONTRIBUTION_ONLY : WIRE_CONTRIBUTION, NULL, 0,
+                 answer, error));
+    return take_result(bootstrap, &answer->result, all, has_result ? 0 : length, error);
+}
+
+/* The last rank shows whether all ranks want a result, or only rank 0. */
+static void trace(const struct bootstrap *bootstrap, const char *operation, size_t bytes)
+{
+    if (bootstrap->config.rank == bootstrap->config.ranks - 1)
+        log_line(&bootstrap->log, LOG_TRACE, "bootstrap of %d ranks: %s of %zu bytes",
+                 bootstrap->config.ranks, operation, bytes);
 }
 
 muster_status bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine, size_t bytes,
@@ -364,14 +451,13 @@ muster_status bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine
     if (bytes > BOOTSTRAP_MAX_BYTES)
         return FAIL(error, MUSTER_INVALID, "an all-gather takes at most %d bytes a rank, not %zu",
                     BOOTSTRAP_MAX_BYTES, bytes);
-    const uint64_t deadline = gather_deadline(&bootstrap->config);
     const size_t length = all ? bytes * bootstrap->config.ranks : 0;
-    send_to_root(bootstrap, all ? WIRE_CONTRIBUTION : WIRE_CONTRIBUTION_ONLY, mine, bytes,
-                 deadline);
-    pthread_mutex_lock(&bootstrap->lock);
-    const bool arrived = await_result(bootstrap, all, length, deadline);
-    pthread_mutex_unlock(&bootstrap->lock);
-    return arrived ? MUSTER_OK : bootstrap_status(bootstrap, error);
+    struct root_answer answer;
+    TRY(exchange(bootstrap, all ? WIRE_CONTRIBUTION : WIRE_CONTRIBUTION_ONLY, mine, bytes, &answer,
+                 error));
+    trace(bootstrap, all ? "all-gather" : "gather", bytes);
+    return answer.has_order ? forward_result(bootstrap, &answer, all, length, error)
+                            : take_result(bootstrap, &answer.result, all, length, error);
 }
 
 muster_status bootstrap_barrier(struct bootstrap *bootstrap, muster_error *error)
@@ -379,50 +465,109 @@ muster_status bootstrap_barrier(struct bootstrap *bootstrap, muster_error *error
     return bootstrap_all_gather(bootstrap, NULL, 0, NULL, error);
 }
 
+struct candidate_message {
+    struct wire_candidate head;
+    char data[BOOTSTRAP_MAX_BYTES - sizeof(struct wire_candidate)];
+};
+
+enum { CANDIDATE_MAX_BYTES = sizeof((struct candidate_message *)NULL)->data };
+
+/* `data` is NULL on a rank that has none to give. */
+static muster_status send_candidate(struct bootstrap *bootstrap, struct wire_candidate candidate,
+                                    const void *data, struct root_answer *answer,
+                                    muster_error *error)
+{
+    struct candidate_message mine;
+    mine.head = candidate;
+    mine.head.rank = bootstrap->config.rank;
+    if (data)
+        memcpy(mine.data, data, candidate.bytes);
+    return exchange(bootstrap, WIRE_CANDIDATE, &mine,
+                    sizeof mine.head + (data ? candidate.bytes : 0), answer, error);
+}
+
+/*
+ * Replaces the candidate and `data` with those of the best rank. Only a rank that `gives` sends its
+ * data, and the data of any other rank is zeros.
+ */
+static muster_status choose_best(struct bootstrap *bootstrap, struct wire_candidate *candidate,
+                                 void *data, bool gives, muster_error *error)
+{
+    const size_t bytes = candidate->bytes;
+    struct root_answer answer;
+    TRY(send_candidate(bootstrap, *candidate, gives ? data : NULL, &answer, error));
+    struct candidate_message best;
+    const bool has_data = answer.result.header.length > sizeof best.head;
+    TRY(take_result(bootstrap, &answer.result, &best, sizeof best.head + (has_data ? bytes : 0),
+                    error));
+    trace(bootstrap, "reduction", has_data ? bytes : 0);
+    *candidate = best.head;
+    if (has_data)
+        memcpy(data, best.data, bytes);
+    else if (bytes > 0)
+        memset(data, 0, bytes);
+    return MUSTER_OK;
+}
+
+muster_status bootstrap_max(struct bootstrap *bootstrap, int64_t *value, muster_error *error)
+{
+    struct wire_candidate candidate = {.key = *value};
+    TRY(choose_best(bootstrap, &candidate, NULL, false, error));
+    *value = candidate.key;
+    return MUSTER_OK;
+}
+
 muster_status bootstrap_agree(struct bootstrap *bootstrap, muster_status status,
                               muster_error *error)
 {
-    const int ranks = bootstrap_config(bootstrap)->ranks;
-    const int32_t mine = status;
-    int32_t statuses[BOOTSTRAP_MAX_RANKS] = {0};
-    TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, statuses, error));
     /* A rank that has only seen another fail knows less about the cause. */
-    int first = 0;
-    for (int rank = 1; rank < ranks; rank++)
-        if (statuses[first] == MUSTER_OK ||
-            (statuses[first] == MUSTER_PEER && statuses[rank] != MUSTER_OK &&
-             statuses[rank] != MUSTER_PEER))
-            first = rank;
-    if (statuses[first] == MUSTER_OK)
-        return MUSTER_OK;
-
-    muster_error text = {{0}};
-    muster_error *texts = malloc(ranks * sizeof *texts);
-    if (!texts) {
-        bootstrap_fail(bootstrap, FAIL_MEMORY(&text, "out of memory"), text.text);
-        return bootstrap_status(bootstrap, error);
-    }
+    enum { SUCCEEDED, SAW_FAILURE, FAILED };
+    struct wire_failure failure = {.status = status};
+    struct wire_candidate candidate = {.key = status == MUSTER_OK     ? SUCCEEDED
+                                              : status == MUSTER_PEER ? SAW_FAILURE
+                                                                      : FAILED,
+                                       .bytes = sizeof failure};
     if (status != MUSTER_OK)
-        strncpy(text.text, error->text, sizeof text.text);
-    status = bootstrap_all_gather(bootstrap, &text, sizeof text, texts, error);
-    if (status == MUSTER_OK)
-        status = FAIL(error, (muster_status)statuses[first], REMOTE_ERROR_TAG "%s", first,
-                      texts[first].text);
-    free(texts);
-    return status;
+        SET_TEXT(failure.error.text, error->text);
+    TRY(choose_best(bootstrap, &candidate, &failure, status != MUSTER_OK, error));
+    if (candidate.key == SUCCEEDED)
+        return MUSTER_OK;
+    failure.error.text[sizeof failure.error.text - 1] = '\0';
+    return FAIL(error, (muster_status)failure.status, REMOTE_ERROR_TAG "%s", (int)candidate.rank,
+                failure.error.text);
 }
 
 muster_status bootstrap_broadcast(struct bootstrap *bootstrap, int root, void *data, size_t bytes,
                                   muster_error *error)
 {
-    char *all = calloc((size_t)bootstrap->config.ranks, bytes);
-    if (!all)
-        return FAIL_MEMORY(error, "out of host memory");
-    const muster_status status = bootstrap_all_gather(bootstrap, data, bytes, all, error);
-    if (status == MUSTER_OK)
-        memcpy(data, all + (size_t)root * bytes, bytes);
-    free(all);
-    return status;
+    const bool gives = bootstrap->config.rank == root;
+    for (size_t done = 0; done < bytes; done += CANDIDATE_MAX_BYTES) {
+        struct wire_candidate candidate = {.key = gives,
+                                           .bytes = size_min(bytes - done, CANDIDATE_MAX_BYTES)};
+        TRY(choose_best(bootstrap, &candidate, (char *)data + done, gives, error));
+    }
+    return MUSTER_OK;
+}
+
+muster_status bootstrap_scatter(struct bootstrap *bootstrap, const void *all, void *mine,
+                                size_t bytes, muster_error *error)
+{
+    if (bytes == 0 || bytes > CANDIDATE_MAX_BYTES)
+        return FAIL(error, MUSTER_INVALID, "a scatter takes 1 to %d bytes a rank, not %zu",
+                    CANDIDATE_MAX_BYTES, bytes);
+    const size_t rank = bootstrap->config.rank, ranks = bootstrap->config.ranks;
+    for (size_t first = 0, count = 0; first < ranks; first += count) {
+        count = size_min(CANDIDATE_MAX_BYTES / bytes, ranks - first);
+        const struct wire_candidate candidate = {
+            .key = rank == 0, .bytes = count * bytes, .first_rank = first, .part_bytes = bytes};
+        struct root_answer answer;
+        TRY(send_candidate(bootstrap, candidate,
+                           rank == 0 ? (const char *)all + first * bytes : NULL, &answer, error));
+        TRY(take_result(bootstrap, &answer.result, mine,
+                        rank >= first && rank < first + count ? bytes : 0, error));
+    }
+    trace(bootstrap, "scatter", bytes);
+    return MUSTER_OK;
 }
 
 struct secret bootstrap_secret(const struct bootstrap *bootstrap, const char *purpose, int rank)
@@ -443,11 +588,11 @@ muster_status bootstrap_all_gather_ids(struct bootstrap *bootstrap, const void *
     return MUSTER_OK;
 }
 
-muster_status bootstrap_broadcast_id(struct bootstrap *bootstrap, muster_id *id,
+muster_status bootstrap_broadcast_id(struct bootstrap *bootstrap, int root, muster_id *id,
                                      muster_error *error)
 {
     bootstrap_mask_id(bootstrap, id);
-    const muster_status status = bootstrap_broadcast(bootstrap, 0, id, sizeof *id, error);
+    const muster_status status = bootstrap_broadcast(bootstrap, root, id, sizeof *id, error);
     bootstrap_mask_id(bootstrap, id);
     return status;
 }
@@ -554,19 +699,20 @@ void bootstrap_withdraw(struct bootstrap *bootstrap)
 
 bool bootstrap_has_left(struct bootstrap *bootstrap, int rank)
 {
-    const bool left = bootstrap->left[rank];
-    bootstrap->queried[rank] = !left;
+    const bool left = bootstrap->peers[rank].left;
+    bootstrap->peers[rank].queried = !left;
     return left;
 }
 
 bool bootstrap_take_departure_query(struct bootstrap *bootstrap, int rank)
 {
-    return bootstrap->queried[rank] && atomic_exchange(&bootstrap->queried[rank], false);
+    return bootstrap->peers[rank].queried &&
+           atomic_exchange(&bootstrap->peers[rank].queried, false);
 }
 
 void bootstrap_mark_departed(struct bootstrap *bootstrap, int rank)
 {
-    bootstrap->left[rank] = true;
+    bootstrap->peers[rank].left = true;
 }
 
 bool bootstrap_root_is_gone(const struct bootstrap *bootstrap)

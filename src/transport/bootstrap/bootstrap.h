@@ -4,7 +4,8 @@
  * The bootstrap root is a thread in the process that created the id, with a connection to every
  * rank. It relays all-gathers, and tells all ranks when one fails, leaves or ends without a
  * goodbye. Each rank has a receiver thread, so it learns of a failure even while it is busy. A
- * connection whose path fails moves to another of the root's addresses.
+ * connection whose path fails moves to another of the root's addresses. In a large job the ranks
+ * forward large results to each other (result_tree.h).
  */
 #ifndef MUSTER_TRANSPORT_BOOTSTRAP_BOOTSTRAP_H
 #define MUSTER_TRANSPORT_BOOTSTRAP_BOOTSTRAP_H
@@ -12,11 +13,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "common/exec/plan.h"
 #include "muster.h"
 #include "transport/socket/secret.h"
 
 enum {
-    BOOTSTRAP_MAX_RANKS = 1024,
+    BOOTSTRAP_MAX_RANKS = PLAN_MAX_RANKS,
     BOOTSTRAP_MAX_PORTS = 8,
     BOOTSTRAP_HOST_SIZE = 256,
     BOOTSTRAP_MAX_BYTES = 16384 /* from each rank, in one all-gather */
@@ -120,13 +122,20 @@ muster_status bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine
                                    void *all, muster_error *error);
 muster_status bootstrap_barrier(struct bootstrap *bootstrap, muster_error *error);
 
+/* Collective. Replaces the value with the highest of all ranks. */
+muster_status bootstrap_max(struct bootstrap *bootstrap, int64_t *value, muster_error *error);
+
 /* Collective. Gives every rank the failure of the first rank that has one. */
 muster_status bootstrap_agree(struct bootstrap *bootstrap, muster_status status,
                               muster_error *error);
 
-/* Replaces `data` with that of rank `root`. */
+/* Replaces `data`, of any size, with that of rank `root`. */
 muster_status bootstrap_broadcast(struct bootstrap *bootstrap, int root, void *data, size_t bytes,
                                   muster_error *error);
+
+/* Gives each rank its part of rank 0's `all`, which the other ranks need not have. */
+muster_status bootstrap_scatter(struct bootstrap *bootstrap, const void *all, void *mine,
+                                size_t bytes, muster_error *error);
 
 /*
  * A secret that all ranks of the job derive, so that it is never sent. Each purpose has its own,
@@ -136,11 +145,10 @@ struct secret bootstrap_secret(const struct bootstrap *bootstrap, const char *pu
 
 /*
  * An id holds a secret, which these two mask on its way. The ids are muster_id or struct unique_id.
- * The broadcast is from rank 0.
  */
 muster_status bootstrap_all_gather_ids(struct bootstrap *bootstrap, const void *mine, void *all,
                                        muster_error *error);
-muster_status bootstrap_broadcast_id(struct bootstrap *bootstrap, muster_id *id,
+muster_status bootstrap_broadcast_id(struct bootstrap *bootstrap, int root, muster_id *id,
                                      muster_error *error);
 
 /* Encrypts an id's secret under the job's secret. A second call restores it. */

@@ -6,6 +6,10 @@
  * processes have acknowledged the failure or the exit, and with it everything sent before.
  * Otherwise those ranks could lose a result, or blame rank 0 for another rank's fault.
  *
+ * A large result goes down a tree of ranks (result_tree.h), and that takes two exchanges. The first
+ * ends with each rank's order, and the second with the result for the ranks that still lack it. So
+ * no rank goes on, and perhaps exits, while another rank depends on it.
+ *
  * A rank whose path has failed comes back on a new connection (root_connection.h), which replaces
  * the old connection. The root then repeats all that the rank may have missed.
  */
@@ -19,11 +23,21 @@
 #include "common/error.h"
 #include "common/format.h"
 #include "common/threads.h"
+#include "transport/bootstrap/result_tree.h"
 
 #define CHECK_INTERVAL_NS (500 * NS_PER_MS)
 
-/* Departures are sent in batches, because at the end of a job all ranks leave at once. */
+/*
+ * Departures are sent in batches, because at the end of a job all ranks leave at once. A batch
+ * grows with the square of the ranks, so a larger job has fewer.
+ */
 #define DEPARTURES_NS (50 * NS_PER_MS)
+#define DEPARTURES_NS_FOR_EACH_RANK (250 * NS_PER_US)
+
+/* Ranks wait for their forwarders this long, or for half of the shortest timeout. */
+#define FORWARDING_NS (30 * NS_PER_S)
+
+enum { MAX_MISSES = 2 };
 
 struct root_member {
     struct rank_socket *client;     /* NULL once it is gone */
@@ -31,14 +45,20 @@ struct root_member {
     uint32_t ranks;
     uint64_t timeout_ns;
     bool may_exit;
-    bool has_contributed; /* in the current all-gather */
-    bool wants_result;    /* of its last all-gather */
+    bool has_contributed;                /* in the current all-gather */
+    bool wants_result;                   /* of its last all-gather */
+    uint8_t misses;                      /* see count_misses */
+    struct unique_id_location forwarder; /* without a port if it does not forward */
+    struct wire_forward_order order;
 };
 
 struct root_gather {
-    char *contributions; /* NULL between all-gathers */
+    char *contributions; /* or the best candidate; NULL between all-gathers */
+    size_t size;
+    bool of_candidates;
     uint32_t bytes;
     uint32_t count;
+    uint32_t wanted; /* by how many ranks */
     const struct root_member *first;
     const struct root_member *shortest_timeout;
     uint64_t start;
@@ -54,18 +74,23 @@ struct root_history {
 
 /* Starts zeroed, but for an all-gather whose deadline is CLOCK_NEVER. */
 struct root_members {
-    struct root_member by_rank[BOOTSTRAP_MAX_RANKS];
+    struct root_member *by_rank; /* for as many ranks as the first rank counts */
+    uint32_t capacity;
+    struct root_member outsider; /* stands for any rank beyond those, which fails the job */
     uint32_t joined;
     uint32_t absent; /* the ranks that had not joined when the root stopped waiting */
-    const struct root_member *size_source; /* the rank that gave the largest rank count */
+    uint32_t ranks;  /* the largest count that a rank gave */
+    const struct root_member *first_joined;
     const struct root_member *first_departed;
-    uint8_t left[BOOTSTRAP_MAX_RANKS];
+    uint8_t left[BOOTSTRAP_MAX_RANKS / 8];
     struct root_history histories[2 * WIRE_HISTORIES]; /* by collective, modulo their number */
 
     struct root_gather gather;
     uint64_t results;
     char *result; /* of the previous all-gather, which may still be on its way */
     size_t result_size;
+    bool result_is_candidate;
+    bool forwarding; /* the ranks have orders for that result, and are yet to report */
 };
 
 struct bootstrap_root {
@@ -89,6 +114,11 @@ struct bootstrap_root {
 
 /* ---- The table of ranks, and their all-gathers */
 
+static struct root_member *member_at(struct root_members *members, uint32_t rank)
+{
+    return rank < members->capacity ? &members->by_rank[rank] : &members->outsider;
+}
+
 /* Names the rank's host too, if `on_other_host`. */
 static muster_status add_member(struct root_members *members, const struct wire_hello *hello,
                                 bool on_other_host, muster_error *error)
@@ -96,8 +126,8 @@ static muster_status add_member(struct root_members *members, const struct wire_
     struct root_member added = {.ranks = hello->ranks, .timeout_ns = hello->timeout_ns};
     snprintf(added.name, sizeof added.name, "rank %u (pid %d%s%s)", hello->rank, hello->pid,
              on_other_host ? " on " : "", on_other_host ? hello->host : "");
-    struct root_member *member = &members->by_rank[hello->rank];
-    if (*member->name)
+    struct root_member *member = member_at(members, hello->rank);
+    if (*member->name && member != &members->outsider)
         return FAIL(
             error, MUSTER_INVALID,
             "rank %u joined twice, as %s and as %s; if these are of two jobs, give each job "
@@ -105,11 +135,13 @@ static muster_status add_member(struct root_members *members, const struct wire_
             hello->rank, member->name, added.name);
     *member = added;
     members->joined++;
-
-    const struct root_member *earlier = members->size_source;
-    if (!earlier || member->ranks > earlier->ranks)
-        members->size_source = member;
-    if (earlier && member->ranks != earlier->ranks)
+    members->ranks = size_max(members->ranks, member->ranks);
+    if (!members->by_rank)
+        return FAIL_MEMORY(error, "rank 0 has no memory for a job of %u ranks", member->ranks);
+    if (!members->first_joined)
+        members->first_joined = member;
+    const struct root_member *earlier = members->first_joined;
+    if (member->ranks != earlier->ranks)
         return FAIL(error, MUSTER_INVALID,
                     "ranks disagree on the size of the job: %s counts %u ranks, %s %u",
                     earlier->name, earlier->ranks, member->name, member->ranks);
@@ -118,7 +150,7 @@ static muster_status add_member(struct root_members *members, const struct wire_
 
 static bool all_joined(const struct root_members *members)
 {
-    return members->size_source && members->joined == members->size_source->ranks;
+    return members->joined > 0 && members->joined >= members->ranks;
 }
 
 /* An all-gather needs every rank, so it cannot end once a rank has left. */
@@ -130,14 +162,64 @@ static muster_status check_gather_can_end(const struct root_members *members, mu
     return MUSTER_OK;
 }
 
+static bool can_forward_to(const struct root_members *members, uint32_t rank, int parent)
+{
+    return parent != RESULT_TREE_ROOT && members->by_rank[parent].forwarder.port != 0 &&
+           members->by_rank[rank].misses < MAX_MISSES;
+}
+
+static void write_orders(struct root_members *members)
+{
+    const uint64_t limit_ns =
+        size_min(members->gather.shortest_timeout->timeout_ns / 2, FORWARDING_NS);
+    for (uint32_t rank = 0; rank < members->ranks; rank++)
+        members->by_rank[rank].order =
+            (struct wire_forward_order){members->results, limit_ns, .parent = RESULT_TREE_ROOT};
+    for (uint32_t rank = 0; rank < members->ranks; rank++) {
+        struct root_member *child = &members->by_rank[rank];
+        const int parent = result_tree_parent((int)rank, (int)members->ranks);
+        if (!*child->name || !can_forward_to(members, rank, parent))
+            continue;
+        struct wire_forward_order *parents = &members->by_rank[parent].order;
+        parents->children[parents->child_count++] = rank;
+        child->order.parent = parent;
+        child->order.parent_location = members->by_rank[parent].forwarder;
+        child->wants_result = false;
+    }
+}
+
+/*
+ * A rank that cannot reach its forwarder must not make every later all-gather wait, so the root
+ * serves it from then on. If the forwarder lacked the result too, the rank gets a second chance.
+ */
+static void count_misses(struct root_members *members)
+{
+    for (uint32_t rank = 0; rank < members->ranks; rank++) {
+        struct root_member *child = &members->by_rank[rank];
+        if (child->wants_result && child->order.parent != RESULT_TREE_ROOT)
+            child->misses += members->by_rank[child->order.parent].wants_result ? 1 : MAX_MISSES;
+    }
+}
+
 static void finish_gather(struct root_members *members)
 {
-    const uint32_t ranks = members->gather.count + members->absent;
-    for (uint32_t rank = 0; rank < ranks; rank++)
+    const struct root_gather *gather = &members->gather;
+    for (uint32_t rank = 0; rank < members->ranks; rank++)
         members->by_rank[rank].has_contributed = false;
-    free(members->result);
-    members->result = members->gather.contributions;
-    members->result_size = (size_t)ranks * members->gather.bytes;
+    if (members->forwarding) {
+        count_misses(members);
+        free(gather->contributions);
+    } else {
+        free(members->result);
+        members->result = gather->contributions;
+        members->result_size = gather->size;
+        members->result_is_candidate = gather->of_candidates;
+    }
+    members->forwarding = !members->forwarding && !gather->of_candidates &&
+                          gather->wanted == gather->count &&
+                          result_tree_carries((int)members->ranks, gather->bytes);
+    if (members->forwarding)
+        write_orders(members);
     members->results++;
     members->gather = (struct root_gather){.deadline = CLOCK_NEVER};
 }
@@ -145,11 +227,30 @@ static void finish_gather(struct root_members *members)
 /* From now on, ranks that have not joined contribute zeros to every all-gather. */
 static void mark_absent(struct root_members *members)
 {
-    if (!members->size_source)
-        return;
-    members->absent = members->size_source->ranks - members->joined;
+    members->absent = members->ranks - members->joined;
     if (members->gather.contributions && members->gather.count == members->joined)
         finish_gather(members);
+}
+
+static void keep_if_best(struct root_gather *gather, const struct wire_reader *message)
+{
+    const struct wire_candidate *best = (const void *)gather->contributions;
+    const struct wire_candidate *candidate = (const void *)message->payload;
+    if (gather->count > 0 && (candidate->key < best->key ||
+                              (candidate->key == best->key && candidate->rank > best->rank)))
+        return;
+    gather->size = message->header.length;
+    memcpy(gather->contributions, candidate, gather->size);
+}
+
+static bool is_well_formed(const struct wire_reader *contribution, uint32_t rank)
+{
+    const struct wire_candidate *candidate = (const void *)contribution->payload;
+    const uint32_t length = contribution->header.length;
+    return contribution->header.kind != WIRE_CANDIDATE ||
+           (length >= sizeof *candidate && candidate->rank == rank &&
+            candidate->bytes <= BOOTSTRAP_MAX_BYTES &&
+            length - sizeof *candidate <= candidate->bytes);
 }
 
 /* The last contribution ends the all-gather, and counts one more result. */
@@ -158,24 +259,38 @@ static muster_status store_contribution(struct root_members *members, uint32_t r
 {
     struct root_gather *gather = &members->gather;
     struct root_member *member = &members->by_rank[rank];
-    const uint32_t bytes = contribution->header.length;
+    const bool is_candidate = contribution->header.kind == WIRE_CANDIDATE;
+    const uint32_t bytes = is_candidate ? ((struct wire_candidate *)contribution->payload)->bytes
+                                        : contribution->header.length;
     if (!gather->contributions) {
-        gather->contributions = calloc(1, (size_t)member->ranks * bytes + 1);
+        gather->size =
+            is_candidate ? sizeof(struct wire_candidate) + bytes : (size_t)member->ranks * bytes;
+        gather->contributions = calloc(1, gather->size + 1);
         if (!gather->contributions)
             return FAIL_MEMORY(error, "rank 0 has no memory to relay an all-gather");
+        gather->of_candidates = is_candidate;
         gather->bytes = bytes;
         gather->first = gather->shortest_timeout = member;
         gather->start = clock_now();
     }
+    if (is_candidate != gather->of_candidates)
+        return FAIL(error, MUSTER_INVALID,
+                    "ranks are out of step: %s is in an all-gather, and %s in a reduction",
+                    (is_candidate ? gather->first : member)->name,
+                    (is_candidate ? member : gather->first)->name);
     if (bytes != gather->bytes)
         return FAIL(error, MUSTER_INVALID,
                     "ranks are out of step: in one all-gather %s gave %u bytes, %s %u",
                     gather->first->name, gather->bytes, member->name, bytes);
     TRY(check_gather_can_end(members, error));
 
-    memcpy(gather->contributions + (size_t)rank * bytes, contribution->payload, bytes);
+    if (is_candidate)
+        keep_if_best(gather, contribution);
+    else
+        memcpy(gather->contributions + (size_t)rank * bytes, contribution->payload, bytes);
     member->has_contributed = true;
-    member->wants_result = contribution->header.kind == WIRE_CONTRIBUTION;
+    member->wants_result = contribution->header.kind != WIRE_CONTRIBUTION_ONLY;
+    gather->wanted += member->wants_result;
     const uint64_t deadline = clock_add(clock_now(), member->timeout_ns);
     if (deadline < gather->deadline) {
         gather->deadline = deadline;
@@ -253,7 +368,7 @@ static bool is_on_other_host(const struct bootstrap_root *root, const struct ran
 
 static struct root_member *member_of(struct bootstrap_root *root, const struct rank_socket *client)
 {
-    return &root->members.by_rank[client->hello.rank];
+    return member_at(&root->members, client->hello.rank);
 }
 
 static void drop(struct bootstrap_root *root, struct rank_socket *client)
@@ -306,10 +421,30 @@ static void release_held(struct bootstrap_root *root)
     }
 }
 
+/* Of a candidate that is scattered, a rank gets its own part or nothing. */
+static size_t find_result(const struct root_members *members, uint32_t rank, const char **result)
+{
+    const struct wire_candidate *best = (const void *)members->result;
+    *result = members->result;
+    if (!members->result_is_candidate || best->part_bytes == 0)
+        return members->result_size;
+    const uint64_t start = sizeof *best + (uint64_t)(rank - best->first_rank) * best->part_bytes;
+    if (rank < best->first_rank || start + best->part_bytes > members->result_size)
+        return 0;
+    *result += start;
+    return best->part_bytes;
+}
+
 static void send_result(struct bootstrap_root *root, struct rank_socket *client)
 {
-    const size_t size = member_of(root, client)->wants_result ? root->members.result_size : 0;
-    rank_sockets_send(&root->sockets, client, WIRE_RESULT, root->members.result, size);
+    const struct root_member *member = member_of(root, client);
+    const char *result = NULL;
+    const size_t size =
+        member->wants_result ? find_result(&root->members, client->hello.rank, &result) : 0;
+    if (root->members.forwarding)
+        rank_sockets_send(&root->sockets, client, WIRE_FORWARD_ORDER, &member->order,
+                          sizeof member->order);
+    rank_sockets_send(&root->sockets, client, WIRE_RESULT, result, size);
 }
 
 /* A rank of this process may exit, and so end the root, as soon as it has its result. */
@@ -323,7 +458,9 @@ static void send_results(struct bootstrap_root *root)
 
 static void schedule_departures(struct bootstrap_root *root)
 {
-    root->departures_due = size_min(root->departures_due, clock_now() + DEPARTURES_NS);
+    const uint64_t wait =
+        size_max(DEPARTURES_NS, root->members.ranks * DEPARTURES_NS_FOR_EACH_RANK);
+    root->departures_due = size_min(root->departures_due, clock_now() + wait);
 }
 
 static void send_departures(struct bootstrap_root *root)
@@ -334,7 +471,7 @@ static void send_departures(struct bootstrap_root *root)
             schedule_departures(root);
         else if (!client->leaving && !has_failed(root))
             rank_sockets_send(&root->sockets, client, WIRE_DEPARTURES, root->members.left,
-                              client->hello.ranks);
+                              size_divide_up(client->hello.ranks, 8));
     }
 }
 
@@ -343,7 +480,7 @@ static muster_status record_departure(struct bootstrap_root *root, const struct 
 {
     if (!root->members.first_departed)
         root->members.first_departed = member_of(root, client);
-    root->members.left[client->hello.rank] = 1;
+    root->members.left[client->hello.rank / 8] |= 1 << client->hello.rank % 8;
     schedule_departures(root);
     return check_gather_can_end(&root->members, error);
 }
@@ -386,12 +523,17 @@ static void reject_late_rank(struct bootstrap_root *root, struct rank_socket *cl
 static muster_status admit(struct bootstrap_root *root, struct rank_socket *client,
                            muster_error *error)
 {
+    struct root_members *members = &root->members;
+    if (members->joined == 0) {
+        members->by_rank = calloc(client->hello.ranks, sizeof *members->by_rank);
+        members->capacity = members->by_rank ? client->hello.ranks : 0;
+    }
     struct root_member *member = member_of(root, client);
     const bool is_new = !*member->name;
     root->has_rank_zero |= client->hello.rank == 0 && !is_in_other_process(root, client);
     welcome(root, client);
     const muster_status status =
-        add_member(&root->members, &client->hello, is_on_other_host(root, client), error);
+        add_member(members, &client->hello, is_on_other_host(root, client), error);
     if (is_new)
         member->client = client;
     return status;
@@ -470,6 +612,7 @@ static muster_status dispatch_message(struct bootstrap_root *root, struct rank_s
             return MUSTER_OK;
     }
     if (wire_is_contribution(kind) && !member->has_contributed &&
+        is_well_formed(message, client->hello.rank) &&
         !rank_sockets_is_sending(client, WIRE_RESULT))
         return add_contribution(root, client, message, error);
     if (kind == WIRE_RANK_FAILED)
@@ -479,6 +622,8 @@ static muster_status dispatch_message(struct bootstrap_root *root, struct rank_s
         return handle_goodbye(root, client, error);
     if (kind == WIRE_WITHDRAW)
         return record_departure(root, client, error);
+    if (wire_unpack(message, WIRE_FORWARDER, &member->forwarder, sizeof member->forwarder))
+        return MUSTER_OK;
     if (kind == WIRE_MAY_EXIT) {
         member->may_exit = true;
         return MUSTER_OK;
@@ -700,6 +845,7 @@ void root_close(struct bootstrap_root *root)
     rank_sockets_close(&root->sockets);
     free(root->members.gather.contributions);
     free(root->members.result);
+    free(root->members.by_rank);
     free(root);
 }
 

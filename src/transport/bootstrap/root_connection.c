@@ -139,8 +139,9 @@ static void mark_answered(struct root_connection *connection, uint32_t kind)
     if (kind == WIRE_RESULT) {
         connection->hello.results++;
         connection->contributing = false;
-        connection->unanswered[WIRE_CONTRIBUTION] = connection->unanswered[WIRE_CONTRIBUTION_ONLY] =
-            (struct wire_message){0};
+        for (int asked = 0; asked < WIRE_KINDS; asked++)
+            if (wire_is_contribution(asked))
+                connection->unanswered[asked] = (struct wire_message){0};
     } else if (kind == WIRE_TIME) {
         connection->unanswered[WIRE_TIME_REQUEST] = (struct wire_message){0};
     } else if (kind == WIRE_HISTORY_ACK) {

@@ -84,6 +84,12 @@ muster_status unique_id_start_root(const struct unique_id *id, int listener, uin
     return root_start(id, listener, LINGER_NS, join_ns, error);
 }
 
+bool unique_id_is_loopback(const struct unique_id *id)
+{
+    struct ip_address addresses[IP_MAX_INTERFACES];
+    return read_addresses(&id->location, addresses) == 1 && ip_is_loopback(addresses);
+}
+
 muster_status unique_id_open_port(const struct local_settings *settings, struct unique_id *id,
                                   int *listener, muster_error *error)
 {

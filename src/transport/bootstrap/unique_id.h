@@ -32,6 +32,9 @@ _Static_assert(sizeof(struct unique_id) == sizeof(muster_id), "the id must fill 
 /* Fails for bytes that this version's bootstrap_create_id did not write. */
 muster_status unique_id_read(struct unique_id *content, const muster_id *id, muster_error *error);
 
+/* Its listener can be reached only from its own IP stack. */
+bool unique_id_is_loopback(const struct unique_id *id);
+
 /* The host name in an id from bootstrap_create_named_id; NULL for any other id. */
 const char *unique_id_host(const struct unique_id *id);
 

@@ -3,6 +3,8 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -116,6 +118,13 @@ void wire_outbox_flush(struct wire_outbox *outbox, int socket)
         outbox->sent = 0;
         memmove(outbox->queue, outbox->queue + 1, outbox->queued * sizeof *outbox->queue);
     }
+}
+
+uint64_t wire_bytes_moved(int socket)
+{
+    struct tcp_info info = {0};
+    (void)getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info.tcpi_bytes_acked + info.tcpi_bytes_received;
 }
 
 /* Longer than the network's own link timeout, whose message names the link. */

@@ -21,9 +21,11 @@ enum { WIRE_NAME_SIZE = 72 };
 
 enum wire_kind {
     /* From a rank. After a reconnection it repeats them in this order. */
-    WIRE_MAY_EXIT = 1,      /* from now on, the end of its connection counts as a goodbye */
+    WIRE_MAY_EXIT = 1, /* from now on, the end of its connection counts as a goodbye */
+    WIRE_FORWARDER, /* struct unique_id_location: where its children in the result tree find it */
     WIRE_CONTRIBUTION,      /* its bytes for the current all-gather */
     WIRE_CONTRIBUTION_ONLY, /* the same, from a rank that needs no result */
+    WIRE_CANDIDATE,         /* struct wire_candidate, in place of a contribution */
     WIRE_TIME_REQUEST,
     WIRE_HISTORY,     /* struct wire_history */
     WIRE_RANK_FAILED, /* text */
@@ -31,20 +33,21 @@ enum wire_kind {
     WIRE_WITHDRAW, /* it counts as having left, and is still told of a failure */
     WIRE_GOODBYE,  /* the root answers by closing */
     /* From the root. */
-    WIRE_WELCOME, /* answers the hello */
-    WIRE_RESULT,  /* all ranks' contributions */
-    WIRE_TIME,    /* its clock_now() */
+    WIRE_WELCOME,       /* answers the hello */
+    WIRE_FORWARD_ORDER, /* struct wire_forward_order, before a result that goes down the tree */
+    WIRE_RESULT, /* all ranks' contributions, or the best candidate; empty if it is not wanted */
+    WIRE_TIME,   /* its clock_now() */
     WIRE_HISTORY_ACK,
     WIRE_NOTICE,        /* text: the ranks that the first all-gather has long waited for */
     WIRE_ROOT_MAY_EXIT, /* rank 0 has left, so the root's process may now end */
-    WIRE_DEPARTURES,    /* a byte for each rank, which is 1 if it has left */
+    WIRE_DEPARTURES,    /* a bit for each rank, which is set if it has left */
     WIRE_JOB_FAILED,    /* struct wire_failure; the rank answers by closing */
     WIRE_KINDS
 };
 
 static inline bool wire_is_contribution(uint32_t kind)
 {
-    return kind == WIRE_CONTRIBUTION || kind == WIRE_CONTRIBUTION_ONLY;
+    return kind == WIRE_CONTRIBUTION || kind == WIRE_CONTRIBUTION_ONLY || kind == WIRE_CANDIDATE;
 }
 
 struct wire_header {
@@ -84,6 +87,35 @@ struct wire_history {
     uint64_t latest;
     uint64_t count;
     uint64_t hashes[WIRE_HISTORIES];
+};
+
+/*
+ * The root keeps only the candidate with the highest key, and among equals that of the lowest rank.
+ * Up to `bytes` of data follow it. All ranks must give the same `bytes`.
+ */
+struct wire_candidate {
+    int64_t key;
+    uint32_t rank;
+    uint32_t bytes;
+
+    /* If `part_bytes` is not 0, each rank from `first_rank` on gets only its part of the data. */
+    uint32_t first_rank;
+    uint32_t part_bytes;
+};
+
+/*
+ * A rank's part in forwarding a result (result_tree.h). The WIRE_RESULT after it is empty if there
+ * is a parent. The rank answers with an empty contribution, which wants a result only if the
+ * forwarding has failed. That result is the forwarded result once more.
+ */
+enum { WIRE_MAX_CHILDREN = 12 };
+struct wire_forward_order {
+    uint64_t number; /* of the result */
+    uint64_t limit_ns;
+    int32_t parent; /* or RESULT_TREE_ROOT */
+    uint32_t child_count;
+    uint16_t children[WIRE_MAX_CHILDREN];
+    struct unique_id_location parent_location;
 };
 
 struct wire_failure {
@@ -131,7 +163,7 @@ enum wire_progress wire_write(int socket, const struct wire_message *message, si
 
 /* Messages on their way out. Starts zeroed. Either side owes at most one of each of its kinds. */
 struct wire_outbox {
-    struct wire_message queue[8];
+    struct wire_message queue[12];
     int queued;
     size_t sent; /* of the first message */
     bool broken; /* a write met WIRE_BROKEN, which the socket tells only once */
@@ -142,6 +174,9 @@ void wire_outbox_add(struct wire_outbox *outbox, int socket, const struct wire_m
 
 /* A failed write is not reported here, because the peer's last messages are yet to be read. */
 void wire_outbox_flush(struct wire_outbox *outbox, int socket);
+
+/* The bytes that the kernel has delivered over a TCP socket, in both directions. */
+uint64_t wire_bytes_moved(int socket);
 
 /* How long a rank and its root may be without any path between them. */
 uint64_t wire_outage_ns(const struct local_settings *settings);

@@ -310,7 +310,7 @@ muster_status peer_table_check_nics(struct peer_table *table, bool has_mirror,
                                     struct network_facts *facts, muster_error *error)
 {
     struct bootstrap *bootstrap = table->bootstrap;
-    struct nic_issue all[BOOTSTRAP_MAX_RANKS];
+    struct nic_issue all[table->ranks];
     struct nic_issue mine = {.nics = table->provider->refused, .has_mirror = has_mirror};
     TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, all, error));
     for (int rank = 0; rank < table->ranks; rank++) {

@@ -28,7 +28,8 @@ enum { SEND_RETRY_MS = 1, STATUS_POLL_MS = 10 };
 struct fd_peer {
     struct secret name;
     int32_t pid;
-    uint8_t sends_to[BOOTSTRAP_MAX_RANKS / 8];
+    uint32_t sends;
+    uint16_t sends_to[]; /* with room for as many ranks as any rank sends to */
 };
 
 struct fd_datagram {
@@ -42,7 +43,7 @@ union fd_control {
 };
 
 struct fd_pending {
-    bool ranks[BOOTSTRAP_MAX_RANKS];
+    bool *ranks;
     int count;
 };
 
@@ -60,8 +61,14 @@ struct fd_passing {
     muster_status handler_status;
     muster_error handler_error;
 
-    struct fd_peer peers[];
+    char *peers; /* by rank, and then this rank's own once more */
+    size_t peer_bytes;
 };
+
+static struct fd_peer *peer_at(const struct fd_passing *passing, int rank)
+{
+    return (struct fd_peer *)(passing->peers + rank * passing->peer_bytes);
+}
 
 static void mark(struct fd_pending *pending, int rank, bool is_pending)
 {
@@ -81,7 +88,7 @@ static socklen_t address_of(const struct fd_peer *info, struct sockaddr_un *addr
 static struct secret secret_of(const struct fd_passing *passing, int rank)
 {
     const struct secret of_rank = bootstrap_secret(passing->bootstrap, "fd passing", rank);
-    return secret_derive(&of_rank, &passing->peers[rank].name, sizeof(struct secret));
+    return secret_derive(&of_rank, &peer_at(passing, rank)->name, sizeof(struct secret));
 }
 
 static muster_status open_socket(struct fd_passing *passing, struct fd_peer *info,
@@ -99,15 +106,28 @@ static muster_status open_socket(struct fd_passing *passing, struct fd_peer *inf
 
 static muster_status gather_peers(struct fd_passing *passing, muster_error *error)
 {
-    struct fd_peer mine = {.pid = getpid()};
+    int64_t most = size_max(passing->sends.count, passing->receives.count);
+    TRY(bootstrap_max(passing->bootstrap, &most, error));
+    if (most == 0)
+        return MUSTER_OK;
+    passing->peer_bytes =
+        size_round_up(sizeof(struct fd_peer) + most * sizeof(uint16_t), _Alignof(struct fd_peer));
+    passing->peers = calloc((size_t)passing->ranks + 1, passing->peer_bytes);
+    if (!passing->peers)
+        return FAIL_MEMORY(error, "no memory for passing descriptors");
+    struct fd_peer *mine = peer_at(passing, passing->ranks);
+    mine->pid = getpid();
     for (int peer = 0; peer < passing->ranks; peer++)
-        mine.sends_to[peer / 8] |= passing->sends.ranks[peer] << peer % 8;
-    TRY(open_socket(passing, &mine, error));
-    TRY(bootstrap_all_gather(passing->bootstrap, &mine, sizeof mine, passing->peers, error));
+        if (passing->sends.ranks[peer])
+            mine->sends_to[mine->sends++] = peer;
+    TRY(open_socket(passing, mine, error));
+    TRY(bootstrap_all_gather(passing->bootstrap, mine, passing->peer_bytes, passing->peers, error));
 
     for (int peer = 0; peer < passing->ranks; peer++) {
-        const struct fd_peer *info = &passing->peers[peer];
-        const bool sends = info->sends_to[passing->rank / 8] >> passing->rank % 8 & 1;
+        const struct fd_peer *info = peer_at(passing, peer);
+        bool sends = false;
+        for (uint32_t i = 0; i < size_min(info->sends, most); i++)
+            sends |= info->sends_to[i] == passing->rank;
         if (sends != passing->receives.ranks[peer])
             return FAIL(error, MUSTER_INVALID, "rank %d (pid %d) sends %s, but rank %d expects %s",
                         peer, info->pid, sends ? "a descriptor" : "no descriptor", passing->rank,
@@ -127,7 +147,7 @@ static muster_status explain_refusal(const struct fd_passing *passing, int peer,
     return FAIL(error, MUSTER_SYSTEM,
                 "cannot pass a descriptor to rank %d (pid %d): ranks that share memory must be on "
                 "one host and in one network namespace",
-                peer, passing->peers[peer].pid);
+                peer, peer_at(passing, peer)->pid);
 }
 
 static muster_status try_send(struct fd_passing *passing, int peer, muster_error *error)
@@ -141,7 +161,7 @@ static muster_status try_send(struct fd_passing *passing, int peer, muster_error
     control.header.cmsg_type = SCM_RIGHTS;
     memcpy(CMSG_DATA(&control.header), &passing->descriptor, sizeof(int));
     const struct msghdr message = {.msg_name = &address,
-                                   .msg_namelen = address_of(&passing->peers[peer], &address),
+                                   .msg_namelen = address_of(peer_at(passing, peer), &address),
                                    .msg_iov = &(struct iovec){&datagram, sizeof datagram},
                                    .msg_iovlen = 1,
                                    .msg_control = &control,
@@ -156,7 +176,7 @@ static muster_status try_send(struct fd_passing *passing, int peer, muster_error
     if (errno == ECONNREFUSED)
         return explain_refusal(passing, peer, error);
     return FAIL_ERRNO(error, "cannot pass a descriptor to rank %d (pid %d)", peer,
-                      passing->peers[peer].pid);
+                      peer_at(passing, peer)->pid);
 }
 
 static void deliver(struct fd_passing *passing, int peer, int descriptor)
@@ -223,7 +243,7 @@ static muster_status report_delay(const struct fd_passing *passing, uint64_t tim
     while (!pending->ranks[peer])
         peer++;
     return FAIL(error, MUSTER_TIMEOUT, "waited %g s for rank %d (pid %d) to %s a descriptor",
-                (double)timeout_ns / NS_PER_S, peer, passing->peers[peer].pid,
+                (double)timeout_ns / NS_PER_S, peer, peer_at(passing, peer)->pid,
                 sending ? "take" : "send");
 }
 
@@ -260,33 +280,31 @@ muster_status fd_passing_exchange(struct bootstrap *bootstrap, int descriptor, c
                                   void *context, muster_error *error)
 {
     const struct bootstrap_config *config = bootstrap_config(bootstrap);
-    struct fd_passing *passing =
-        calloc(1, sizeof *passing + config->ranks * sizeof(struct fd_peer));
-    muster_error cause;
-    if (!passing)
-        return fail_job(bootstrap, FAIL_MEMORY(&cause, "no memory for passing descriptors"),
-                        cause.text, error);
-    *passing = (struct fd_passing){.bootstrap = bootstrap,
-                                   .rank = config->rank,
-                                   .ranks = config->ranks,
-                                   .socket = -1,
-                                   .descriptor = descriptor,
-                                   .handler = handler,
-                                   .context = context};
+    bool sends[config->ranks], receives[config->ranks];
+    struct fd_passing passing = {.bootstrap = bootstrap,
+                                 .rank = config->rank,
+                                 .ranks = config->ranks,
+                                 .socket = -1,
+                                 .descriptor = descriptor,
+                                 .sends.ranks = memset(sends, false, sizeof sends),
+                                 .receives.ranks = memset(receives, false, sizeof receives),
+                                 .handler = handler,
+                                 .context = context};
     for (int peer = 0; peer < config->ranks; peer++) {
-        mark(&passing->sends, peer, send_to[peer]);
-        mark(&passing->receives, peer, receive_from[peer]);
+        mark(&passing.sends, peer, send_to[peer]);
+        mark(&passing.receives, peer, receive_from[peer]);
     }
 
-    muster_status status = gather_peers(passing, &cause);
-    if (status == MUSTER_OK)
-        status = send_and_receive_all(passing, &cause);
+    muster_error cause;
+    muster_status status = gather_peers(&passing, &cause);
+    if (status == MUSTER_OK && passing.peers)
+        status = send_and_receive_all(&passing, &cause);
     if (status != MUSTER_OK)
         status = fail_job(bootstrap, status, cause.text, error);
-    else if (passing->handler_status != MUSTER_OK)
-        status = FAIL(error, passing->handler_status, "%s", passing->handler_error.text);
-    if (passing->socket >= 0)
-        close(passing->socket);
-    free(passing);
+    else if (passing.handler_status != MUSTER_OK)
+        status = FAIL(error, passing.handler_status, "%s", passing.handler_error.text);
+    if (passing.socket >= 0)
+        close(passing.socket);
+    free(passing.peers);
     return status;
 }

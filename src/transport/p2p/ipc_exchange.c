@@ -1,6 +1,7 @@
 /* Exchanging IPC handles, so that all ranks map each other's memory. */
 #include "transport/p2p/ipc_exchange.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -17,7 +18,7 @@ struct ipc_swap {
     ipc_handle_importer *handler;
     void *context;
     int rank;
-    struct ipc_offer offers[PLAN_MAX_RANKS];
+    struct ipc_offer *offers;
 };
 
 static bool same_process(const struct ipc_swap *swap, int peer)
@@ -38,8 +39,7 @@ static muster_status import_offers(struct ipc_swap *swap, struct bootstrap *boot
 {
     const int ranks = bootstrap_config(bootstrap)->ranks;
     const int own_descriptor = swap->offers[swap->rank].handle.descriptor;
-    bool send_to[PLAN_MAX_RANKS] = {0};
-    bool receive_from[PLAN_MAX_RANKS] = {0};
+    bool send_to[ranks], receive_from[ranks];
     for (int peer = 0; peer < ranks; peer++) {
         const bool elsewhere = with[peer] && !same_process(swap, peer);
         send_to[peer] = elsewhere && own_descriptor >= 0;
@@ -59,7 +59,11 @@ muster_status ipc_exchange_handles(struct bootstrap *bootstrap, muster_status st
                                    const struct ipc_handle *handle, const bool *with,
                                    ipc_handle_importer *handler, void *context, muster_error *error)
 {
-    struct ipc_swap swap = {handler, context, .rank = bootstrap_config(bootstrap)->rank};
+    const struct bootstrap_config *config = bootstrap_config(bootstrap);
+    struct ipc_swap swap = {handler, context, config->rank,
+                            malloc(config->ranks * sizeof *swap.offers)};
+    if (!swap.offers && status == MUSTER_OK)
+        status = FAIL_MEMORY(error, "out of memory");
     const struct ipc_offer offer = {*handle, host_process_hash()};
     status = bootstrap_agree(bootstrap, status, error);
     if (status == MUSTER_OK)
@@ -70,6 +74,7 @@ muster_status ipc_exchange_handles(struct bootstrap *bootstrap, muster_status st
         status = bootstrap_agree(bootstrap, import_offers(&swap, bootstrap, with, error), error);
     if (handle->descriptor >= 0)
         close(handle->descriptor);
+    free(swap.offers);
     return status;
 }
 
@@ -96,13 +101,26 @@ static muster_status map_peer_memory(void *context, int peer, const struct ipc_h
     return MUSTER_OK;
 }
 
+static muster_status prepare(struct ipc_exchange *exchange, const struct bootstrap *bootstrap,
+                             const struct ipc_memory *ipc, muster_error *error)
+{
+    const int ranks = bootstrap_config(bootstrap)->ranks;
+    *exchange = (struct ipc_exchange){*ipc, .views = calloc(ranks, sizeof *exchange->views),
+                                      .mappings = calloc(ranks, sizeof *exchange->mappings)};
+    if (!exchange->views || !exchange->mappings)
+        return FAIL_MEMORY(error, "out of memory");
+    exchange->ranks = ranks;
+    return MUSTER_OK;
+}
+
 muster_status ipc_exchange_open(struct ipc_exchange *exchange, struct bootstrap *bootstrap,
                                 const struct ipc_memory *ipc, void *memory, size_t bytes,
                                 const bool *with, muster_error *error)
 {
     struct ipc_handle handle = {.descriptor = -1};
-    exchange->ipc = *ipc;
-    muster_status status = memory ? export_handle(ipc, memory, bytes, &handle, error) : MUSTER_OK;
+    muster_status status = prepare(exchange, bootstrap, ipc, error);
+    if (status == MUSTER_OK && memory)
+        status = export_handle(ipc, memory, bytes, &handle, error);
     status =
         ipc_exchange_handles(bootstrap, status, &handle, with, map_peer_memory, exchange, error);
     if (status != MUSTER_OK)
@@ -131,19 +149,20 @@ muster_status ipc_exchange_open_each(struct ipc_exchange *exchange, struct boots
     const struct bootstrap_config *config = bootstrap_config(bootstrap);
     struct lenient_import import = {exchange, failures};
     struct ipc_handle handle = {.descriptor = -1};
-    exchange->ipc = *ipc;
+    const muster_status status = prepare(exchange, bootstrap, ipc, error);
     if (memchr(with, true, config->ranks) &&
         export_handle(ipc, memory, bytes, &handle, &failures[config->rank]) != MUSTER_OK)
         handle.kind = IPC_HANDLE_NONE;
-    return ipc_exchange_handles(bootstrap, MUSTER_OK, &handle, with, map_if_possible, &import,
-                                error);
+    return ipc_exchange_handles(bootstrap, status, &handle, with, map_if_possible, &import, error);
 }
 
 void ipc_exchange_close(struct ipc_exchange *exchange)
 {
-    for (int peer = 0; peer < PLAN_MAX_RANKS; peer++)
+    for (int peer = 0; peer < exchange->ranks; peer++)
         if (exchange->mappings[peer].kind != MAPPING_NONE)
             exchange->ipc.ops->unmap(&exchange->ipc, &exchange->mappings[peer]);
+    free(exchange->views);
+    free(exchange->mappings);
     *exchange = (struct ipc_exchange){0};
 }
 

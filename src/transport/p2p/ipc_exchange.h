@@ -2,15 +2,15 @@
 #ifndef MUSTER_TRANSPORT_P2P_IPC_EXCHANGE_H
 #define MUSTER_TRANSPORT_P2P_IPC_EXCHANGE_H
 
-#include "common/exec/plan.h"
 #include "transport/bootstrap/bootstrap.h"
 #include "transport/p2p/ipc_memory.h"
 
 /* Start from zeros. */
 struct ipc_exchange {
     struct ipc_memory ipc;
-    char *views[PLAN_MAX_RANKS]; /* the memory that each rank offered, as this rank sees it */
-    struct ipc_mapping mappings[PLAN_MAX_RANKS];
+    int ranks;    /* 0 while it is closed, and then it has no arrays */
+    char **views; /* the memory that each rank offered, as this rank sees it */
+    struct ipc_mapping *mappings;
 };
 
 /*

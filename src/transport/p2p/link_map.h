@@ -3,6 +3,7 @@
 #define MUSTER_TRANSPORT_P2P_LINK_MAP_H
 
 #include "common/exec/layout.h"
+#include "muster.h"
 #include "transport/p2p/p2p_type.h"
 
 /* What the topology says lies between two GPUs. Rates are nominal GB/s, and 0 if not known. */
@@ -17,18 +18,26 @@ struct gpu_path {
 /* How each pair of ranks is linked. It is symmetric, and the same on every rank. */
 struct link_map {
     struct layout layout;
-    uint8_t p2p_type[PLAN_MAX_RANKS]
-                    [ISLAND_MAX_RANKS]; /* enum p2p_type, by rank and its peer's local rank */
-    struct gpu_path gpu_paths[PLAN_MAX_RANKS][ISLAND_MAX_RANKS];
+
+    /* Both are by rank and its peer's local rank. */
+    uint8_t **p2p_type; /* enum p2p_type */
+    struct gpu_path **gpu_paths;
 
     /* Equal for the ranks of one host. An island has several hosts where NVLink joins them. */
-    uint16_t host_of[PLAN_MAX_RANKS];
+    uint16_t *host_of;
 
     /* The worst kind of shared memory that the network replaces inside a host, or 0 for none. */
     uint8_t replaced;
 
     bool hidden_peers; /* some ranks have peer memory with GPUs that CUDA does not show them */
 };
+
+/*
+ * Gives a map, which is zeros or was open before, tables of zeros for islands of up to `width`
+ * ranks. It leaves the layout alone.
+ */
+muster_status link_map_open(struct link_map *map, int ranks, int width, muster_error *error);
+void link_map_close(struct link_map *map);
 
 /* For two ranks of one island. */
 static inline enum p2p_type link_map_p2p_type(const struct link_map *link_map, int rank, int peer)

@@ -68,7 +68,7 @@ static muster_status open_arena(const struct link_table_setup *setup, enum arena
         TRY(links->device->fill(arena->memory, 0, bytes, links->stream, error));
     links->device_bytes += kind == ARENA_GPU ? bytes : 0;
 
-    bool with[PLAN_MAX_RANKS];
+    bool with[layout->ranks];
     for (int peer = 0; peer < layout->ranks; peer++)
         with[peer] = uses_arena(setup->link_map, setup->rank, peer, kind);
     with[setup->rank] = bytes > 0 && kind == ARENA_HOST;

@@ -5,6 +5,8 @@
  */
 #include "transport/p2p/multicast.h"
 
+#include <string.h>
+
 #include "common/clock.h"
 #include "common/error.h"
 #include "transport/p2p/ipc_exchange.h"
@@ -51,7 +53,7 @@ static muster_status hold_memory(struct multicast_setup *setup, const void *memo
 static muster_status agree_on_size(struct multicast_setup *setup, muster_error *error)
 {
     struct multicast *multicast = setup->multicast;
-    size_t sizes[PLAN_MAX_RANKS];
+    size_t sizes[setup->layout->ranks];
     TRY(bootstrap_all_gather(setup->bootstrap, &multicast->bytes, sizeof *sizes, sizes, error));
     for (int i = 0; i < setup->shape.devices; i++)
         multicast->bytes =
@@ -84,7 +86,8 @@ static muster_status import_object(void *context, int peer, const struct ipc_han
 static muster_status exchange_object(struct multicast_setup *setup, muster_error *error)
 {
     const bool creates = setup->layout->local_rank_of[setup->rank] == 0;
-    bool with[PLAN_MAX_RANKS] = {0};
+    bool with[setup->layout->ranks];
+    memset(with, false, sizeof with);
     for (int i = 0; i < setup->shape.devices; i++)
         with[layout_local_peer(setup->layout, setup->rank, i)] = creates != (i == 0);
     struct ipc_handle handle = {.descriptor = -1};

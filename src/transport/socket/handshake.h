@@ -15,7 +15,7 @@
 #include "transport/socket/secret.h"
 
 /* The version also covers all that the bootstrap and the network send after the handshake. */
-enum { HANDSHAKE_MAGIC = 0x5254534d, HANDSHAKE_VERSION = 4, HANDSHAKE_PAYLOAD_BYTES = 176 };
+enum { HANDSHAKE_MAGIC = 0x5254534d, HANDSHAKE_VERSION = 5, HANDSHAKE_PAYLOAD_BYTES = 176 };
 
 struct handshake_version {
     uint32_t magic;

@@ -11,10 +11,11 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/exec/plan.h"
 #include "transport/socket/ip.h"
 
 /* The second has room for each rank of the largest job to dial four addresses at once. */
-static const int max_pending[LISTENER_STAGES] = {64, 4096};
+static const int max_pending[LISTENER_STAGES] = {64, 4 * PLAN_MAX_RANKS};
 
 struct listener_pending {
     TAILQ_ENTRY(listener_pending) link;

@@ -122,10 +122,11 @@ Test(slow_algorithms, all_are_proved_for_21_to_64_ranks_and_every_root)
     prove_for_every_root(21, 64);
 }
 
-Test(slow_algorithms, all_are_proved_for_the_most_ranks_that_they_take)
+Test(slow_algorithms, all_are_proved_for_1024_ranks_or_the_most_that_they_take)
 {
+    enum { RANKS = 1024 };
     for (int i = 0; i < ALGORITHM_COUNT; i++) {
-        const int ranks = applies(i, PLAN_MAX_RANKS) ? PLAN_MAX_RANKS : ISLAND_MAX_RANKS;
+        const int ranks = applies(i, RANKS) ? RANKS : ISLAND_MAX_RANKS;
         if (applies(i, ranks))
             prove(i, ranks, collective_has_root(algorithms[i]->operation) ? 77 : 0);
     }

@@ -3,9 +3,11 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "common/clock.h"
 #include "engine/algorithms/plan_store.h"
 #include "engine/algorithms/rail_trees.h"
 #include "tests/engine/plan/plan_fixture.h"
+#include "tests/support/check.h"
 
 TestSuite(islands, .timeout = 120);
 TestSuite(slow_islands, .timeout = 600);
@@ -396,9 +398,52 @@ static size_t build_store(const struct layout *layout, int rank, bool *peers)
     cr_assert_eq(plan_store_build(&store, layout, rank, plans, &error), MUSTER_OK, "%s",
                  error.text);
     memcpy(peers, store.peers, layout->ranks);
-    const size_t bytes = store.bytes + store.count * sizeof *store.plans;
+    const size_t bytes = store.bytes;
     plan_store_free(&store, &device_host);
     return bytes;
+}
+
+/* The checker would take hours here. A field that was too narrow would lose chunks or inputs. */
+static void expect_whole_plan(int index, const struct layout *layout, int rank)
+{
+    static bool written[PLAN_MAX_CHUNKS];
+    const struct algorithm *algorithm = algorithms[index];
+    struct plan plan;
+    muster_error error;
+    if (algorithm_plan(algorithm, layout, rank, rank, &plan, &error) != MUSTER_OK)
+        cr_assert_fail("algorithm %d, %d islands: %s", index, layout->islands, error.text);
+    memset(written, false, sizeof written);
+    uint32_t operands = 0, chunks = 0;
+    for (const struct step *step = plan_steps(&plan); step < plan_steps(&plan) + plan.step_count;
+         step++) {
+        if (step->first_operand != operands ||
+            (step->completes && step->kind == STEP_REDUCE && step->inputs != layout->ranks))
+            cr_assert_fail("algorithm %d, %d islands: a step is cut", index, layout->islands);
+        for (int i = 0; i < step->sources + step->destinations; i++) {
+            const struct operand operand = plan_operands(&plan)[operands++];
+            chunks += operand.kind == OPERAND_OUTPUT && !written[operand.chunk];
+            written[operand.chunk] |= operand.kind == OPERAND_OUTPUT;
+        }
+    }
+    cr_assert_eq(operands, plan.operand_count);
+    if (!plan.zero_copy)
+        cr_assert_eq(chunks, algorithm->operation == OPERATION_REDUCE_SCATTER ? 1 : plan.chunks,
+                     "algorithm %d, %d islands", index, layout->islands);
+    plan_free(&plan);
+}
+
+Test(islands, the_plans_of_the_largest_jobs_fit_their_fields)
+{
+    static const char *const jobs[] = {"2048x8", "16384x1", "1x100,2300x2"};
+    for (size_t i = 0; i < COUNT_OF(jobs); i++) {
+        const struct layout layout = islands_of(jobs[i]);
+        for (int index = 0; index < ALGORITHM_COUNT; index++)
+            if (algorithms[index]->applies(&layout))
+                expect_whole_plan(index, &layout, i % 2 ? layout.ranks - 1 : 0);
+    }
+    const struct layout usual = islands_of(jobs[0]);
+    cr_expect(all_reduce_hierarchical.applies(&usual) && all_reduce_nvls_tree.applies(&usual) &&
+              all_gather_hierarchical.applies(&usual));
 }
 
 Test(islands, ranks_agree_on_who_their_peers_are)
@@ -416,6 +461,52 @@ Test(islands, ranks_agree_on_who_their_peers_are)
                 if (peers[rank][peer] != peers[peer][rank])
                     cr_assert_fail("%s: ranks %d and %d", small_jobs[i], rank, peer);
         }
+    }
+}
+
+static void expect_same_image(const struct plan *one, const struct plan *other)
+{
+    if (one->variants != other->variants || plan_image_bytes(one) != plan_image_bytes(other) ||
+        memcmp(one->image, other->image, plan_image_bytes(one)) != 0)
+        cr_assert_fail("a deferred plan differs");
+    for (int i = 0; i < one->variants; i++)
+        expect_same_image(&plan_variants(one)[i], &plan_variants(other)[i]);
+}
+
+/* Adding a root fails if its plans name a peer on another island that the first plans did not. */
+static void expect_deferred_roots_to_match(const struct layout *layout, int rank, bool rail_rings)
+{
+    struct plan_store stores[2] = {[1].defers_roots = true};
+    const struct plan *plans[2][ALGORITHM_COUNT];
+    muster_error error;
+    for (int i = 0; i < 2; i++) {
+        memset(stores[i].wanted, rail_rings, sizeof stores[i].wanted);
+        CHECK(plan_store_build(&stores[i], layout, rank, plans[i], NULL) == MUSTER_OK &&
+              plan_store_upload(&stores[i], &device_host, NULL, NS_PER_S, NULL) == MUSTER_OK);
+    }
+    const int ranges[][2] = {{layout->ranks - 1, layout->ranks - 1}, {0, layout->ranks - 1}};
+    for (size_t i = 0; i < COUNT_OF(ranges); i++) {
+        if (plan_store_add_roots(&stores[1], ranges[i][0], ranges[i][1], &error) != MUSTER_OK)
+            cr_assert_fail("%s", error.text);
+        CHECK(plan_store_upload(&stores[1], &device_host, NULL, NS_PER_S, NULL) == MUSTER_OK);
+    }
+    for (int index = 0; index < ALGORITHM_COUNT; index++) {
+        const int roots = collective_has_root(algorithms[index]->operation) ? layout->ranks : 1;
+        for (int root = 0; root < roots && plans[0][index]; root++)
+            expect_same_image(&plans[0][index][root], &plans[1][index][root]);
+    }
+    for (int i = 0; i < 2; i++)
+        plan_store_free(&stores[i], &device_host);
+}
+
+Test(islands, the_plans_of_deferred_roots_are_the_same_and_need_no_new_link)
+{
+    static const char *const jobs[] = {"2x1", "3x1", "9x1", "2x4",          "3x2",
+                                       "5x4", "6x3", "7x2", "~3x1,4x2,2x5", "1x5,4x1"};
+    for (size_t i = 0; i < COUNT_OF(jobs); i++) {
+        const struct layout layout = islands_of(jobs[i]);
+        for (int rank = 0; rank < 2 * layout.ranks; rank++)
+            expect_deferred_roots_to_match(&layout, rank / 2, rank % 2);
     }
 }
 
@@ -453,7 +544,7 @@ Test(islands, the_plans_of_a_rank_grow_no_faster_than_the_job)
                 per_rank[large] =
                     fmax(per_rank[large], (double)build_store(&layout, rank, peers) / layout.ranks);
         }
-        cr_expect(per_rank[1] <= 1.1 * per_rank[0] && per_rank[1] < 3 * KIB,
+        cr_expect(per_rank[1] <= 1.1 * per_rank[0] && per_rank[1] < 4 * KIB,
                   "%s: %g bytes for each rank, after %g", pairs[i][1], per_rank[1], per_rank[0]);
     }
 }

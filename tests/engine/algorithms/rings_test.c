@@ -250,7 +250,7 @@ Test(rails, the_plans_of_the_largest_jobs_can_be_built_and_need_no_more_large_li
         int across = 0;
         for (int peer = 0; peer < layout.ranks; peer++)
             across += store.peers[peer] && !layout_same_island(&layout, 0, peer);
-        cr_expect(across <= MAX_NET_PEERS && store.bytes < 32 * MIB, "%s: %d peers, %zu bytes",
+        cr_expect(across <= MAX_NET_PEERS && store.bytes < 48 * MIB, "%s: %d peers, %zu bytes",
                   large[k], across, store.bytes);
         plan_store_free(&store, &device_host);
     }

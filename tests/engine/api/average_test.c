@@ -335,7 +335,7 @@ static uint64_t chain_average(muster_type type, int hosts, int per_host, uint64_
 }
 
 /* With more ranks than a type has mantissas, each hop can round the same way. */
-Test(engine_average, stays_in_range_with_up_to_1024_ranks)
+Test(engine_average, stays_in_range_with_the_most_ranks)
 {
     for (const struct real_type *real = real_types; real < real_types + COUNT_OF(real_types);
          real++) {

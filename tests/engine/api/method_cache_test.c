@@ -6,6 +6,7 @@
 #include "engine/api/method_cache.h"
 #include "tests/engine/plan/plan_fixture.h"
 #include "tests/support/rng.h"
+#include "tests/transport/p2p/link_map_fixture.h"
 
 TestSuite(method_cache, .timeout = 60);
 
@@ -67,7 +68,7 @@ static void check_changes(int ranks)
     static struct link_map link_map;
     static struct methods methods;
     link_map.layout = one_island(ranks);
-    memset(link_map.p2p_type, P2P_TYPE_NVLINK, sizeof link_map.p2p_type);
+    link_map_fill(&link_map, P2P_TYPE_NVLINK);
     const struct settings settings = {0};
     const struct link_model model =
         link_model_for(&link_map, (struct gpu_sharing){1, 128}, &settings);

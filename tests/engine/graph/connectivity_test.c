@@ -4,14 +4,16 @@
 
 #include "engine/graph/connectivity.h"
 #include "engine/init/transport_notes.h"
+#include "tests/transport/p2p/link_map_fixture.h"
 
 TestSuite(connectivity, .timeout = 60);
 
+/* The copy that it returns lasts until its next call. */
 static struct link_map uniform(int ranks, enum p2p_type p2p_type)
 {
-    struct link_map link_map = {0};
+    static struct link_map link_map;
     layout_make(&link_map.layout, NULL, ranks);
-    memset(link_map.p2p_type, p2p_type, sizeof link_map.p2p_type);
+    link_map_fill(&link_map, p2p_type);
     for (int rank = 0; rank < ranks && p2p_type != P2P_TYPE_CPU; rank++)
         link_map.p2p_type[rank][rank] = P2P_TYPE_SAME_GPU;
     return link_map;
@@ -136,14 +138,14 @@ Test(connectivity, each_host_is_finalized_by_itself_and_a_subset_keeps_its_pairs
     for (int rank = 0; rank < 7; rank++)
         peers[rank].host = rank % 2 ? UINT64_C(1) << 40 : 0;
     cr_assert_eq(connectivity_init(&link_map, peers, 7, NULL), MUSTER_OK);
-    memset(link_map.p2p_type, P2P_TYPE_NVLINK, sizeof link_map.p2p_type);
+    link_map_fill(&link_map, P2P_TYPE_NVLINK);
     link_map.p2p_type[5][0] = P2P_TYPE_NO_PEER_ACCESS;
     const struct transport_notes notes = finalize(&link_map, (struct settings){0});
     cr_assert_eq(notes.count, 3);
     expect_text(notes.lines[1], "Links 1-5 use host shared memory");
     cr_expect_str_eq(notes.lines[2], "Links between the 2 hosts use TCP");
 
-    connectivity_subset(&part, &link_map, (int[]){5, 2, 3, 1}, 4);
+    cr_assert_eq(connectivity_subset(&part, &link_map, (int[]){5, 2, 3, 1}, 4, NULL), MUSTER_OK);
     cr_expect(part.layout.islands == 2 && !layout_same_island(&part.layout, 0, 1));
     cr_expect_eq(link_map_p2p_type(&part, 3, 0), P2P_TYPE_NO_PEER_ACCESS);
     cr_expect_eq(link_map_p2p_type(&part, 0, 2), P2P_TYPE_NVLINK);

@@ -6,6 +6,7 @@
 #include "engine/graph/connectivity.h"
 #include "engine/graph/gpu_path.h"
 #include "tests/support/fake_server.h"
+#include "tests/transport/p2p/link_map_fixture.h"
 #include "topology/sources.h"
 
 enum { V100 = 0x1db1, A100 = 0x20b2, H100 = 0x2330, H100_PCIE = 0x2331, H800 = 0x2324 };
@@ -63,7 +64,7 @@ static void add_server(const char *gpus)
 static void expect(const char *faults)
 {
     cr_assert_eq(connectivity_init(&link_map, peers, ranks, NULL), MUSTER_OK);
-    memset(link_map.p2p_type, P2P_TYPE_TOO_FAR, sizeof link_map.p2p_type);
+    link_map_fill(&link_map, P2P_TYPE_TOO_FAR);
     char wanted[sizeof(muster_error)] = "";
     if (faults)
         snprintf(wanted, sizeof wanted, "Faulty NVLink: %s; run muster doctor there", faults);

@@ -42,7 +42,7 @@ static uint64_t growing_bytes(muster_comm *comm)
         bytes[REGION_DATA] +=
             sizeof(struct fifo_link) + spec.sizes.channels * sizeof(struct fifo_cursor);
     }
-    return bytes[REGION_DATA] + comm->plans.count * sizeof(struct plan) + comm->plans.bytes;
+    return bytes[REGION_DATA] + comm->plans.device_bytes;
 }
 
 /* The host whose rank has the most neighbours on the rail's ring and in its trees. */
@@ -98,7 +98,8 @@ static void count(struct test_rank *self, muster_comm *comm)
     static const int hosts[] = {2, 13, 128, PLAN_MAX_RANKS / GPUS - 2};
     for (size_t i = 0; i < COUNT_OF(hosts) && self->rank == 0; i++) {
         const uint64_t bytes = counted - growing_bytes(comm) + growing_bytes_among(comm, hosts[i]);
-        fprintf(stderr, "GPU memory among %d ranks: %.1f MiB\n", hosts[i] * GPUS, (double)bytes / MIB);
+        fprintf(stderr, "GPU memory among %d ranks: %.1f MiB\n", hosts[i] * GPUS,
+                (double)bytes / MIB);
         CHECK(bytes < LIMIT_MIB * MIB);
     }
 }

@@ -23,12 +23,13 @@ static void make_hosts(const char *clusters)
             .host = rank / 4,
             .fabric = {{[9] = letter == '-' ? 0 : letter | ' '}, .clique = letter < 'a'},
             .mnnvl_path = {.nvlink_gbps = 900, .switched = true}};
-        for (int i = 0; i < 4; i++)
-            link_map.p2p_type[rank][i] = i == rank % 4 ? P2P_TYPE_SAME_GPU : P2P_TYPE_NVLINK;
     }
     fact_list_free(&facts);
     mnnvl = (struct mnnvl){.facts = &facts};
     cr_assert_eq(connectivity_init(&link_map, peers, ranks, NULL), MUSTER_OK);
+    for (int rank = 0; rank < ranks; rank++)
+        for (int i = 0; i < 4; i++)
+            link_map.p2p_type[rank][i] = i == rank % 4 ? P2P_TYPE_SAME_GPU : P2P_TYPE_NVLINK;
 }
 
 /* A digit for each host, which is its island. */

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/api/comm_create.h"
 #include "engine/api/comm_query.h"
 #include "tests/engine/fake_cluster.h"
 
@@ -439,6 +440,22 @@ Test(nvls, the_groups_of_a_split_each_take_their_own_test)
     setenv("NCCL_ALGO", "NVLS", 1);
     fake_gpus_spread(cluster->gpus, "aaabbb");
     fake_cluster_run_processes(6, split_by_host);
+}
+
+static void split_without_rank_1(struct test_rank *self, muster_comm *comm)
+{
+    muster_comm *child = NULL;
+    CHECK_COMM(comm, comm_create_split(comm, self->rank == 1 ? NULL : &(int){0}, 0, NULL, &child));
+    CHECK_COMM(child, muster_comm_end(child));
+    CHECK(self->rank == 1 || is_nvls(fake_cluster_all_reduce(self, child)));
+    muster_comm_destroy(child);
+    CHECK(is_nvls(fake_cluster_all_reduce(self, comm)));
+}
+
+Test(nvls, a_rank_without_a_colour_stays_in_step_with_the_test_of_the_others)
+{
+    setenv("NCCL_ALGO", "NVLS", 1);
+    fake_cluster_run_threads(4, split_without_rank_1);
 }
 
 static void split_after_a_failure(struct test_rank *self, muster_comm *comm)

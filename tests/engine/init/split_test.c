@@ -1,6 +1,7 @@
 /* Communicators from a split: who ends up where, and that they work beside each other. */
 #include <string.h>
 
+#include "engine/api/comm_create.h"
 #include "engine/comm.h"
 #include "tests/engine/test_job.h"
 
@@ -88,6 +89,40 @@ TEST_ON_BOTH(engine_split, groups_are_ordered_by_key_run_at_once_and_inherit_an_
     config.style = TEST_JOB_THREADS;
     setenv("MUSTER_FAULT", "corrupt:4", 1);
     test_job_run(&config, run_in_groups, &(int){4});
+}
+
+/* Ranks 1 and 4 have no colour. `context` is how many colours the others have. */
+static void run_without_colors(struct test_job *job, const void *context)
+{
+    const int color_count = *(const int *)context;
+    muster_comm *children[RANKS] = {0};
+    for (int i = 0; i < job->count; i++) {
+        const struct job_rank *self = &job->locals[i];
+        const int color = self->rank % color_count;
+        REQUIRE_COMM(job, self,
+                     comm_create_split(self->comm, self->rank % 3 == 1 ? NULL : &color, -self->rank,
+                                       NULL, &children[i]));
+    }
+    for (int i = 0; i < job->count; i++) {
+        const muster_comm *child = children[i];
+        const bool has_color = job->locals[i].rank % 3 != 1;
+        REQUIRE(job, muster_comm_end(children[i]) == MUSTER_OK, "%s",
+                muster_comm_error(children[i]));
+        REQUIRE(job, child->ranks == (has_color ? 4 / color_count : 0), "%d ranks", child->ranks);
+        REQUIRE(job,
+                has_color || (!child->bootstrap && !child->device.executor &&
+                              !child->recorder.file.record && !child->link_map.p2p_type),
+                "a rank without a colour has opened something");
+    }
+    for (int i = 0; i < job->count; i++)
+        muster_comm_destroy(children[i]);
+}
+
+TEST_ON_BOTH(engine_split, a_rank_without_a_colour_opens_nothing)
+{
+    const struct test_job_config config = {.gpu = gpu, .ranks = RANKS, .arena_bytes = MIB};
+    for (int color_count = 1; color_count <= 2; color_count++)
+        test_job_run(&config, run_without_colors, &color_count);
 }
 
 /* Rank 1 never splits, so only the abort can end rank 0's wait. */

@@ -4,6 +4,7 @@
 
 #include "engine/tuning/link_model.h"
 #include "kernels/executor.h"
+#include "tests/transport/p2p/link_map_fixture.h"
 
 TestSuite(link_model, .timeout = 60);
 
@@ -14,7 +15,7 @@ static struct link_model model_of(struct link_map *link_map, int hosts, int each
     for (int rank = 0; rank < hosts * each; rank++)
         keys[rank] = rank / each;
     layout_make(&link_map->layout, keys, hosts * each);
-    memset(link_map->p2p_type, gpu ? P2P_TYPE_NVLINK : P2P_TYPE_CPU, sizeof link_map->p2p_type);
+    link_map_fill(link_map, gpu ? P2P_TYPE_NVLINK : P2P_TYPE_CPU);
     struct link_model model =
         link_model_for(link_map, (struct gpu_sharing){1, 132}, &(struct settings){0});
     link_model_add_network(&model, &link_map->layout, gpu, &(struct network_facts){.rdma = rdma});
@@ -54,7 +55,8 @@ Test(link_model, a_ranks_memory_for_messages_is_bounded_and_grows_no_faster_than
                     model_of(&link_map, hosts, each, kind & 1, kind & 2);
                 const uint64_t bytes = message_bytes(&model, &link_map.layout);
                 const uint64_t peers = (uint64_t)(hosts - 1) * each;
-                cr_expect(bytes / peers <= per_peer && bytes <= 450 * MIB,
+                cr_expect(bytes / peers <= per_peer &&
+                              bytes <= size_max(450 * MIB, peers * 192 * KIB),
                           "kind %d, %d x %d: %lu bytes", kind, hosts, each, bytes);
                 per_peer = bytes / peers;
             }

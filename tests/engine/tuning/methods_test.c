@@ -8,6 +8,7 @@
 #include "kernels/executor.h"
 #include "tests/engine/plan/plan_fixture.h"
 #include "tests/support/rng.h"
+#include "tests/transport/p2p/link_map_fixture.h"
 
 TestSuite(methods, .timeout = 120);
 
@@ -169,8 +170,7 @@ static void check_machine(struct machine *machine, const struct layout *layout,
     const int ranks = layout->ranks;
     static struct link_map link_map;
     link_map.layout = *layout;
-    memset(link_map.p2p_type, machine->worst == P2P_TYPE_CPU ? P2P_TYPE_CPU : P2P_TYPE_SAME_GPU,
-           ranks * sizeof *link_map.p2p_type);
+    link_map_fill(&link_map, machine->worst == P2P_TYPE_CPU ? P2P_TYPE_CPU : P2P_TYPE_SAME_GPU);
     if (ranks > 1)
         link_map.p2p_type[ranks - 1][0] = link_map.p2p_type[0][ranks - 1] = machine->worst;
 
@@ -221,7 +221,7 @@ static const struct methods *methods_on(enum p2p_type p2p_type, int ranks, int m
     static struct link_map link_map;
     static struct methods methods;
     link_map.layout = one_island(ranks);
-    memset(link_map.p2p_type, p2p_type, ranks * sizeof *link_map.p2p_type);
+    link_map_fill(&link_map, p2p_type);
     const int ranks_per_gpu = p2p_type == P2P_TYPE_SAME_GPU ? ranks : 1;
     const struct settings settings = {.max_channels = max_channels};
     const struct link_model model = link_model_for(

@@ -53,6 +53,7 @@ static struct net_job *job_open(const char *text)
     cr_assert_not_null(job);
     job->text = text;
     job->layout = islands_of(text);
+    job->store.defers_roots = job->layout.ranks > 1024;
     memset(job->store.wanted, true, sizeof job->store.wanted);
     cr_assert_eq(plan_store_build(&job->store, &job->layout, 0, job->methods.plans, NULL),
                  MUSTER_OK);
@@ -180,7 +181,7 @@ Test(net_cost, small_operations_take_the_fewest_hops_and_large_ones_the_fewest_b
         {"3x8,1x7", OPERATION_ALL_REDUCE, 8, "tree/LL", 2},
         {"3x8,1x7", OPERATION_ALL_REDUCE, GIB, "hierarchical/Simple", 56},
         {"3x8,1x7", OPERATION_ALL_GATHER, GIB, "hierarchical/Simple", 31},
-        {"1x120,600x1", OPERATION_ALL_REDUCE, 16 * GIB, "ring/Simple", 720},
+        {"1x120,2400x1", OPERATION_ALL_REDUCE, 16 * GIB, "ring/Simple", 2520},
     };
     for (size_t i = 0; i < COUNT_OF(choices); i++) {
         expect_choice(choices[i], infiniband, (struct settings){0});

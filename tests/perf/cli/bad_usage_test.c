@@ -87,7 +87,7 @@ Test(perf_bad_usage, huge_values_and_sweeps_without_end)
         {"-m 4097", "from 1 to 4096"},
         {"-G 1 -n 1000 -m 101", "at most 100000 operations"},
         {"-I 1 -n 1000001", "at most 1000000 iterations"},
-        {"-g 205 -t 5", "1025 ranks, and the limit is 1024"},
+        {"-g 3277 -t 5", "16385 ranks, and the limit is 16384"},
         {"-g 1024 -t 1024", "1048576 ranks"},
         {"-b 64M", "is above -e"},
         {"-b 8 -e 16 -i 0", "never reaches -e"},

@@ -22,7 +22,7 @@ static muster_error error;
 
 static void clean_up(void)
 {
-    free(scenario);
+    scenario_free(scenario);
     free(topology);
     scenario = NULL;
     topology = NULL;
@@ -455,10 +455,10 @@ Test(forecast, the_counts_of_a_job_give_the_costs_of_its_whole_layout)
     clean_up();
 }
 
-Test(forecast, every_server_has_an_answer_for_every_operation_up_to_1024_hosts)
+Test(forecast, every_server_has_an_answer_for_every_operation_up_to_the_most_hosts)
 {
     for (const char *const *name = server_names; *name; name++) {
-        for (int hosts = 1; hosts <= SCENARIO_MAX_HOSTS; hosts *= 32) {
+        for (int hosts = 1; hosts <= SCENARIO_MAX_HOSTS; hosts *= 128) {
             if (try_job(*name, hosts, 0, NULL) != MUSTER_OK) {
                 cr_expect(hosts > 1 && topology->port_count == 0, "%s: %s", *name, error.text);
                 continue;
@@ -482,7 +482,7 @@ Test(forecast, a_ring_across_hosts_loads_every_nic_and_falls_with_their_rate)
     cr_expect_float_eq(fast.bytes[RESOURCE_NIC] / GIB, 2 * 15.0 / 16, 1e-6);
     struct scenario_request request = scenario->request;
     request.nic_gbyte_s = 25;
-    free(scenario);
+    scenario_free(scenario);
     cr_assert_eq(scenario_make(&scenario, &request, NULL), MUSTER_OK);
     const struct forecast slow = predict(OPERATION_ALL_REDUCE, 8 * GIB);
     cr_expect(fast.bus_bandwidth > 300 && slow.bus_bandwidth > 170 && slow.bus_bandwidth < 8 * 25 &&
@@ -494,7 +494,7 @@ Test(forecast, a_ring_across_hosts_loads_every_nic_and_falls_with_their_rate)
     job("h100", 2, 0, "NCCL_ALGO=Ring");
     request = scenario->request;
     request.settings.max_channels = 2;
-    free(scenario);
+    scenario_free(scenario);
     cr_assert_eq(scenario_make(&scenario, &request, NULL), MUSTER_OK);
     cr_expect(predict(OPERATION_ALL_REDUCE, 8 * GIB).bus_bandwidth < 2 * 50 &&
               notes("only 2 of its 8 rings"));

@@ -127,7 +127,7 @@ Test(tools_plan, bad_input_is_refused_in_one_line)
         {"h100", "reduce --fast", "there is no option --fast"},
         {"h100", "reduce --hosts", "--hosts needs a value"},
         {"h100", "reduce --plain=1", "--plain takes no value"},
-        {"h100", "reduce --hosts 1025", "--hosts"},
+        {"h100", "reduce --hosts 16385", "--hosts"},
         {"h100", "reduce --size 0", "--size"},
         {"h100", "reduce -g 9", "has 8 GPUs, not 9"},
         {"h100", "reduce --gpu-model Z80", "Z80"},

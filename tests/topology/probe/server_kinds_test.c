@@ -272,7 +272,7 @@ static struct forecast predict(const struct topology *topology, int hosts, int g
               "%s", error.text);
     if (notes)
         *notes = scenario->notes;
-    free(scenario);
+    scenario_free(scenario);
     return forecast;
 }
 

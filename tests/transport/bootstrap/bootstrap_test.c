@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/error.h"
 #include "common/sizes.h"
 #include "tests/transport/bootstrap/job_fixture.h"
 
@@ -51,6 +52,68 @@ Test(bootstrap, threads_gather_every_size)
 Test(forked_bootstrap, processes_get_their_last_result_though_rank_0_exits)
 {
     run_processes(64, UINT64_MAX, gather_every_size, NO_VICTIM);
+}
+
+static void reduce_broadcast_and_scatter(struct test_rank *self)
+{
+    enum { LONG = 2 * BOOTSTRAP_MAX_BYTES + 5, PART = 1001 };
+    struct bootstrap *bootstrap = self->bootstrap;
+    int64_t value = INT64_MIN + (self->rank + 1) % self->ranks;
+    CHECK_STATUS(self, bootstrap_max(bootstrap, &value, &self->error), MUSTER_OK);
+    CHECK(value == INT64_MIN + self->ranks - 1);
+
+    const int root = self->ranks / 2;
+    uint8_t data[LONG];
+    for (size_t i = 0; i < LONG; i++)
+        data[i] = byte_of(self->rank, LONG, i);
+    CHECK_STATUS(self, bootstrap_broadcast(bootstrap, root, data, LONG, &self->error), MUSTER_OK);
+    for (size_t i = 0; i < LONG; i++)
+        CHECK(data[i] == byte_of(root, LONG, i));
+
+    uint8_t *all = self->rank == 0 ? malloc((size_t)self->ranks * PART) : NULL;
+    for (size_t i = 0; all && i < (size_t)self->ranks * PART; i++)
+        all[i] = byte_of(i / PART, PART, i % PART);
+    CHECK_STATUS(self, bootstrap_scatter(bootstrap, all, data, PART, &self->error), MUSTER_OK);
+    for (size_t i = 0; i <= PART; i++)
+        CHECK(data[i] == (i < PART ? byte_of(self->rank, PART, i) : byte_of(root, LONG, i)));
+    free(all);
+}
+
+/* Of the ranks that have failed, the first that knows a cause of its own speaks for all. */
+static void agree_on_first_cause(struct test_rank *self)
+{
+    static const muster_status statuses[] = {MUSTER_OK, MUSTER_PEER, MUSTER_DEVICE, MUSTER_SYSTEM};
+    CHECK_STATUS(self, bootstrap_agree(self->bootstrap, MUSTER_OK, &self->error), MUSTER_OK);
+    error_format(&self->error, "the text of %d", self->rank);
+    CHECK_STATUS(self, bootstrap_agree(self->bootstrap, statuses[self->rank % 4], &self->error),
+                 MUSTER_DEVICE);
+    CHECK_TEXT(self, "rank 2: the text of 2");
+}
+
+Test(bootstrap, threads_reduce_broadcast_scatter_and_agree)
+{
+    static const int counts[] = {1, 2, 16, 17, 49};
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        const muster_id id = new_id();
+        run_threads(&id, counts[i], LONG_TIMEOUT_NS, reduce_broadcast_and_scatter);
+    }
+    const muster_id id = new_id();
+    run_threads(&id, 9, LONG_TIMEOUT_NS, agree_on_first_cause);
+}
+
+static void mix_operations(struct test_rank *self)
+{
+    CHECK_STATUS(self,
+                 self->rank == 0 ? barrier(self)
+                                 : bootstrap_max(self->bootstrap, &(int64_t){0}, &self->error),
+                 MUSTER_INVALID);
+    CHECK_TEXT(self, "rank 0 (pid %d) is in an all-gather, and rank 1", getpid());
+}
+
+Test(bootstrap, ranks_in_different_operations_are_out_of_step)
+{
+    const muster_id id = new_id();
+    run_threads(&id, 2, LONG_TIMEOUT_NS, mix_operations);
 }
 
 static atomic_int arrivals;
@@ -261,8 +324,8 @@ Test(bootstrap, bad_arguments_are_refused)
         struct bootstrap_config config;
         const char *text;
     } cases[] = {
-        {{.rank = 0, .ranks = 0, .timeout_ns = 1}, "1 to 1024 ranks, not 0"},
-        {{.rank = 0, .ranks = 1025, .timeout_ns = 1}, "not 1025"},
+        {{.rank = 0, .ranks = 0, .timeout_ns = 1}, "1 to 16384 ranks, not 0"},
+        {{.rank = 0, .ranks = 16385, .timeout_ns = 1}, "not 16385"},
         {{.rank = -1, .ranks = 2, .timeout_ns = 1}, "no rank -1"},
         {{.rank = 2, .ranks = 2, .timeout_ns = 1}, "no rank 2"},
         {{.rank = 0, .ranks = 1}, "timeout"},

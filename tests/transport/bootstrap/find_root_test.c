@@ -1,6 +1,7 @@
 /* A rendezvous at a named host, among ports at which other programs listen. */
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 
 #include "common/sizes.h"
 #include "tests/support/ports.h"
@@ -19,6 +20,7 @@ static void set_up(void)
 }
 
 TestSuite(bootstrap_find_root, .timeout = 60, .init = set_up);
+TestSuite(forked_bootstrap_find_root, .timeout = 120);
 
 static muster_status join_rendezvous(struct test_rank *self, const struct bootstrap_rendezvous *at,
                                      int rank, uint64_t timeout_ns)
@@ -93,27 +95,44 @@ Test(bootstrap_find_root, a_missing_root_another_secret_and_taken_ports_are_name
     bootstrap_leave(host.bootstrap);
 }
 
-Test(bootstrap_find_root, a_root_takes_the_most_ranks_in_one_all_gather)
+/* The highest key is that of the last rank. */
+static void play_most_ranks(const struct unique_id *id)
 {
-    enum { RANKS = BOOTSTRAP_MAX_RANKS, DESCRIPTORS = 2 * RANKS + 64 };
+    enum { RANKS = BOOTSTRAP_MAX_RANKS };
+    static int sockets[RANKS];
+    for (uint32_t rank = 0; rank < RANKS; rank++)
+        sockets[rank] = scripted_join(id, scripted_hello(rank, RANKS), NULL);
+    for (uint32_t rank = 0; rank < RANKS; rank++)
+        scripted_send(sockets[rank], WIRE_CANDIDATE, &(struct wire_candidate){rank, .rank = rank},
+                      sizeof(struct wire_candidate));
+    for (uint32_t rank = 0; rank < RANKS; rank++) {
+        struct wire_reader result = scripted_receive(sockets[rank], WIRE_RESULT, NULL);
+        struct wire_candidate best;
+        CHECK(wire_unpack(&result, WIRE_RESULT, &best, sizeof best) && best.rank == RANKS - 1);
+        wire_reader_reset(&result);
+    }
+    /* A reset leaves no port in use. */
+    for (uint32_t rank = 0; rank < RANKS; rank++)
+        setsockopt(sockets[rank], SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
+                   sizeof(struct linger));
+}
+
+/* The ranks have a process of their own, so that each side needs one descriptor for a rank. */
+Test(forked_bootstrap_find_root, a_root_takes_the_most_ranks_in_one_exchange)
+{
+    enum { DESCRIPTORS = BOOTSTRAP_MAX_RANKS + 64 };
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
-    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTORS, limit.rlim_max}) != 0)
+    if (limit.rlim_max < DESCRIPTORS)
         cr_skip_test("needs %d descriptors", DESCRIPTORS);
     const muster_id made = new_id();
     struct unique_id id;
     CHECK(unique_id_read(&id, &made, NULL) == MUSTER_OK);
-    static int sockets[RANKS];
-    static uint32_t ranks[RANKS];
-    for (uint32_t rank = 0; rank < RANKS; rank++) {
-        ranks[rank] = rank;
-        sockets[rank] = scripted_join(&id, scripted_hello(rank, RANKS), NULL);
+    const pid_t ranks = fork();
+    if (ranks == 0) {
+        play_most_ranks(&id);
+        _exit(0);
     }
-    for (uint32_t rank = 0; rank < RANKS; rank++)
-        scripted_send(sockets[rank], WIRE_CONTRIBUTION, &rank, sizeof rank);
-    for (uint32_t rank = 0; rank < RANKS; rank++) {
-        struct wire_reader result = scripted_receive(sockets[rank], WIRE_RESULT, NULL);
-        CHECK(result.header.length == sizeof ranks && !memcmp(result.payload, ranks, sizeof ranks));
-        wire_reader_reset(&result);
-    }
+    int status = 0;
+    cr_assert(waitpid(ranks, &status, 0) == ranks && status == 0);
 }

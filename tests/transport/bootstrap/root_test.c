@@ -169,7 +169,8 @@ Test(bootstrap_root, a_hello_needs_its_own_mac_and_a_rank_within_the_limit)
     const struct unique_id content = content_of(&id);
     for (int mistake = 0; mistake < 3; mistake++) {
         struct handshake handshake;
-        struct wire_hello hello = {.rank = mistake == 1 ? 2 : 1, .ranks = mistake == 2 ? 5000 : 2};
+        struct wire_hello hello = {.rank = mistake == 1 ? 2 : 1,
+                                   .ranks = mistake == 2 ? BOOTSTRAP_MAX_RANKS + 1 : 2};
         const int socket = scripted_challenge(&content, &handshake, NULL);
         handshake.nonces[1].bytes[0] ^= mistake == 0;
         CHECK(handshake_send(&handshake, socket, HANDSHAKE_HELLO, &hello, sizeof hello));

@@ -11,6 +11,7 @@
 
 #include "common/error.h"
 #include "tests/transport/bootstrap/job_fixture.h"
+#include "transport/bootstrap/wire_format.h"
 #include "transport/p2p/fd_passing.h"
 
 TestSuite(bootstrap_fd_passing, .timeout = 60);
@@ -98,7 +99,8 @@ static void swap_with_few_descriptors(struct test_rank *self)
 {
     CHECK_STATUS(self, barrier(self), MUSTER_OK);
     const int before = count_open_descriptors();
-    const struct rlimit limit = {before + 4, before + 4};
+    const int most = before + 4 + WIRE_MAX_CHILDREN; /* those are for the bootstrap */
+    const struct rlimit limit = {most, most};
     /* Root is exempt from the limit on descriptors in flight. */
     if (getuid() == 0)
         (void)!setuid(65534);
@@ -149,13 +151,15 @@ Test(bootstrap_fd_passing, ranks_that_disagree_are_named)
 struct fd_peer {
     uint8_t name[16];
     int32_t pid;
-    uint8_t sends_to[BOOTSTRAP_MAX_RANKS / 8];
+    uint32_t sends;
+    uint16_t sends_to[2];
 };
 
 static struct fd_peer promise_to_send(struct test_rank *self)
 {
-    const struct fd_peer mine = {.pid = getpid(), .sends_to = {1}};
+    const struct fd_peer mine = {.pid = getpid(), .sends = 1, .sends_to = {0}};
     struct fd_peer peers[2];
+    CHECK_STATUS(self, bootstrap_max(self->bootstrap, &(int64_t){1}, &self->error), MUSTER_OK);
     CHECK_STATUS(self,
                  bootstrap_all_gather(self->bootstrap, &mine, sizeof mine, peers, &self->error),
                  MUSTER_OK);

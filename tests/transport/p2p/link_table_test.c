@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "tests/transport/bootstrap/job_fixture.h"
+#include "tests/transport/p2p/link_map_fixture.h"
 
 TestSuite(link_table, .timeout = 60);
 
@@ -58,7 +59,7 @@ static void mark_and_check(struct test_rank *self)
 Test(link_table, links_of_different_sizes_agree_at_both_ends_and_do_not_overlap)
 {
     layout_make(&link_map.layout, (int[RANKS]){0}, RANKS);
-    memset(link_map.p2p_type, P2P_TYPE_CPU, sizeof link_map.p2p_type);
+    link_map_fill(&link_map, P2P_TYPE_CPU);
     const muster_id id = new_id();
     run_threads(&id, RANKS, LONG_TIMEOUT_NS, mark_and_check);
 }

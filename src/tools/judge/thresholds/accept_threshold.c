@@ -287,7 +287,7 @@ static muster_status predict(const struct acceptance *acceptance, struct topolog
     struct forecast forecast = {0};
     TRY(scenario_make(&scenario, &request, error));
     const muster_status status = forecast_make(&forecast, scenario, question, error);
-    free(scenario);
+    scenario_free(scenario);
     *busbw = forecast.bus_bandwidth;
     return status;
 }
