@@ -166,6 +166,8 @@ static json_t *sentences_json(const struct run_check *check)
     add_above_link_rate(&lines, check);
     if (run->naming_note.text[0])
         add_line(&lines, "Note: %s.", run->naming_note.text);
+    if (run->group_note.text[0])
+        add_line(&lines, "Note: %s.", run->group_note.text);
     if (reason_sentences[check->reason])
         add_line(&lines, "%s", reason_sentences[check->reason]);
     if (check->reason == CHECK_NO_REFERENCE && !gpu_model_of_name(check->system.gpu))

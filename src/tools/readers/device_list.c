@@ -4,18 +4,33 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/error.h"
 #include "tools/json_fields.h"
+#include "tools/readers/group_rows.h"
 #include "tools/readers/reader.h"
 
-void device_list_add(struct device_list *devices, struct saved_run *run,
-                     const struct device_list_entry *device)
+static muster_status add_to_group(struct device_list *devices, struct saved_run *run,
+                                  const struct device_list_entry *device, const char *host,
+                                  muster_error *error)
+{
+    const int group = reader_to_count(device->group);
+    const muster_error key = phrase("%d %s", group, host);
+    const bool is_new_host = *host && !json_object_get(devices->group_hosts, key.text);
+    json_object_set_new(devices->group_hosts, key.text, json_null());
+    return group_rows_add_members(run, group, reader_to_count(device->ranks), is_new_host, host,
+                                  error);
+}
+
+muster_status device_list_add(struct device_list *devices, struct saved_run *run,
+                              const struct device_list_entry *device, muster_error *error)
 {
     char host[sizeof run->host], name[sizeof run->gpu], bus[24], gpu[sizeof host + 64];
     READER_COPY(host, device->host);
     READER_COPY(name, device->name);
     READER_COPY(bus, device->bus);
     if (!devices->hosts) {
-        *devices = (struct device_list){json_object(), json_object(), .first_group = device->group};
+        *devices = (struct device_list){json_object(), json_object(), json_object(),
+                                        .first_group = device->group};
         READER_COPY(run->host, host);
         READER_COPY(run->gpu, name);
     }
@@ -35,6 +50,7 @@ void device_list_add(struct device_list *devices, struct saved_run *run,
     if (host[0])
         json_object_set_new(devices->hosts, host,
                             json_real(json_field_number(devices->hosts, host) + in_group));
+    return add_to_group(devices, run, device, host, error);
 }
 
 void device_list_finish(struct device_list *devices, struct saved_run *run)
@@ -61,6 +77,9 @@ void device_list_finish(struct device_list *devices, struct saved_run *run)
         run->group_hosts = devices->has_groups ? 0 : run->hosts;
     }
     run->host_ranks = devices->hosts;
+    for (int i = 0; !is_whole && i < run->groups.count; i++)
+        run->groups.list[i].ranks = run->groups.list[i].hosts = 0;
     json_decref(devices->gpus);
+    json_decref(devices->group_hosts);
     *devices = (struct device_list){0};
 }

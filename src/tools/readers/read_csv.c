@@ -6,6 +6,7 @@
 
 #include "common/error.h"
 #include "tools/readers/collective_name.h"
+#include "tools/readers/group_rows.h"
 #include "tools/readers/reader.h"
 
 enum { MAX_CELLS = 256 };
@@ -34,7 +35,11 @@ enum csv_column {
     STATUS = FIRST_OPTIONAL,
     GROUP_RANKS,
     DEVICE,
-    COLUMNS
+    GROUP,
+    SLOWEST_GROUP,
+    SLOWEST_TIME,
+    BIT_DIFFERENCES = SLOWEST_TIME + 2,
+    COLUMNS = BIT_DIFFERENCES + 2
 };
 
 static const char *const column_names[COLUMNS] = {"program",
@@ -60,7 +65,13 @@ static const char *const column_names[COLUMNS] = {"program",
                                                   "in_place_nwrong",
                                                   "status",
                                                   "group_ranks",
-                                                  "device"};
+                                                  "device",
+                                                  "group",
+                                                  "slowest_group",
+                                                  "out_of_place_slowest_time_us",
+                                                  "in_place_slowest_time_us",
+                                                  "out_of_place_bitdiff",
+                                                  "in_place_bitdiff"};
 
 struct csv_parser {
     struct saved_runs *runs;
@@ -69,6 +80,7 @@ struct csv_parser {
     int width;
     int positions[COLUMNS]; /* MAX_CELLS for a column that the file lacks */
     bool has_passed;        /* a row of the run says so */
+    bool has_group_lines;
     const char *cells[COLUMNS];
     const char *first_cells[START + 1]; /* of the run's first row */
 };
@@ -106,7 +118,7 @@ static void close_run(struct csv_parser *parser)
     if (parser->run && !parser->run->lacks_verdict && !parser->has_passed)
         reader_set_end(parser->run, RUN_UNFINISHED, "no row has the status 'passed' or 'failed'");
     parser->run = NULL;
-    parser->has_passed = false;
+    parser->has_passed = parser->has_group_lines = false;
 }
 
 static muster_status parse_header(struct csv_parser *parser, char *line, muster_error *error)
@@ -190,6 +202,40 @@ static muster_status find_run(struct csv_parser *parser, muster_error *error)
     return MUSTER_OK;
 }
 
+/* A group's line comes before the row that it belongs to. */
+static muster_status add_group_row(struct csv_parser *parser, int column,
+                                   const struct saved_row *row, muster_error *error)
+{
+    struct saved_run *run = parser->run;
+    long long group, ranks;
+    TRY(parse_integer(parser, column, 0, INT_MAX, &group, error));
+    TRY(parse_integer(parser, GROUP_RANKS, 0, INT_MAX, &ranks, error));
+    return group_rows_add(run,
+                          &(struct saved_group_row){(int)group,
+                                                    run->row_count,
+                                                    row->bytes,
+                                                    {row->placements[0], row->placements[1]},
+                                                    (int)ranks},
+                          error);
+}
+
+/* That group has the row's size, so its rates follow from its times. */
+static muster_status add_slowest_group(struct csv_parser *parser, struct saved_row row,
+                                       muster_error *error)
+{
+    for (int placement = 0; placement < 2; placement++) {
+        struct row_figures *figures = &row.placements[placement];
+        double time_us;
+        TRY(parse_number(parser, SLOWEST_TIME + placement, &time_us, error));
+        if (!(time_us > 0))
+            return MUSTER_OK;
+        figures->algbw *= figures->time_us / time_us;
+        figures->busbw *= figures->time_us / time_us;
+        figures->time_us = time_us;
+    }
+    return add_group_row(parser, SLOWEST_GROUP, &row, error);
+}
+
 static muster_status parse_row(struct csv_parser *parser, muster_error *error)
 {
     long long bytes, root, failovers;
@@ -209,9 +255,17 @@ static muster_status parse_row(struct csv_parser *parser, muster_error *error)
         }
         row.placements[placement] = (struct row_figures){figures[0], figures[1], figures[2],
                                                          reader_to_wrong_count(figures[3])};
+        double bits;
+        TRY(parse_number(parser, BIT_DIFFERENCES + placement, &bits, error));
+        reader_check_bitwise(parser->run, row.bytes, bits);
     }
     if (failovers > 0)
         reader_set_end(parser->run, RUN_FAILED, "a NIC failed over or never connected");
+    parser->has_group_lines |= *parser->cells[GROUP] != '\0';
+    if (*parser->cells[GROUP])
+        return add_group_row(parser, GROUP, &row, error);
+    if (*parser->cells[SLOWEST_GROUP] && !parser->has_group_lines)
+        TRY(add_slowest_group(parser, row, error));
     return reader_add_row(parser->run, &row, error);
 }
 

@@ -15,6 +15,7 @@
 #include "tools/json_fields.h"
 #include "tools/readers/collective_name.h"
 #include "tools/readers/device_list.h"
+#include "tools/readers/group_rows.h"
 #include "tools/readers/nccl_info.h"
 #include "tools/readers/reader.h"
 
@@ -182,6 +183,21 @@ static struct row_figures read_figures(const json_t *result, const char *key, ui
     return figures;
 }
 
+static muster_status read_groups(struct saved_run *run, const json_t *additions,
+                                 muster_error *error)
+{
+    for (size_t i = 0; i < json_field_count(additions, "groups"); i++) {
+        const json_t *group = json_field_item(additions, "groups", i);
+        struct saved_group_row row = {.group = reader_to_count(json_field_number(group, "group")),
+                                      .row = run->row_count,
+                                      .bytes = read_unsigned(group, "size")};
+        for (enum placement placement = 0; placement < PLACEMENTS; placement++)
+            row.placements[placement] = read_figures(group, placement_keys[placement], row.bytes);
+        TRY(group_rows_add(run, &row, error));
+    }
+    return MUSTER_OK;
+}
+
 static muster_status read_row(struct saved_run *run, const json_t *result, muster_error *error)
 {
     const json_t *size = json_object_get(result, "size");
@@ -197,8 +213,14 @@ static muster_status read_row(struct saved_run *run, const json_t *result, muste
                             .unix_us = read_unsigned(json_object_get(result, "muster"), "unix_us")};
     READER_COPY(row.type, json_field_text(result, "type"));
     READER_COPY(row.op, json_field_text(result, "redop"));
-    for (enum placement placement = 0; placement < PLACEMENTS; placement++)
+    for (enum placement placement = 0; placement < PLACEMENTS; placement++) {
+        const json_t *half = json_object_get(result, placement_keys[placement]);
         row.placements[placement] = read_figures(result, placement_keys[placement], row.bytes);
+        reader_check_bitwise(run, row.bytes,
+                             json_field_number(json_object_get(half, "bitwise"), "different_bits"));
+    }
+    TRY(reader_check_figures(run, row.bytes, row.placements, error));
+    TRY(read_groups(run, json_object_get(result, "muster"), error));
     return reader_add_row(run, &row, error);
 }
 
@@ -212,12 +234,13 @@ static muster_status read_devices(struct saved_run *run, const json_t *config, m
     if (!run->devices)
         return FAIL_MEMORY(error, "out of host memory");
     struct device_list devices = {0};
-    for (size_t i = 0; i < json_field_count(config, "devices"); i++) {
+    muster_status status = MUSTER_OK;
+    for (size_t i = 0; status == MUSTER_OK && i < json_field_count(config, "devices"); i++) {
         const json_t *device = json_field_item(config, "devices", i);
         struct saved_device *saved = &run->devices[run->device_count++];
         READER_COPY(saved->host, json_field_text(device, "hostname"));
         READER_COPY(saved->bus, json_field_text(device, "device_hex"));
-        device_list_add(
+        status = device_list_add(
             &devices, run,
             &(struct device_list_entry){.rank = (double)i * fmax(each, 1),
                                         .group = json_field_number(device, "group"),
@@ -225,10 +248,11 @@ static muster_status read_devices(struct saved_run *run, const json_t *config, m
                                         .number = json_field_number(device, "device"),
                                         .host = saved->host,
                                         .bus = saved->bus,
-                                        .name = json_field_text(device, "device_info")});
+                                        .name = json_field_text(device, "device_info")},
+            error);
     }
     device_list_finish(&devices, run);
-    return MUSTER_OK;
+    return status;
 }
 
 static void read_settings(struct saved_run *run, const json_t *document)
@@ -271,6 +295,8 @@ static void read_end(struct saved_run *run, const json_t *document)
     }
     if (is_not_okay(bounds) || json_field_number(bounds, "count") != 0)
         reader_set_end(run, RUN_FAILED, "wrong data");
+    if (is_not_okay(json_object_get(document, "bitwise_mismatches")))
+        reader_set_end(run, RUN_FAILED, "its results did not repeat bit for bit");
     if (is_not_okay(average))
         reader_set_end(run, RUN_FAILED, "its average is below NCCL_TESTS_MIN_BW");
     if (strcmp(status, "failed") == 0)

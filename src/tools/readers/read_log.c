@@ -14,12 +14,13 @@
 #include "common/sizes.h"
 #include "tools/readers/collective_name.h"
 #include "tools/readers/device_list.h"
+#include "tools/readers/group_rows.h"
 #include "tools/readers/nccl_info.h"
 #include "tools/readers/reader.h"
 
 /* ---- One line: removing what other programs wrote into it, and finding a row in it */
 
-enum { MAX_WORDS = 48 };
+enum { MAX_WORDS = 64 };
 
 struct log_words {
     char *list[MAX_WORDS];
@@ -197,6 +198,7 @@ struct log_table {
     enum { BOTH_PLACEMENTS, ONLY_OUT_OF_PLACE, ONLY_IN_PLACE } placements;
     bool has_root;
     bool counts_wrong; /* older logs give the greatest deviation, which need not be 0 */
+    bool has_bitwise;  /* a count of differing bits follows #wrong */
     bool has_cpu_time;
     bool in_milliseconds;
     int prefix_words; /* that launchers and CI put before each line */
@@ -235,6 +237,7 @@ static void log_table_parse_header(struct log_table *table, const struct log_wor
                                         : ONLY_OUT_OF_PLACE,
         .has_root = has_word(words, "root"),
         .counts_wrong = has_word(words, "#wrong"),
+        .has_bitwise = has_word(words, "#bitdiff"),
         .has_cpu_time = has_word(words, "cputime"),
         .in_milliseconds = has_word(words, "bytes")};
     for (int i = 0; i < first; i++)
@@ -289,14 +292,34 @@ static muster_status add_row_if_complete(struct log_table *table, struct saved_r
         table->placements == ONLY_IN_PLACE ? absent : make_figures(table, figures);
     table->row.placements[1] =
         table->placements == ONLY_OUT_OF_PLACE ? absent : make_figures(table, last);
+    if (table->has_bitwise && table->placement_columns > PLAIN_FIGURES)
+        reader_check_bitwise(run, table->row.bytes,
+                             fmax(figures[PLAIN_FIGURES], last[PLAIN_FIGURES]));
     table->open_line = 0;
     return reader_add_row(run, &table->row, error);
+}
+
+/* Whether the columns of -U begin at a word. They end a row, and may all be N/A. */
+static bool begins_tuning(const struct log_words *words, int at)
+{
+    enum { TUNING_COLUMNS = 8, TUNING_NAMES = 5 };
+    static const char *const implementations[] = {"GEN", "SYM", "P2P", "CE"};
+    if (at + TUNING_COLUMNS != words->count)
+        return false;
+    for (size_t i = 0; i < COUNT_OF(implementations); i++)
+        if (strcmp(words->list[at], implementations[i]) == 0)
+            return true;
+    for (int i = 0; i < TUNING_NAMES; i++)
+        if (strcmp(words->list[at + i], "N/A") != 0)
+            return false;
+    return true;
 }
 
 /* Returns the index of the first word that it left. */
 static int parse_figures(struct log_table *table, const struct log_words *words, int from)
 {
     while (from < words->count && table->figure_count < MAX_FIGURES &&
+           !begins_tuning(words, from) &&
            log_line_figure(words->list[from], &table->figures[table->figure_count])) {
         table->figure_count++;
         from++;
@@ -309,7 +332,8 @@ static void infer_columns(struct log_table *table, int prefix_words)
 {
     table->has_root = table->figure_count % 2 != 0;
     table->counts_wrong = table->has_root && table->figures[0] == -1;
-    table->placement_columns = table->figure_count < 4 * PLAIN_FIGURES ? PLAIN_FIGURES : 8;
+    table->placement_columns = (int)size_max(table->figure_count / 2, PLAIN_FIGURES);
+    table->has_bitwise = table->counts_wrong && table->placement_columns % PLAIN_FIGURES == 1;
     table->prefix_words = prefix_words;
 }
 
@@ -347,9 +371,31 @@ static muster_status log_table_continue_row(struct log_table *table, struct save
         return MUSTER_OK;
     const int before = table->figure_count;
     const int left = parse_figures(table, words, table->prefix_words);
-    if (left < words->count && !is_date(words->list[left]))
+    if (left < words->count && !is_date(words->list[left]) && !begins_tuning(words, left))
         table->figure_count = before;
     return add_row_if_complete(table, run, error);
+}
+
+/* Takes a line such as "# 1024 256 Group 3", with four figures for each placement of the last row.
+ */
+static muster_status log_table_add_group(struct saved_run *run, const struct log_words *words,
+                                         muster_error *error)
+{
+    const int at = find_word(words, 2, "Group");
+    if (!run || run->row_count == 0 || at + 2 + 2 * PLAIN_FIGURES != words->count ||
+        !is_count(words->list[at - 2]) || !is_count(words->list[at + 1]))
+        return MUSTER_OK;
+    struct saved_group_row row = {.group = reader_to_count(strtod(words->list[at + 1], NULL)),
+                                  .row = run->row_count - 1,
+                                  .bytes = strtoull(words->list[at - 2], NULL, 10)};
+    double figures[2 * PLAIN_FIGURES];
+    for (int i = 0; i < 2 * PLAIN_FIGURES; i++)
+        if (!log_line_figure(words->list[at + 2 + i], &figures[i]))
+            return MUSTER_OK;
+    const struct log_table plain = {.counts_wrong = true};
+    row.placements[0] = make_figures(&plain, figures);
+    row.placements[1] = make_figures(&plain, figures + PLAIN_FIGURES);
+    return group_rows_add(run, &row, error);
 }
 
 /* ---- Runs */
@@ -384,6 +430,8 @@ struct log_parser {
     struct log_table table;
     struct collective_name_clues clues;
     struct device_list devices;
+    bool is_comm_ops;     /* it has no rows, so it counts only if it did not pass */
+    muster_status status; /* of a marker's function */
 };
 
 /* What follows `words` in the line, or NULL. */
@@ -417,11 +465,14 @@ static void end_run(struct log_parser *parser, bool at_end_of_file)
     log_table_close_row(&parser->table, run);
     if (parser->stage < parser->last_stage)
         reader_set_end(run, RUN_UNFINISHED, "it ends before its summary is complete");
-    if (run->row_count == 0)
+    if (run->row_count == 0 && !parser->is_comm_ops)
         reader_set_end(run, RUN_UNFINISHED, "it has no rows");
     device_list_finish(&parser->devices, run);
     parser->clues.counts_wrong = parser->table.counts_wrong;
-    collective_name_infer(run, &parser->clues);
+    if (!parser->is_comm_ops)
+        collective_name_infer(run, &parser->clues);
+    else if (run->end == RUN_PASSED)
+        saved_run_free(&parser->runs->list[--parser->runs->count]);
 }
 
 static muster_status begin_run(struct log_parser *parser, muster_error *error)
@@ -432,6 +483,7 @@ static muster_status begin_run(struct log_parser *parser, muster_error *error)
     READER_COPY(parser->run->engine, "nccl");
     parser->stage = NOTHING;
     parser->last_stage = AVERAGE;
+    parser->is_comm_ops = false;
     parser->table = (struct log_table){0};
     parser->clues = (struct collective_name_clues){.path = parser->path,
                                                    .command_mentions = parser->command_mentions};
@@ -474,6 +526,7 @@ static void parse_program(struct log_parser *parser, const char *rest)
 {
     collective_name_from_program(parser->run, rest);
     parser->last_stage = CONCLUDED;
+    parser->is_comm_ops = strncmp(rest, "comm_ops_perf", strlen("comm_ops_perf")) == 0;
 }
 
 /* The form is "Rank 0 Group 0 Pid 1 on HOST device 0 [BUS] NAME". Older logs have fewer words. */
@@ -483,14 +536,16 @@ static void parse_device(struct log_parser *parser, const char *rest)
     const char *device = after(rest, " device ");
     copy_word(host, sizeof host, after(rest, " on "));
     copy_word(bus, sizeof bus, device ? after(device, "[") : NULL);
-    device_list_add(&parser->devices, parser->run,
-                    &(struct device_list_entry){.rank = integer_at(rest),
-                                                .group = integer_at(after(rest, " Group ")),
-                                                .ranks = 1,
-                                                .number = integer_at(device),
-                                                .host = host,
-                                                .bus = bus,
-                                                .name = after(rest, "] ")});
+    parser->status =
+        device_list_add(&parser->devices, parser->run,
+                        &(struct device_list_entry){.rank = integer_at(rest),
+                                                    .group = integer_at(after(rest, " Group ")),
+                                                    .ranks = 1,
+                                                    .number = integer_at(device),
+                                                    .host = host,
+                                                    .bus = bus,
+                                                    .name = after(rest, "] ")},
+                        NULL);
 }
 
 static void parse_bounds(struct log_parser *parser, const char *rest)
@@ -538,6 +593,7 @@ static bool marker_matches(const struct log_marker *marker, const char *line, co
 static muster_status parse_failure(struct log_parser *parser, const char *line, muster_error *error)
 {
     static const char *const signs[] = {"*Out of bounds values*FAILED*",
+                                        "*Bitwise mismatches*FAILED*",
                                         "*Avg bus bandwidth*FAILED*",
                                         "*# Test failure: *",
                                         "*: Test failure *:[0-9]*",
@@ -588,6 +644,8 @@ static muster_status parse_row(struct log_parser *parser, char *line, muster_err
 {
     const struct log_words words = log_line_split(line);
     const int first = log_line_find_row(&words);
+    if (first < 0 && has_word(&words, "Group"))
+        return log_table_add_group(parser->run, &words, error);
     if (first < 0)
         return log_table_continue_row(&parser->table, parser->run, &words, error);
     TRY(enter_stage(parser, ROWS, error));
@@ -616,6 +674,8 @@ static muster_status parse_line(struct log_parser *parser, char *line, muster_er
         TRY(enter_stage(parser, found->stage, error));
         if (found->parse)
             found->parse(parser, rest);
+        if (parser->status != MUSTER_OK)
+            return FAIL_MEMORY(error, "out of host memory");
     }
     TRY(parse_failure(parser, line, error));
     if (!found && strstr(line, "_perf") && is_between_runs)

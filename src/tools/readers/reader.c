@@ -29,20 +29,32 @@ static bool is_plausible(double figure)
     return figure == 0 || (figure >= MIN_FIGURE && figure <= MAX_FIGURE);
 }
 
-muster_status reader_add_row(struct saved_run *run, const struct saved_row *row,
-                             muster_error *error)
+muster_status reader_check_figures(struct saved_run *run, uint64_t bytes,
+                                   const struct row_figures placements[2], muster_error *error)
 {
-    for (const struct row_figures *figures = row->placements; figures < row->placements + 2;
-         figures++) {
+    for (const struct row_figures *figures = placements; figures < placements + 2; figures++) {
         if (!is_plausible(figures->time_us) || !is_plausible(figures->algbw) ||
             !is_plausible(figures->busbw))
             return FAIL(error, MUSTER_INVALID,
-                        "the row of %" PRIu64 " bytes has a negative or impossible figure",
-                        row->bytes);
+                        "the row of %" PRIu64 " bytes has a negative or impossible figure", bytes);
         if (figures->wrong > 0)
             reader_set_end(run, RUN_FAILED, "%" PRId64 " wrong element%s at %" PRIu64 " bytes",
-                           figures->wrong, figures->wrong == 1 ? "" : "s", row->bytes);
+                           figures->wrong, figures->wrong == 1 ? "" : "s", bytes);
     }
+    return MUSTER_OK;
+}
+
+void reader_check_bitwise(struct saved_run *run, uint64_t bytes, double bits)
+{
+    if (bits > 0)
+        reader_set_end(run, RUN_FAILED,
+                       "its results at %" PRIu64 " bytes did not repeat bit for bit", bytes);
+}
+
+muster_status reader_add_row(struct saved_run *run, const struct saved_row *row,
+                             muster_error *error)
+{
+    TRY(reader_check_figures(run, row->bytes, row->placements, error));
     int count = (int)run->row_count;
     TRY(list_append(&run->rows, &count, row, sizeof *row, error));
     struct saved_row *added = &run->rows[run->row_count++];

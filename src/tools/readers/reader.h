@@ -21,12 +21,19 @@ muster_status read_json(struct saved_runs *runs, const json_t *document, const c
 muster_status reader_add_run(struct saved_runs *runs, struct saved_run **run, muster_error *error);
 
 /* Refuses figures that no run can have measured. Wrong elements fail the run. */
+muster_status reader_check_figures(struct saved_run *run, uint64_t bytes,
+                                   const struct row_figures placements[2], muster_error *error);
+
+/* Checks the row's figures, and adds it. */
 muster_status reader_add_row(struct saved_run *run, const struct saved_row *row,
                              muster_error *error);
 
 /* A failure replaces a missing end. Otherwise the first reason stays. */
 void reader_set_end(struct saved_run *run, enum run_end end, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+/* Fails the run for a row that did not repeat bit for bit, given its differing bits or NaN. */
+void reader_check_bitwise(struct saved_run *run, uint64_t bytes, double bits);
 
 /* Copies whole characters, without controls or blanks at the ends. Zeros fill the rest. */
 void reader_copy(char *to, size_t size, const char *text);

@@ -10,6 +10,7 @@
 #include "common/sizes.h"
 #include "formats/text_file.h"
 #include "formats/text_format.h"
+#include "tools/readers/group_rows.h"
 #include "tools/readers/reader.h"
 
 /* If a path is too long, its end is kept. */
@@ -27,6 +28,8 @@ static void set_source(struct saved_run *run, const char *source, size_t number)
 static muster_status move_runs(struct saved_runs *runs, struct saved_runs *found,
                                const char *source, muster_status status, muster_error *error)
 {
+    if (status == MUSTER_OK)
+        status = group_rows_apply(found, error);
     if (status == MUSTER_OK && found->count > 0) {
         struct saved_run *list = reallocarray(runs->list, runs->count + found->count, sizeof *list);
         if (list) {
@@ -135,6 +138,9 @@ const struct run_fact *saved_facts_find(const struct saved_facts *facts, enum fa
 void saved_run_free(struct saved_run *run)
 {
     free(run->rows);
+    free(run->groups.list);
+    free(run->groups.rows);
+    json_decref(run->groups.indexes);
     free(run->devices);
     json_decref(run->host_ranks);
     free(run->facts.list);

@@ -67,6 +67,30 @@ struct saved_device {
     char host[68], bus[24];
 };
 
+/* One group of NCCL_TESTS_SPLIT. A count is 0 where the file does not say. */
+struct saved_group {
+    int number, ranks, hosts;
+    char host[68]; /* of its first rank */
+    bool has_rows;
+    double deficit; /* by how much its busbw is below that of the table's rows, in sum */
+};
+
+struct saved_group_row {
+    int group;
+    size_t row; /* an index into the run's rows */
+    uint64_t bytes;
+    struct row_figures placements[2];
+    int ranks; /* of the group, if the file has no list of devices; otherwise 0 */
+};
+
+/* What a file says about each group. Only group_rows.c uses it. */
+struct saved_groups {
+    struct saved_group *list; /* the first is the group whose sizes the table shows */
+    struct saved_group_row *rows;
+    json_t *indexes; /* into `list`, by a group's number */
+    int count, row_count;
+};
+
 /* Texts are valid UTF-8 without control characters, and empty where the file does not say. */
 struct saved_run {
     char source[320]; /* its file, with "#2" and so on where that holds several */
@@ -86,8 +110,10 @@ struct saved_run {
     struct saved_row *rows;
     size_t row_count;
     muster_error naming_note; /* if the file names no collective: how it was inferred, or why not */
-    bool lacks_verdict;       /* CSV, which does not say whether its run finished */
-    char acceptance[16];      /* the verdict of the `muster accept` that it was part of */
+    muster_error group_note;  /* which group the figures are of, if they are of only one */
+    struct saved_groups groups;
+    bool lacks_verdict;  /* CSV, which does not say whether its run finished */
+    char acceptance[16]; /* the verdict of the `muster accept` that it was part of */
 
     /* Only JSON has the rest. */
     bool by_muster;               /* a benchmark of Muster wrote it, and not one of nccl-tests */

@@ -100,6 +100,60 @@ Test(read_log, only_the_whole_form_of_a_failure_fails_a_run)
         cr_expect_eq(parse(failed[i])->end, RUN_FAILED, "%s", failed[i]);
 }
 
+#define HEAD "# size count type redop root time algbw busbw #wrong "
+#define END "# Out of bounds values : 0 OK\n# Avg bus bandwidth : 1\n"
+
+Test(read_log, the_columns_of_tuning_are_no_figures_even_if_all_are_absent)
+{
+    const struct saved_run *run = read_sample(SAMPLES "tuning.json");
+    cr_expect(run->row_count == 2 && run->rows[1].placements[1].busbw == 300);
+    run = read_sample(SAMPLES "tuning.log");
+    cr_assert_eq(run->row_count, 3);
+    cr_expect(run->rows[0].placements[1].busbw == 280 && run->rows[2].placements[1].busbw == 300);
+    cr_expect_str_eq(run->engine_version, "2.32.3");
+
+    /* The first row has no header. A message of NCCL's cuts the second. */
+    run = parse(
+        "8 2 float sum -1 10 1 1.5 0 10 1 1.6 0 N/A N/A N/A N/A N/A N/A N/A N/A\n"
+        "16 4 float sum -1 10 1 1.5 0" INFO("x") " 10 1 1.7 0 GEN TREE LL N/A N/A 1 20 N/A\n" END);
+    cr_assert(run->end == RUN_PASSED && run->row_count == 2, "%s", run->reason.text);
+    cr_expect(run->rows[0].placements[1].busbw == 1.6 && run->rows[1].placements[1].busbw == 1.7);
+}
+
+Test(read_log, bits_that_do_not_repeat_fail_a_run)
+{
+    const struct saved_run *run = parse(
+        HEAD
+        "#bitdiff i_min i_max i_p99 i_cv% time algbw busbw #wrong #bitdiff i_min i_max i_p99 i_cv% "
+        "timestamp\n"
+        "8 2 float sum -1 10 1 1.5 0 0 1 2 2 5 10 1 1.6 N/A N/A 1 2 2 5 2026-01-31 23:59:59\n" END);
+    cr_expect(run->end == RUN_PASSED && run->rows->placements[1].busbw == 1.6, "%s",
+              run->reason.text);
+    cr_expect_eq(parse("8 2 float sum -1 10 1 1.5 0 0 10 1 1.5 0 3\n" END)->end, RUN_FAILED);
+    cr_expect_eq(parse(TABLE "# Bitwise mismatches   : 1 FAILED\n")->end, RUN_FAILED);
+}
+
+Test(read_log, each_kind_of_group_is_represented_by_its_slowest)
+{
+    cr_assert_eq(saved_runs_read(&runs, SAMPLES "groups.log", &error), MUSTER_OK, "%s", error.text);
+    cr_assert(runs.count == 2 && runs.list[0].row_count == 2 && runs.list[1].row_count == 2);
+    cr_expect(runs.list[0].group_ranks == 2 && runs.list[0].rows[1].placements[0].busbw == 180);
+    cr_expect(runs.list[1].group_ranks == 3 && runs.list[1].rows[1].placements[0].busbw == 320);
+    cr_expect_str_eq(runs.list->group_note.text,
+                     "group 1, which begins on node1, is the slowest of "
+                     "the groups of 2 ranks, and the figures are its own");
+}
+
+Test(read_log, a_log_of_comm_ops_counts_only_if_it_failed)
+{
+#define COMM_OPS(verdict)                                      \
+    "# Collective test starting: comm_ops_perf\n" RANK(        \
+        0, 0, "a", 0, "X") "# Out of bounds values : " verdict \
+                           "\n# Collective test concluded: comm_ops_perf\n"
+    cr_expect(parse(COMM_OPS("0 OK") TABLE)->end == RUN_PASSED && runs.count == 1);
+    cr_expect(parse(COMM_OPS("1 FAILED") TABLE)->end == RUN_FAILED && runs.count == 2);
+}
+
 Test(read_log, nccls_messages_belong_to_the_run_that_they_precede)
 {
     parse(INFO("NCCL_ALGO set by environment to Ring") RANK(0, 0, "a", 0, "X")

@@ -51,6 +51,7 @@ static struct curve_group *join_group(struct comparison *comparison, struct curv
     system->ranks = system->ranks ? system->ranks : run->ranks;
     system->group_ranks = system->group_ranks ? system->group_ranks : run->group_ranks;
     system->hosts = system->hosts ? system->hosts : run->hosts;
+    system->group_hosts = system->group_hosts ? system->group_hosts : run->group_hosts;
     if (!system->gpu[0])
         memcpy(system->gpu, run->gpu, sizeof system->gpu);
     if (!system->engine[0])
@@ -289,6 +290,8 @@ static void judge_run(struct comparison *comparison, const struct saved_run *run
         add_finding(comparison, input, run, VERDICT_INCONCLUSIVE,
                     phrase("%s; give --collective to muster compare or fleet judge",
                            run->naming_note.text));
+    if (run->group_note.text[0])
+        add_finding(comparison, input, run, VERDICT_PASS, run->group_note);
     if (!was_checked(run))
         add_finding(comparison, input, run, VERDICT_PASS, phrase("its data was not checked"));
 }

@@ -351,7 +351,8 @@ static bool texts_differ(const char *one, const char *other)
 struct run_differences runs_differ(const struct saved_run *run, const struct saved_run *reference)
 {
     struct run_differences differ = {
-        .hosts = counts_differ(run->hosts, reference->hosts),
+        .hosts = counts_differ(run->hosts, reference->hosts) ||
+                 counts_differ(run->group_hosts, reference->group_hosts),
         .ranks = counts_differ(run->ranks, reference->ranks) ||
                  counts_differ(run->group_ranks, reference->group_ranks),
         .gpu = texts_differ(model_of(run->gpu), model_of(reference->gpu)),
@@ -374,6 +375,8 @@ static muster_error describe_system(const struct saved_run *run, struct run_diff
     if (differences.hosts)
         error_format(&hosts, "%s%d host%s", differences.ranks || differences.gpu ? " on " : "",
                      run->hosts, run->hosts == 1 ? "" : "s");
+    if (differences.hosts && counts_differ(run->group_hosts, run->hosts))
+        error_format(&hosts, "%s, %d for each group", hosts.text, run->group_hosts);
     return phrase("%s%s%s", ranks.text, differences.gpu ? run->gpu : "", hosts.text);
 }
 
