@@ -56,8 +56,9 @@ library_links := $(BUILDDIR)/libmuster.so $(BUILDDIR)/libmuster-nccl.so
 library_files := $(library_links:%=%.$(version))
 profiler := $(BUILDDIR)/libnccl-profiler-muster.so
 nccl_alias := muster-nccl/libnccl.so.2
-names := $(basename $(notdir $(call sources_in,src/perf/benchmarks/)))
+names := $(basename $(notdir $(call sources_in,src/perf/benchmarks/ src/perf/comm_ops/comm_ops.c)))
 benchmarks := $(names:%=$(BUILDDIR)/%_perf$(NAME_SUFFIX))
+benchmark_exports := -Wl,--dynamic-list=mk/benchmark.list
 mocks := $(patsubst tests/mocks/%.c,$(BUILDDIR)/mocks/lib%.so,$(call sources_in,tests/mocks/))
 fuzzers := $(patsubst tests/%.c,$(BUILDDIR)/%,$(filter %_fuzz.c,$(call sources_in,tests/fuzz/)))
 tools := $(BUILDDIR)/copy_rate $(BUILDDIR)/verify_time
@@ -112,6 +113,9 @@ $(BUILDDIR)/verdict_campaign: $(filter-out %_test.c.o,$(call objects_in,tests/ve
 		tests/support/fake_ tests/transport/net/verbs/fake_ tests/support/temp_folder.c)) $(command_objects) \
 		$(harness_objects) $(library_objects) $(BUILDDIR)/flags/link
 	$(call link,-Xlinker --gc-sections $(mpi_libraries) $(jansson_libraries))
+
+# Under -U, NCCL takes its profiler plug-in from the program.
+$(benchmarks) $(BUILDDIR)/perf_series $(BUILDDIR)/muster_tests: private link_flags += $(benchmark_exports)
 
 # nodelete: a bootstrap root's thread may outlive the last call, and dlclose must not unmap its code.
 library_flags = -shared -z nodelete $(if $(SANITIZE),,-z defs) \

@@ -39,6 +39,7 @@ $(filter %_perf,$(portable)): $(BUILDDIR)/portable/%_perf: $(BUILDDIR)/obj/main/
 $(filter %_perf_mpi,$(portable)): $(BUILDDIR)/portable/%_perf_mpi: $(BUILDDIR)/obj/main/%.o
 $(BUILDDIR)/portable/muster $(BUILDDIR)/portable/muster_mpi: $(command_main_object) \
 	$(command_objects)
+$(filter %_perf %_perf_mpi,$(portable)): private link_flags += $(benchmark_exports)
 $(filter %_mpi,$(portable)): $(filter %_mpi.c.o,$(harness_objects))
 $(filter %_mpi,$(portable)): private portable_libraries := $(mpi_library_folders:%=-L%) -lmpi
 

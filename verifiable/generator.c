@@ -48,6 +48,20 @@ struct span verifiable_guard(uint64_t seed, uint64_t bytes)
         .count = bytes};
 }
 
+/* The smallest term must stay a normal number in a backend that divides before it adds. */
+static int lowest_average_exponent(const struct pattern *pattern)
+{
+    return verifiable_formats[pattern->type].mantissa_bits + 1 +
+           (int)log2_up((uint32_t)pattern->ranks);
+}
+
+bool verifiable_supports(const struct pattern *pattern)
+{
+    const struct type_format *format = &verifiable_formats[pattern->type];
+    return !pattern->reduced || pattern->op != MUSTER_AVG || format->mantissa_bits == 0 ||
+           lowest_average_exponent(pattern) <= format->highest;
+}
+
 static muster_status validate(const void *memory, const struct span *span, muster_error *error)
 {
     const struct pattern *pattern = &span->pattern;
@@ -58,6 +72,9 @@ static muster_status validate(const void *memory, const struct span *span, muste
     if (pattern->ranks < 1 || pattern->ranks > PLAN_MAX_RANKS)
         return FAIL(error, MUSTER_INVALID, "cannot verify %d ranks, only 1 to %d", pattern->ranks,
                     PLAN_MAX_RANKS);
+    if (!verifiable_supports(pattern))
+        return FAIL(error, MUSTER_INVALID, "cannot verify an average of %s over %d ranks",
+                    type_names[pattern->type], pattern->ranks);
     if (span->rank == SPAN_RESULT && !pattern->reduced)
         return FAIL(error, MUSTER_INVALID, "data that is only moved has no result: name its rank");
     if (span->rank < SPAN_RESULT || span->rank >= pattern->ranks)
@@ -125,9 +142,8 @@ static void prepare_integer_sum(struct generator *generator, const struct span *
 
 static void prepare_float_average(struct generator *generator, const struct span *span)
 {
-    /* The smallest term must stay a normal number in a backend that divides before it adds. */
     generator->ranks_log2 = log2_up(generator->ranks);
-    const uint64_t lowest = generator->mantissa_bits + 1 + generator->ranks_log2;
+    const uint64_t lowest = (uint64_t)lowest_average_exponent(&span->pattern);
     generator->exponent_lowest =
         size_max(generator->exponent_lowest, lowest << generator->mantissa_bits);
 

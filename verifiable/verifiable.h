@@ -69,11 +69,21 @@ extern const struct verifiable_ops verifiable_host;
 /* The address of this table is NULL in a build without CUDA. */
 extern const struct verifiable_ops verifiable_cuda __attribute__((weak));
 
+/* False if the type is too narrow for exact inputs: an average of f8e4m3 over more than 1,024
+ * ranks. */
+bool verifiable_supports(const struct pattern *pattern);
+
 /* The bytes to keep on each side of an output, to catch writes outside it. Fill, then check. */
 struct span verifiable_guard(uint64_t seed, uint64_t bytes);
 
 /* The bits of `rank`'s scalar for mulsum, in the low bytes. Only the pattern's type matters. */
 uint64_t verifiable_scalar(const struct pattern *pattern, int rank);
+
+/* Whether the reduction can round at all, so that its result may depend on its order. */
+bool verifiable_can_be_inexact(const struct pattern *pattern);
+
+/* For such a pattern: the bits of an input that makes it depend on the order. It has no check. */
+uint64_t verifiable_inexact_input(const struct pattern *pattern, int rank, uint64_t index);
 
 /* An element's value and bits as text, such as "1.5 (0x3fc00000)". */
 void verifiable_format(muster_type type, uint64_t bits, char *text, size_t size);

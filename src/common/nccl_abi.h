@@ -42,6 +42,24 @@ typedef struct nccl_config {
     int max_ctas;
 } nccl_config;
 
+/* The whole configuration of NCCL 2.29. An older NCCL reads the part that it knows. */
+enum { NCCL_FULL_CONFIG_VERSION = 22900 };
+typedef struct nccl_full_config {
+    nccl_config start;
+    const char *net_name;
+    int split_share;
+    int traffic_class;
+    const char *comm_name;
+    int collnet_enable;
+    int cta_policy;
+    int shrink_share;
+    int nvls_ctas;
+    int channels_per_net_peer;
+    int nvlink_centric_scheduling;
+    int graph_usage_mode;
+    int rma_contexts;
+} nccl_full_config;
+
 /* The start of every version's properties. Zeros in the later fields mean a missing feature. */
 typedef struct nccl_properties {
     size_t size;
@@ -78,6 +96,18 @@ struct nccl_functions {
 
     nccl_result (*get_unique_id)(nccl_id *id);
     nccl_result (*comm_init_rank)(nccl_comm **comm, int ranks, nccl_id id, int rank);
+    nccl_result (*comm_init_rank_config)(nccl_comm **comm, int ranks, nccl_id id, int rank,
+                                         nccl_config *config);
+    nccl_result (*comm_init_rank_scalable)(nccl_comm **comm, int ranks, int rank, int id_count,
+                                           nccl_id *ids, nccl_config *config);
+    nccl_result (*comm_split)(nccl_comm *comm, int color, int key, nccl_comm **child,
+                              nccl_config *config);
+    nccl_result (*comm_shrink)(nccl_comm *comm, int *excluded, int excluded_count,
+                               nccl_comm **child, nccl_config *config, int flags);
+    nccl_result (*comm_get_unique_id)(nccl_comm *comm, nccl_id *id);
+    nccl_result (*comm_grow)(nccl_comm *comm, int ranks, const nccl_id *id, int rank,
+                             nccl_comm **grown, nccl_config *config);
+    nccl_result (*comm_finalize)(nccl_comm *comm);
     nccl_result (*comm_destroy)(nccl_comm *comm);
     nccl_result (*comm_abort)(nccl_comm *comm);
     nccl_result (*comm_get_async_error)(nccl_comm *comm, nccl_result *result);

@@ -38,6 +38,7 @@ struct dispatch {
     struct progress_state progress;
     uint64_t operations; /* submitted so far */
     const char *last_method;
+    int last_channels;
     bool scalars_on_gpu; /* see comm_control_use_gpu_scalars */
     bool fault_injected; /* a fault that is injected only once has been injected */
 };

@@ -48,6 +48,7 @@ void summary_add(struct summary *summary, const struct result_row *result)
         const struct measurement *half = &result->halves[placement];
         summary->measurements++;
         summary->failed_checks += half->failed_checks;
+        summary->bitwise_mismatches += half->bitwise.bits > 0;
         summary->bus_bandwidth_sum += half->bus_bandwidth;
         /* A row of size 0 moves nothing, so it has no latency and no method. */
         if (result->bytes == 0)
@@ -63,9 +64,20 @@ double summary_average(const struct summary *summary)
     return summary->bus_bandwidth_sum / (double)size_max(summary->measurements, 1);
 }
 
+static bool is_below_gate(const struct summary *summary, double average)
+{
+    return average < 0.9 * summary->gate;
+}
+
+static bool group_misses_gate(const struct summary *summary)
+{
+    return summary->slowest_group.groups > 0 &&
+           is_below_gate(summary, summary->slowest_group.average);
+}
+
 bool summary_misses_gate(const struct summary *summary)
 {
-    return summary_average(summary) < 0.9 * summary->gate;
+    return is_below_gate(summary, summary_average(summary)) || group_misses_gate(summary);
 }
 
 muster_error summary_failure(const struct summary *summary, int index)
@@ -73,9 +85,15 @@ muster_error summary_failure(const struct summary *summary, int index)
     muster_error reason = {""};
     if (summary->failed_checks > 0 && index-- == 0)
         error_format(&reason, "wrong data");
-    if (summary_misses_gate(summary) && index-- == 0)
+    if (summary->bitwise_mismatches > 0 && index-- == 0)
+        error_format(&reason, "results did not repeat bit for bit");
+    if (is_below_gate(summary, summary_average(summary)) && index-- == 0)
         error_format(&reason, "the average is below 0.9 of NCCL_TESTS_MIN_BW, %.4f GB/s",
                      summary->gate);
+    if (group_misses_gate(summary) && index-- == 0)
+        error_format(&reason,
+                     "the average of group %d is below 0.9 of NCCL_TESTS_MIN_BW, %.4f GB/s",
+                     summary->slowest_group.group, summary->gate);
     if (summary->fails_for_link && index-- == 0)
         error_format(&reason, "a link failed its test, is down or could not be used, as a note "
                               "says; --allow_degraded accepts such a run");

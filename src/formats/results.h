@@ -71,6 +71,31 @@ struct nic_rate {
     double received_bytes;
 };
 
+/* Under -B: how the repeats of an operation differ from its first run, on all ranks. */
+struct bitwise_result {
+    uint64_t repeats; /* 0 where it was not checked */
+    uint64_t elements;
+    uint64_t bits;
+
+    /* The first difference, by repeat and then by rank. All count from 0. */
+    uint64_t first_repeat;
+    uint64_t first_element;
+    int first_rank;
+    int first_bit;
+};
+
+/* Under -U: how an operation ran. An empty text or a 0 means that the engine does not tell. */
+struct tuning_choice {
+    char implementation[8];
+    char algorithm[32];
+    char protocol[16];
+    char kernel_variant[64];
+    char sync_strategy[32];
+    int channels;
+    int warps;
+    int net_chunk_bytes;
+};
+
 /* Half a row. */
 struct measurement {
     double microseconds;
@@ -86,6 +111,29 @@ struct measurement {
     int processes;
     const struct nic_rate *nics; /* NULL where they were not counted */
     int nic_count;
+    struct bitwise_result bitwise;
+
+    /* Of this rank alone. */
+    double own_microseconds;
+    uint64_t own_wrong;
+};
+
+struct group_figures {
+    double microseconds;
+    double algorithm_bandwidth;
+    double bus_bandwidth;
+    uint64_t wrong;
+};
+
+/* A row, for one group of NCCL_TESTS_SPLIT. */
+struct group_result {
+    int group;
+    int ranks;
+    int first_rank;
+    uint64_t bytes;
+    uint64_t count;
+    struct group_figures halves[PLACEMENTS];
+    double bus_bandwidth_sum; /* over both halves of this row and the earlier rows */
 };
 
 struct result_row {
@@ -96,6 +144,10 @@ struct result_row {
     int root;            /* -1 where there is none */
     uint64_t iterations; /* timed ones, as they were run */
     struct measurement halves[PLACEMENTS];
+    struct tuning_choice tuning;       /* of rank 0, in place */
+    bool has_largest_size;             /* of the sweep */
+    const struct group_result *groups; /* NULL if there is only one group */
+    int group_count;
 };
 
 struct timed_failover {
@@ -132,10 +184,22 @@ struct soak_totals {
     uint64_t checks; /* checked iterations, of both halves of all rows */
 };
 
+/* The group with the lowest average, of those with several ranks. `groups` is 0 without groups. */
+struct slowest_group {
+    int groups;
+    int group;
+    int ranks;
+    int first_rank;
+    char host[68]; /* of that rank */
+    double average;
+    double median; /* of the averages of those groups */
+};
+
 /* summary_add keeps the figures of rows; the harness sets the gate and what follows it. */
 struct summary {
     uint64_t measurements;
     uint64_t failed_checks;
+    uint64_t bitwise_mismatches; /* halves of rows */
     double bus_bandwidth_sum;
     struct best_value min_latency;   /* the least time */
     struct best_value max_bandwidth; /* the highest bus bandwidth */
@@ -145,12 +209,15 @@ struct summary {
     bool fails_for_link;     /* a link is faulty, and --allow_degraded was not given */
     bool fails_for_failover; /* the same for a NIC that failed over */
     bool fails_for_counters; /* the same for an error counter that shows a fault */
+    struct slowest_group slowest_group;
     struct memory_use memory;
     struct soak_totals soak;
 };
 
 void summary_add(struct summary *summary, const struct result_row *result);
 double summary_average(const struct summary *summary);
+
+/* The gate applies to the average of the table, and to the average of each group. */
 bool summary_misses_gate(const struct summary *summary);
 bool summary_passes(const struct summary *summary);
 

@@ -71,6 +71,16 @@ muster_status process_group_gather(struct process_group *group, const void *mine
                            : FAIL_MEMORY(error, "out of host memory");
 }
 
+muster_status process_group_gather_to_first(struct process_group *group, const void *mine,
+                                            size_t bytes, muster_error *error)
+{
+    if (group->launch.process == 0)
+        return process_group_gather(group, mine, bytes, error);
+    free(group->gathered);
+    group->gathered = NULL;
+    return process_group_all_gather(group, mine, bytes, NULL, error);
+}
+
 muster_status process_group_broadcast(struct process_group *group, void *data, size_t bytes,
                                       muster_error *error)
 {

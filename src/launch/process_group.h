@@ -62,6 +62,10 @@ muster_status process_group_all_gather(struct process_group *group, const void *
 muster_status process_group_gather(struct process_group *group, const void *mine, size_t bytes,
                                    muster_error *error);
 
+/* The same for process 0 alone. In the others, `gathered` is NULL. */
+muster_status process_group_gather_to_first(struct process_group *group, const void *mine,
+                                            size_t bytes, muster_error *error);
+
 /* Gives every process the bytes of process 0. It costs as much as an all-gather. */
 muster_status process_group_broadcast(struct process_group *group, void *data, size_t bytes,
                                       muster_error *error);

@@ -12,6 +12,8 @@ const struct benchmark *const benchmark_table[] = {
     &benchmark_alltoall,   &benchmark_broadcast,  &benchmark_reduce,         &benchmark_gather,
     &benchmark_scatter,    &benchmark_sendrecv,   &benchmark_hypercube};
 
+const struct benchmark benchmark_comm_ops = {.name = "comm_ops"};
+
 const struct benchmark *benchmark_find(const char *name)
 {
     for (int i = 0; i < BENCHMARK_COUNT; i++)

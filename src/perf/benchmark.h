@@ -78,11 +78,22 @@ struct benchmark {
                           uint64_t at);
 };
 
+/* In GB/s. */
+static inline double benchmark_algbw(const struct benchmark *benchmark, int ranks, uint64_t bytes,
+                                     double microseconds)
+{
+    const double size_factor = benchmark->size_factor ? benchmark->size_factor(ranks) : 1;
+    return (double)bytes * size_factor / microseconds / 1e3;
+}
+
 /* The table of all benchmarks. A name comes before any name that it contains. */
 enum { BENCHMARK_COUNT = 11 };
 extern const struct benchmark *const benchmark_table[BENCHMARK_COUNT];
 
-/* Returns NULL if no benchmark has this name. */
+/* It is not in the table, and has only a name, because it has no sweep. See perf/comm_ops. */
+extern const struct benchmark benchmark_comm_ops;
+
+/* Returns NULL if no benchmark of the table has this name. */
 const struct benchmark *benchmark_find(const char *name);
 
 #endif

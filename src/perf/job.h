@@ -8,12 +8,14 @@
 #include "launch/process_group.h"
 #include "perf/annotations/stragglers.h"
 #include "perf/cli/split.h"
+#include "perf/measure/group_results.h"
 #include "perf/measure/streams.h"
 #include "perf/measure/sweep.h"
 #include "perf/output/output.h"
 #include "perf/run/cpu_sharing.h"
 #include "perf/run/harness.h"
 #include "perf/run/on_failure.h"
+#include "perf/run/rank_places.h"
 
 struct job {
     struct watchdog watchdog;
@@ -45,9 +47,14 @@ struct job {
     int group_ranks;
     struct split_position split; /* of this process */
     struct cpu_sharing cpus;
-    struct rank_info *rank_infos;           /* of all ranks */
-    int clock_leaders[BOOTSTRAP_MAX_RANKS]; /* for each rank, the first on its host */
-    struct rank *locals;                    /* this process's ranks */
+    int *group_members; /* the ranks of this process's group, as numbered in the job */
+    int max_ranks_on_device;
+    struct rank_info *local_infos;
+    struct rank *locals; /* this process's ranks */
+
+    /* Of all ranks. Only process 0 has them, since the job may be large. */
+    struct rank_info *rank_infos;
+    struct rank_place *rank_places;
 
     /* Either lock keeps the ranks' sessions open. `handles_lock` keeps their bootstraps too. */
     pthread_mutex_t handles_lock;
@@ -55,6 +62,7 @@ struct job {
 
     struct output output;               /* used by rank 0 */
     struct straggler_search stragglers; /* used by rank 0 */
+    struct group_results group_results; /* used by rank 0 */
     struct on_failure on_failure;
     _Atomic(struct counter_watch *) counters; /* NULL without --soak */
 };

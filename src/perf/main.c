@@ -1,5 +1,6 @@
 /* The entry point of every NAME_perf program. The Makefile compiles it once for each NAME. */
 #include <stdio.h>
+#include <string.h>
 
 #include "formats/results.h"
 #include "perf/run/harness.h"
@@ -10,7 +11,9 @@
 
 int main(int argc, char **argv)
 {
-    const struct benchmark *benchmark = benchmark_find(BENCHMARK_NAME);
+    const struct benchmark *benchmark = strcmp(BENCHMARK_NAME, benchmark_comm_ops.name) == 0
+                                            ? &benchmark_comm_ops
+                                            : benchmark_find(BENCHMARK_NAME);
     if (!benchmark) {
         fputs("'" BENCHMARK_NAME "' is missing from the table in src/perf/benchmark.c\n", stderr);
         return EXIT_BAD_USAGE;

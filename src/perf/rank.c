@@ -15,33 +15,43 @@ muster_status rank_barrier(struct rank *rank)
     return MUSTER_OK;
 }
 
-static muster_status gather(struct rank *rank, const void *mine, size_t bytes, bool receives)
+muster_status rank_gather(struct rank *rank, const void *mine, size_t bytes)
 {
     free(rank->gathered);
-    rank->gathered = receives ? calloc((size_t)rank->job->ranks, bytes) : NULL;
-    if (receives && !rank->gathered)
+    rank->gathered = rank->index == 0 ? calloc((size_t)rank->job->ranks, bytes) : NULL;
+    if (rank->index == 0 && !rank->gathered)
         return FAIL_MEMORY(&rank->error, "out of host memory");
     TRY(bootstrap_all_gather(rank->bootstrap, mine, bytes, rank->gathered, &rank->error));
     watchdog_progress(&rank->job->watchdog);
     return MUSTER_OK;
 }
 
-muster_status rank_all_gather(struct rank *rank, const void *mine, size_t bytes)
+muster_status rank_broadcast(struct rank *rank, void *data, size_t bytes)
 {
-    return gather(rank, mine, bytes, true);
+    TRY(bootstrap_broadcast(rank->bootstrap, 0, data, bytes, &rank->error));
+    watchdog_progress(&rank->job->watchdog);
+    return MUSTER_OK;
 }
 
-muster_status rank_gather(struct rank *rank, const void *mine, size_t bytes)
+muster_status rank_scatter(struct rank *rank, const void *all, void *mine, size_t bytes)
 {
-    return gather(rank, mine, bytes, rank->index == 0);
+    TRY(bootstrap_scatter(rank->bootstrap, all, mine, bytes, &rank->error));
+    watchdog_progress(&rank->job->watchdog);
+    return MUSTER_OK;
+}
+
+muster_status rank_all_reduce(struct rank *rank, void *value, size_t bytes, rank_fold *fold)
+{
+    TRY(rank_gather(rank, value, bytes));
+    for (int other = 1; rank->gathered && other < rank->job->ranks; other++)
+        fold(rank->job, value, (const char *)rank->gathered + (size_t)other * bytes);
+    return rank_broadcast(rank, value, bytes);
 }
 
 muster_status rank_all_max(struct rank *rank, int64_t *value)
 {
-    TRY(rank_all_gather(rank, value, sizeof *value));
-    const int64_t *all = rank->gathered;
-    for (int other = 0; other < rank->job->ranks; other++)
-        *value = all[other] > *value ? all[other] : *value;
+    TRY(bootstrap_max(rank->bootstrap, value, &rank->error));
+    watchdog_progress(&rank->job->watchdog);
     return MUSTER_OK;
 }
 

@@ -17,13 +17,14 @@ struct rank {
     int index;      /* in the whole job */
     int group_rank; /* in its group of NCCL_TESTS_SPLIT */
     const struct rank_info *info;
+    struct rank_place place;
     pthread_t thread;
 
     /* Another thread may use these two to interrupt the rank, under the job's `handles_lock`. */
     struct bootstrap *bootstrap;
     struct session *session;
 
-    void *gathered; /* from malloc; see rank_all_gather */
+    void *gathered; /* from malloc; see rank_gather */
     void *stream;   /* NULL in host memory, and under -y */
     bool has_stream;
     struct buffers buffers;
@@ -50,10 +51,7 @@ static inline bool rank_is_first_local(const struct rank *rank)
 static inline int rank_in_job(const struct rank *rank, int group_rank)
 {
     const struct job *job = rank->job;
-    for (int index = 0; index < job->ranks; index++)
-        if (job->rank_infos[index].group == rank->info->group && group_rank-- == 0)
-            return index;
-    return -1;
+    return group_rank >= 0 && group_rank < job->group_ranks ? job->group_members[group_rank] : -1;
 }
 
 static inline void rank_set_activity(const struct rank *rank, const char *activity)
@@ -62,14 +60,33 @@ static inline void rank_set_activity(const struct rank *rank, const char *activi
         watchdog_set_activity(&rank->job->watchdog, "%s", activity);
 }
 
-/* These four use the harness's own bootstrap, never the backend under test. */
+/* Sets how long the process may make no progress. */
+static inline void rank_set_timeout(const struct rank *rank, uint64_t timeout_ns)
+{
+    if (rank_is_first_local(rank))
+        rank->job->watchdog.timeout_ns = timeout_ns;
+}
+
+/*
+ * The exchanges below use the harness's own bootstrap, never the backend under test. There is no
+ * all-gather, because its bytes would grow as the square of the ranks.
+ */
 muster_status rank_barrier(struct rank *rank);
 
-/* Puts the bytes of all ranks into the rank's `gathered`, where they stay until its next gather. */
-muster_status rank_all_gather(struct rank *rank, const void *mine, size_t bytes);
-
-/* The same, but only rank 0 receives them. In other ranks, `gathered` is NULL. */
+/* Rank 0's `gathered` gets the bytes of all ranks, until its next gather. Others' is NULL. */
 muster_status rank_gather(struct rank *rank, const void *mine, size_t bytes);
+
+/* Replaces `data` with that of rank 0. */
+muster_status rank_broadcast(struct rank *rank, void *data, size_t bytes);
+
+/* Gives each rank its part of rank 0's `all`, which the other ranks need not have. */
+muster_status rank_scatter(struct rank *rank, const void *all, void *mine, size_t bytes);
+
+/* Adds the value of one more rank to `total`. */
+typedef void rank_fold(const struct job *job, void *total, const void *next);
+
+/* Replaces `value` with the fold of all ranks' values, in the order of the ranks. It gathers. */
+muster_status rank_all_reduce(struct rank *rank, void *value, size_t bytes, rank_fold *fold);
 
 /* Replaces `value` with the largest value of any rank. */
 muster_status rank_all_max(struct rank *rank, int64_t *value);

@@ -4,6 +4,7 @@
  */
 #include "tests/mocks/nccl.h"
 
+#include <limits.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -18,6 +19,7 @@ typedef struct {
 
 /* Handles are the addresses of their own names, so that the call log can show them. */
 static char the_comm[] = "comm";
+static char the_child[] = "child";
 static char the_registration[] = "registration";
 static char the_window[] = "window";
 
@@ -35,7 +37,7 @@ __attribute__((format(printf, 1, 2))) static int record(const char *format, ...)
 
 int ncclGetVersion(int *version)
 {
-    *version = 23203;
+    *version = mock_nccl.version ? mock_nccl.version : 23203;
     return 0;
 }
 
@@ -62,6 +64,85 @@ int ncclCommInitRank(char **comm, int ranks, unique_id id, int rank)
     *comm = the_comm;
     return record("CommInitRank(%d,%s..%s,%d)", ranks, id.internal,
                   id.internal + sizeof id.internal - sizeof "last", rank);
+}
+
+/* As in the header of NCCL 2.29. */
+typedef struct {
+    size_t size;
+    unsigned magic, version;
+    int blocking, cgaClusterSize, minCTAs, maxCTAs;
+    const char *netName;
+    int splitShare, trafficClass;
+    const char *commName;
+    int collnetEnable, CTAPolicy, shrinkShare, nvlsCTAs, nChannelsPerNetPeer, nvlinkCentricSched;
+    int graphUsageMode, numRmaCtx;
+} comm_config;
+
+/* Shows the fields that are set. */
+static int record_config(const comm_config *config)
+{
+    if (!config)
+        return record("NULL)");
+    if (config->size != sizeof *config || config->magic != 0xcafebeef || config->version != 22900 ||
+        config->netName || config->commName)
+        return record("a bad configuration)");
+#define FIELD(name) (config->name == INT_MIN ? 0 : record(#name "=%d ", config->name))
+    (void)(FIELD(blocking), FIELD(cgaClusterSize), FIELD(minCTAs), FIELD(maxCTAs),
+           FIELD(splitShare), FIELD(trafficClass), FIELD(collnetEnable), FIELD(CTAPolicy),
+           FIELD(shrinkShare), FIELD(nvlsCTAs), FIELD(nChannelsPerNetPeer),
+           FIELD(nvlinkCentricSched), FIELD(graphUsageMode), FIELD(numRmaCtx));
+    return record(")");
+}
+
+int ncclCommInitRankConfig(char **comm, int ranks, unique_id id, int rank,
+                           const comm_config *config)
+{
+    *comm = the_comm;
+    record("CommInitRankConfig(%d,%s..%s,%d,", ranks, id.internal,
+           id.internal + sizeof id.internal - sizeof "last", rank);
+    return record_config(config);
+}
+
+int ncclCommInitRankScalable(char **comm, int ranks, int rank, int id_count, const unique_id *ids,
+                             const comm_config *config)
+{
+    *comm = the_comm;
+    record("CommInitRankScalable(%d,%d,%d,%s,", ranks, rank, id_count, ids[id_count - 1].internal);
+    return record_config(config);
+}
+
+int ncclCommSplit(const char *comm, int color, int key, char **child, const comm_config *config)
+{
+    *child = the_child;
+    record("CommSplit(%s,%d,%d,", comm, color, key);
+    return record_config(config);
+}
+
+int ncclCommShrink(const char *comm, const int *excluded, int count, char **child,
+                   const comm_config *config, int flags)
+{
+    *child = the_child;
+    record("CommShrink(%s,%d..%d,%d,", comm, excluded[0], excluded[count - 1], flags);
+    return record_config(config);
+}
+
+int ncclCommGetUniqueId(const char *comm, unique_id *id)
+{
+    *id = (unique_id){"grown"};
+    return record("CommGetUniqueId(%s)", comm);
+}
+
+int ncclCommGrow(const char *comm, int ranks, const unique_id *id, int rank, char **grown,
+                 const comm_config *config)
+{
+    *grown = the_child;
+    record("CommGrow(%s,%d,%s,%d,", comm ? comm : "NULL", ranks, id->internal, rank);
+    return record_config(config);
+}
+
+int ncclCommFinalize(const char *comm)
+{
+    return record("CommFinalize(%s)", comm);
 }
 
 int ncclCommDestroy(const char *comm)

@@ -7,6 +7,7 @@
 /* Buffers and streams must be strings, which the call log quotes. */
 struct mock_nccl {
     char call_log[1024];
+    int version;      /* 0 for 2.32.3 */
     int result;       /* of every call */
     int later_result; /* what ncclCommGetAsyncError reports */
     bool declines;    /* registering succeeds without a handle */

@@ -15,9 +15,22 @@ static bool can_premultiply(const struct pattern *pattern)
     return pattern->type != MUSTER_F8E4M3 || pattern->ranks <= E4M3_PREMULTIPLY_RANKS;
 }
 
+/* Only an average of f8e4m3 over more than 1,024 ranks has no exact inputs. */
+static bool is_supported(const struct pattern *pattern)
+{
+    const bool lacks_inputs =
+        pattern->type == MUSTER_F8E4M3 && pattern->op == MUSTER_AVG && pattern->ranks > 1024;
+    cr_assert_eq(verifiable_supports(pattern), !lacks_inputs, PATTERN_FORMAT,
+                 PATTERN_WORDS(pattern));
+    return !lacks_inputs;
+}
+
 static void passes_in_every_style(const struct pattern *pattern)
 {
-    struct sample sample = sample_create(pattern, 1000003, 16 + 2048 / pattern->ranks);
+    if (!is_supported(pattern))
+        return;
+    const int count = pattern->ranks > 1024 ? 4 : 16 + 2048 / pattern->ranks;
+    struct sample sample = sample_create(pattern, 1000003, count);
     const bool averages = pattern->op == MUSTER_AVG && can_premultiply(pattern);
     for (int variant = 0; variant < ORDER_COUNT * (averages ? 4 : 2); variant++) {
         const struct reference_style style = {.order = variant % ORDER_COUNT,
@@ -38,7 +51,8 @@ Test(verifiable_exactness, every_order_and_rounding_passes)
 
 Test(slow_verifiable_exactness, every_order_and_rounding_passes_with_many_ranks)
 {
-    for_each_reduction((int[]){63, 64, 72, 128, 129, 300, 1000, 1024, 0}, passes_in_every_style);
+    for_each_reduction((int[]){63, 64, 72, 128, 129, 300, 1000, 1024, PLAN_MAX_RANKS, 0},
+                       passes_in_every_style);
 }
 
 static void overflows_if_added_first(const struct pattern *pattern)
@@ -80,6 +94,8 @@ static uint64_t average_without_zeros(const struct sample *sample, bool premulti
 
 static void both_averages_pass(const struct pattern *pattern)
 {
+    if (!is_supported(pattern))
+        return;
     struct sample sample = sample_create(pattern, 0, 128);
     for (int premultiply = 0; premultiply <= can_premultiply(pattern); premultiply++) {
         for (uint64_t index = 0; index < sample.result.count; index++)

@@ -37,6 +37,11 @@ const char *comm_query_last_method(const muster_comm *comm)
     return comm->dispatch.last_method;
 }
 
+int comm_query_last_channels(const muster_comm *comm)
+{
+    return comm->dispatch.last_channels;
+}
+
 bool comm_query_failover(const muster_comm *comm, int index, struct failover *failover)
 {
     return comm->connected && comm->transports.proxy &&

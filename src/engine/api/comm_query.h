@@ -33,6 +33,9 @@ int comm_query_nic_bytes(const muster_comm *comm, struct nic_bytes nics[RECORD_N
 /* How the last operation ran, such as "two-shot/zero-copy" or "ring/Simple". A static string. */
 const char *comm_query_last_method(const muster_comm *comm);
 
+/* The channels of the last collective, or the most of any send or receive of the last group. */
+int comm_query_last_channels(const muster_comm *comm);
+
 /* The rank's flight record, with the times of all that its GPU has done. NULL if it is off. */
 const struct record *comm_query_flight_record(const muster_comm *comm);
 

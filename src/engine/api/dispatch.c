@@ -15,12 +15,15 @@ muster_status muster_group_begin(muster_comm *comm)
 
 static void choose_p2p_ops(muster_comm *comm, struct p2p_op *p2p_ops, size_t count)
 {
-    for (struct p2p_op *item = p2p_ops; item < p2p_ops + count; item++)
+    for (struct p2p_op *item = p2p_ops; item < p2p_ops + count; item++) {
         comm->dispatch.last_method = select_p2p(
             &comm->methods, item->operation == OPERATION_P2P && window_any_mapped(&comm->windows),
             &comm->transports.links.table[p2p_op_traffic_class(item) * comm->ranks + item->peer]
                  .sizes,
             !layout_same_island(&comm->link_map.layout, comm->rank, item->peer), item);
+        if (item == p2p_ops || item->channels > comm->dispatch.last_channels)
+            comm->dispatch.last_channels = item->channels;
+    }
 }
 
 static muster_status prepare(muster_comm *comm)

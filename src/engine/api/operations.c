@@ -115,6 +115,7 @@ static muster_status add_collective(muster_comm *comm, const struct collective_c
     window_fill_work(work, window_find(&comm->windows, (void *)input.address, input.held.bytes),
                      window_find(&comm->windows, (void *)output.address, output.held.bytes));
     comm->dispatch.last_method = select_algorithm_name_for(cache->names, work);
+    comm->dispatch.last_channels = work->channels;
     work->method = call_log_method(&comm->recorder.call_log, comm->dispatch.last_method);
     return MUSTER_OK;
 }

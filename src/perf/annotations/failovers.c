@@ -48,15 +48,24 @@ static bool read_next(const struct rank *rank, struct failover_cursor *at,
     return false;
 }
 
+/* Only process 0 knows the hosts of other processes' ranks. */
+static muster_error describe_end(const struct job *job, int rank, const char *nic)
+{
+    const bool is_local = rank >= 0 && rank / job->local_ranks == job->processes.launch.process;
+    const char *host = job->rank_infos && rank >= 0 && rank < job->ranks
+                           ? job->rank_infos[rank].host
+                       : is_local ? job->local_infos->host
+                                  : "";
+    return phrase("rank %d (%s%s%s)", rank, host, *host ? " " : "", nic);
+}
+
 static muster_error describe(const struct job *job, const struct timed_failover *timed)
 {
     const struct failover *failover = &timed->failover;
-    const bool known = failover->peer >= 0 && failover->peer < job->ranks;
     muster_error line;
-    error_format(&line, "Failover: rail %s from rank %d (%s %s) to rank %d (%s %s)%s%s",
-                 failover_kind_names[failover->kind], failover->rank,
-                 job->rank_infos[failover->rank].host, failover->nic, failover->peer,
-                 known ? job->rank_infos[failover->peer].host : "?", failover->peer_nic,
+    error_format(&line, "Failover: rail %s from %s to %s%s%s", failover_kind_names[failover->kind],
+                 describe_end(job, failover->rank, failover->nic).text,
+                 describe_end(job, failover->peer, failover->peer_nic).text,
                  *failover->cause ? ": " : "", failover->cause);
     if (failover->kind == FAILOVER_LOST && failover->silent_ns > 0)
         error_format(&line, "%s; silent for %.3f ms", line.text,
@@ -133,21 +142,26 @@ static struct event_counts count_new_events(struct rank *rank, struct failover_c
     return news;
 }
 
+/* It keeps the most failovers of any rank. */
+static void fold_counts(const struct job *job, void *total, const void *next)
+{
+    (void)job;
+    struct event_counts *so_far = total;
+    const struct event_counts *other = next;
+    so_far->failovers = other->failovers > so_far->failovers ? other->failovers : so_far->failovers;
+    so_far->degrades |= other->degrades;
+}
+
 muster_status failovers_report(struct rank *rank)
 {
     struct job *job = rank->job;
     struct failover_cursor counted = rank->failovers.cursor;
-    const struct event_counts mine = count_new_events(rank, &counted);
-    TRY(rank_all_gather(rank, &mine, sizeof mine));
-    const struct event_counts *all = rank->gathered;
-    int most = 0;
-    for (int other = 0; other < job->ranks; other++) {
-        most = all[other].failovers > most ? all[other].failovers : most;
-        rank->summary.fails_for_failover |= all[other].degrades && !job->options.allow_degraded;
-    }
+    struct event_counts counts = count_new_events(rank, &counted);
+    TRY(rank_all_reduce(rank, &counts, sizeof counts, fold_counts));
+    rank->summary.fails_for_failover |= counts.degrades && !job->options.allow_degraded;
     if (rank->index == 0)
-        report_reconnects(job, all);
-    for (int reported = 0; reported < most; reported += BATCH_SIZE)
+        report_reconnects(job, rank->gathered);
+    for (int reported = 0; reported < counts.failovers; reported += BATCH_SIZE)
         TRY(report_batch(rank, &counted));
     return MUSTER_OK;
 }

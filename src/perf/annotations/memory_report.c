@@ -9,7 +9,6 @@
 
 #include "common/error.h"
 #include "common/sizes.h"
-#include "perf/run/gpu_assignment.h"
 
 /* In the proportional set size, a page that several mappings share counts once among them. */
 static muster_status read_resident(int64_t *bytes, muster_error *error)
@@ -37,8 +36,7 @@ static muster_status read_level(struct rank *rank, int64_t *level)
     }
     uint64_t available = 0;
     TRY(job->device->available(&available, &rank->error));
-    *level = -(int64_t)available /
-             gpu_assignment_ranks_on_device(job->rank_infos, job->ranks, rank->info);
+    *level = -(int64_t)available / rank->place.ranks_on_device;
     return MUSTER_OK;
 }
 

@@ -22,7 +22,7 @@ static bool is_unused(const struct job *job, const char *name)
 {
     if (!starts_with(name, "NCCL_") && !starts_with(name, "MUSTER_"))
         return false;
-    if (options_know_variable(name) || !parse_environment(name))
+    if (options_know_variable(&job->options, name) || !parse_environment(name))
         return false;
     const int64_t engine = job->options.engine;
     if (engine == ENGINE_NCCL && starts_with(name, "NCCL_"))
@@ -73,12 +73,12 @@ static void note_unused_variables(struct job *job)
 
 static void note_shared_gpus(struct job *job)
 {
-    const int ranks_on_device = gpu_assignment_max_ranks_on_device(job->rank_infos, job->ranks);
+    const int ranks_on_device = job->max_ranks_on_device;
     if (ranks_on_device == 1)
         return;
     output_note(job, "%d ranks share a GPU: between them this measures its memory, no link",
                 ranks_on_device);
-    if (ranks_on_device > gpu_assignment_max_ranks_on_device(job->rank_infos, job->local_ranks))
+    if (ranks_on_device > gpu_assignment_max_ranks_on_device(job->local_infos, job->local_ranks))
         output_note(job, "Processes that share a GPU need MPS; without it they take turns, "
                          "and every operation lasts milliseconds");
     const int blocks = gpu_assignment_nccl_max_ctas(&job->options, job->rank_infos, job->ranks);
@@ -137,6 +137,14 @@ static void note_modes(struct job *job)
             job,
             "The file lacks the times of single processes: processes times -n may be at most %d",
             ITERATION_TIMER_MAX_PROCESS_TIMES);
+    const struct pattern narrowest = {.type = MUSTER_F8E4M3,
+                                      .op = MUSTER_AVG,
+                                      .reduced = job->benchmark->reduces,
+                                      .ranks = job->split.largest * job->local_ranks};
+    if ((options->type == MUSTER_F8E4M3 || options->type == TYPE_COUNT) &&
+        (options->op == MUSTER_AVG || options->op == OP_COUNT) && !verifiable_supports(&narrowest))
+        output_note(job, "avg of f8e4m3 is not checked: the type is too narrow for %d ranks",
+                    narrowest.ranks);
     if (options->soak_seconds > 0)
         output_note(job,
                     "Soak: the sweep repeats for %.15g s, and every timed iteration is checked",
@@ -179,9 +187,10 @@ static void note_blanks(struct job *job, const char *name)
 
 void notes_on_job(struct job *job)
 {
-    output_note(job, "Buffers: %s (-R %" PRId64 ")",
-                job->options.registration == REGISTER_NONE ? "plain" : "registered",
-                job->options.registration);
+    if (!job->options.is_comm_ops)
+        output_note(job, "Buffers: %s (-R %" PRId64 ")",
+                    job->options.registration == REGISTER_NONE ? "plain" : "registered",
+                    job->options.registration);
     if (job->device == &device_host)
         note_host_memory(job);
     else
@@ -245,7 +254,7 @@ muster_status notes_on_other_groups(struct rank *rank)
     const char *note = NULL;
     for (int i = 0; (note = job->backend->note(rank->session, i)); i++)
         snprintf(last.text, sizeof last.text, "%s", note);
-    TRY(rank_all_gather(rank, &last, sizeof last));
+    TRY(rank_gather(rank, &last, sizeof last));
     const muster_error *all = rank->gathered;
     for (int other = 1; other < job->ranks && rank->index == 0; other++) {
         int first = 0;

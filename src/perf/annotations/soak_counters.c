@@ -13,9 +13,8 @@ muster_status soak_counters_start(struct job *job)
     struct counter_watch *watch = NULL;
     if (job->options.soak_seconds <= 0)
         return MUSTER_OK;
-    const size_t first = (size_t)job->processes.launch.process * job->local_ranks;
     const muster_status status =
-        counter_watch_start_job(&watch, &job->processes, &job->rank_infos[first], job->local_ranks,
+        counter_watch_start_job(&watch, &job->processes, job->local_infos, job->local_ranks,
                                 job->options.timeout_seconds, &job->error);
     job->counters = watch;
     return status;

@@ -8,6 +8,7 @@
 #include "common/record/failover.h"
 #include "common/types.h"
 #include "engine/api/comm_query.h"
+#include "formats/results.h"
 #include "perf/cli/options.h"
 #include "transport/bootstrap/bootstrap.h"
 
@@ -23,6 +24,14 @@ struct session {
     int group; /* from 0; ranks have the same order in it as in the job */
 
     enum registration registration;
+    int cta_policy;   /* -x */
+    bool uses_graphs; /* with -G, or in a series, whose later sweeps may have it */
+
+    /* Only comm_ops_perf sets these. */
+    int id_count; /* how many ids `end` gets */
+    bool will_shrink;
+    bool shares_resources;
+
     muster_error *error; /* where every entry that takes the session explains a failure */
 };
 
@@ -53,20 +62,40 @@ struct backend_library {
     char version[32]; /* empty for Muster itself */
 };
 
+/*
+ * What comm_ops_perf times, besides `begin` and `end`. A session may get a second communicator, its
+ * child. While the child exists, operations use it, and the last two entries act on it.
+ */
+struct backend_comm_ops {
+    muster_status (*split)(struct session *session, int color);
+
+    /* The first `kept` ranks call it, once for each communicator. */
+    muster_status (*shrink)(struct session *session, int kept, bool aborts);
+
+    /* Optional. Rank 0 makes the id. A rank that joins has a session without a communicator. */
+    muster_status (*grow_id)(struct session *session, muster_id *id);
+    muster_status (*grow)(struct session *session, const muster_id *id, int ranks);
+
+    muster_status (*finalize)(struct session *session); /* optional */
+    muster_status (*destroy)(struct session *session, bool aborts);
+};
+
 /* Optional entries are NULL where a backend has nothing to do. */
 struct backend {
     size_t session_size;
 
     /* If set, the whole job has one id. If not, the first rank of each group makes an id. */
     bool splits;
-    bool lacks_in_place_alltoall; /* as NCCL does */
+    bool lacks_in_place_alltoall;            /* as NCCL does */
+    const struct backend_comm_ops *comm_ops; /* optional */
 
     /* Optional. Refuses options that the backend cannot support, before anything starts. */
     muster_status (*check_options)(const struct options *options, bool reduces,
                                    muster_error *error);
 
     /* Optional. share_gpu is called only if ranks share a GPU, with the SMs that each may fill. */
-    muster_status (*load)(struct backend_library *library, muster_error *error);
+    muster_status (*load)(struct backend_library *library, const struct options *options,
+                          muster_error *error);
     void (*share_gpu)(int processors);
     muster_status (*id_create)(const void *library, bool one_host, muster_id *id,
                                muster_error *error);
@@ -107,6 +136,9 @@ struct backend {
 
     /* Optional. The same from any thread, for a rank that is waiting for something else. */
     muster_status (*failure)(const struct session *session, muster_error *error);
+
+    /* Optional; for -U. Tells how the operations since its last call ran. */
+    struct tuning_choice (*take_tuning)(struct session *session);
 
     /* Optional; see engine/api/comm_query.h. */
     const char *(*note)(const struct session *session, int index);

@@ -40,6 +40,10 @@ static const MPI_Op mpi_ops[OP_COUNT + 1] = {[MUSTER_SUM] = MPI_SUM,
 
 static muster_status check_options(const struct options *options, bool reduces, muster_error *error)
 {
+    if (options->is_comm_ops)
+        return FAIL(error, MUSTER_INVALID, "comm_ops_perf takes --engine muster or nccl, not mpi");
+    if (options->tuning)
+        return FAIL(error, MUSTER_INVALID, "MPI does not tell which algorithm it chose; use -U 0");
     if (options->device == DEVICE_GPU)
         return FAIL(error, MUSTER_INVALID, "--engine mpi uses host memory, not --device gpu");
     if (options->threads * options->gpus > 1)
@@ -56,8 +60,10 @@ static muster_status check_options(const struct options *options, bool reduces, 
     return MUSTER_OK;
 }
 
-static muster_status load(struct backend_library *library, muster_error *error)
+static muster_status load(struct backend_library *library, const struct options *options,
+                          muster_error *error)
 {
+    (void)options;
     char text[MPI_MAX_LIBRARY_VERSION_STRING] = "";
     int length = 0;
     TRY(mpi_status(MPI_Get_library_version(text, &length), "tell its version", error));

@@ -1,7 +1,9 @@
 /* The backend for Muster's own library. */
 #include <stdatomic.h>
+#include <string.h>
 
 #include "common/error.h"
+#include "common/format.h"
 #include "common/types.h"
 #include "engine/api/comm_control.h"
 #include "engine/api/comm_create.h"
@@ -11,7 +13,7 @@
 struct muster_session {
     struct session base;
     muster_comm *job;
-    _Atomic(muster_comm *) group; /* NULL unless the job is split */
+    _Atomic(muster_comm *) group; /* NULL unless the job is split, or has a child */
     atomic_bool interrupted;
     int depth; /* of groups of operations, which the library does not nest */
 };
@@ -30,6 +32,20 @@ static muster_status translate_error(struct session *session, muster_status stat
     return status;
 }
 
+static muster_status check_options(const struct options *options, bool reduces, muster_error *error)
+{
+    (void)reduces;
+    const struct comm_ops_options *comm = &options->comm;
+    const char *missing =
+        comm->op == COMM_GROW ? "cannot grow a communicator"
+        : comm->share         ? "shares nothing between communicators, as -S (--share) asks"
+        : comm->root_every    ? "takes one id, and not several as -R (--root_every) asks"
+                              : NULL;
+    if (missing)
+        return FAIL(error, MUSTER_INVALID, "Muster's engine %s; give --engine nccl", missing);
+    return MUSTER_OK;
+}
+
 static muster_status id_create(const void *library, bool one_host, muster_id *id,
                                muster_error *error)
 {
@@ -44,13 +60,69 @@ static muster_status load_kernels(const void *library, int device, struct bootst
     return comm_create_load_kernels(library, device, bootstrap, progress, error);
 }
 
-static muster_status begin(struct session *session, const muster_id *id)
+/* The start-up has checked MUSTER_FAULT against the job. A smaller communicator may lack its rank.
+ */
+static muster_status begin_comm(const struct session *session, const muster_id *id, int ranks,
+                                muster_comm **comm)
 {
     muster_config config = session->config;
     config.rank = session->job_rank;
-    config.ranks = session->job_ranks;
-    return comm_create_on_platform(session->library, &((struct muster_session *)session)->job, id,
-                                   &config, session->error);
+    config.ranks = ranks;
+    struct settings settings;
+    struct local_settings local;
+    TRY(settings_read(&settings, PLAN_MAX_RANKS, session->error));
+    TRY(local_settings_read(&local, session->error));
+    settings.shrinkable = session->will_shrink;
+    if (settings.fault_rank >= ranks)
+        settings.fault = FAULT_NONE;
+    return comm_create_with_settings(session->library, &settings, &local, comm, id, &config,
+                                     session->error);
+}
+
+static muster_status begin(struct session *session, const muster_id *id)
+{
+    return begin_comm(session, id, session->job_ranks, &((struct muster_session *)session)->job);
+}
+
+static muster_status end_child(struct muster_session *self, muster_comm *child)
+{
+    /* This function and `interrupt` both write before they read, so one sees the other. */
+    self->group = child;
+    if (self->interrupted)
+        muster_comm_abort(child);
+    return translate_error(&self->base, muster_comm_end(child));
+}
+
+static muster_status split(struct session *session, int color)
+{
+    struct muster_session *self = (struct muster_session *)session;
+    muster_comm *child = NULL;
+    TRY(translate_error(session,
+                        muster_comm_split_begin(self->job, color, session->job_rank, &child)));
+    return end_child(self, child);
+}
+
+/* No operation is running, so there is nothing to abort first. */
+static muster_status shrink(struct session *session, int kept, bool aborts)
+{
+    (void)aborts;
+    struct muster_session *self = (struct muster_session *)session;
+    muster_id id;
+    muster_comm *child = NULL;
+    TRY(comm_control_shrink_id(self->job, 0, &id, session->error));
+    TRY(begin_comm(session, &id, kept, &child));
+    return end_child(self, child);
+}
+
+static muster_status destroy(struct session *session, bool aborts)
+{
+    struct muster_session *self = (struct muster_session *)session;
+    muster_comm *comm = comm_of(session);
+    if (aborts)
+        muster_comm_abort(comm);
+    muster_comm_destroy(comm);
+    self->group = NULL;
+    return MUSTER_OK;
 }
 
 static muster_status end(struct session *session, const muster_id *id)
@@ -59,16 +131,7 @@ static muster_status end(struct session *session, const muster_id *id)
     struct muster_session *self = (struct muster_session *)session;
     TRY(translate_error(session, muster_comm_end(self->job)));
     comm_control_bind_thread(self->job);
-    if (session->config.ranks == session->job_ranks)
-        return MUSTER_OK;
-    muster_comm *group = NULL;
-    TRY(translate_error(
-        session, muster_comm_split_begin(self->job, session->group, session->job_rank, &group)));
-    /* This function and `interrupt` both write before they read, so one sees the other. */
-    self->group = group;
-    if (self->interrupted)
-        muster_comm_abort(group);
-    return translate_error(session, muster_comm_end(group));
+    return session->config.ranks == session->job_ranks ? MUSTER_OK : split(session, session->group);
 }
 
 /* The job's communicator lasts until now: freeing it waits for a GPU that others may be using. */
@@ -240,6 +303,22 @@ static const char *last_method(const struct session *session)
     return comm_query_last_method(comm_of(session));
 }
 
+/* A method is an algorithm and a data path, as in "ring/Simple", or only "copy". */
+static struct tuning_choice take_tuning(struct session *session)
+{
+    const char *method = last_method(session);
+    const int length = (int)strcspn(method, "/");
+    struct tuning_choice choice = {.channels = comm_query_last_channels(comm_of(session))};
+    snprintf(choice.algorithm, sizeof choice.algorithm, "%.*s", length, method);
+    SET_TEXT(choice.protocol, method + length + (method[length] == '/'));
+    const bool is_p2p =
+        strcmp(choice.algorithm, "send") == 0 || strcmp(choice.algorithm, "copy") == 0;
+    SET_TEXT(choice.implementation, is_p2p                                      ? "P2P"
+                                    : strcmp(choice.protocol, "zero-copy") == 0 ? "SYM"
+                                                                                : "GEN");
+    return choice;
+}
+
 static const struct record *record(const struct session *session)
 {
     return comm_query_flight_record(comm_of(session));
@@ -267,9 +346,14 @@ static bool outcome(const struct session *session, struct failure_report *found)
     return true;
 }
 
+static const struct backend_comm_ops comm_ops = {
+    .split = split, .shrink = shrink, .destroy = destroy};
+
 const struct backend backend_muster = {
     .session_size = sizeof(struct muster_session),
     .splits = true,
+    .comm_ops = &comm_ops,
+    .check_options = check_options,
     .id_create = id_create,
     .load_kernels = load_kernels,
     .begin = begin,
@@ -287,6 +371,7 @@ const struct backend backend_muster = {
     .group_end = group_end,
     .status = session_status,
     .failure = failure,
+    .take_tuning = take_tuning,
     .note = note,
     .degraded = degraded,
     .facts = facts,

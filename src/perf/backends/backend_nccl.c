@@ -7,12 +7,14 @@
 #include "common/nccl_abi.h"
 #include "common/parse.h"
 #include "common/sizes.h"
+#include "perf/backends/nccl_tuning.h"
 #include "perf/workload/p2p.h"
 
 struct nccl_session {
     struct session base;
     const struct nccl_functions *nccl;
     nccl_comm *comm;
+    nccl_comm *parent; /* NULL unless `comm` is a child */
     nccl_op op;
     bool op_created;
     bool declined; /* NCCL reported success for a registration, but made none */
@@ -34,6 +36,13 @@ static const struct symbol {
     SYMBOL(get_last_error, "ncclGetLastError", false),
     SYMBOL(get_unique_id, "ncclGetUniqueId", false),
     SYMBOL(comm_init_rank, "ncclCommInitRank", false),
+    SYMBOL(comm_init_rank_config, "ncclCommInitRankConfig", true),
+    SYMBOL(comm_init_rank_scalable, "ncclCommInitRankScalable", true),
+    SYMBOL(comm_split, "ncclCommSplit", true),
+    SYMBOL(comm_shrink, "ncclCommShrink", true),
+    SYMBOL(comm_get_unique_id, "ncclCommGetUniqueId", true),
+    SYMBOL(comm_grow, "ncclCommGrow", true),
+    SYMBOL(comm_finalize, "ncclCommFinalize", true),
     SYMBOL(comm_destroy, "ncclCommDestroy", false),
     SYMBOL(comm_abort, "ncclCommAbort", false),
     SYMBOL(comm_get_async_error, "ncclCommGetAsyncError", false),
@@ -76,12 +85,18 @@ static muster_status check(struct nccl_session *self, nccl_result result, const 
     return translate_error(self->nccl, result, action, self->base.error);
 }
 
+static muster_status refuse_host_memory(muster_error *error)
+{
+    return FAIL(error, MUSTER_INVALID, "--engine nccl runs only on GPUs, not --device cpu");
+}
+
+/* Only libmuster-nccl takes host memory, and MUSTER_NCCL_LIB may name it. */
 static muster_status check_options(const struct options *options, bool reduces, muster_error *error)
 {
     (void)reduces;
-    if (options->device == DEVICE_CPU)
-        return FAIL(error, MUSTER_INVALID, "--engine nccl runs only on GPUs, not --device cpu");
-    return MUSTER_OK;
+    return options->device == DEVICE_CPU && !parse_environment("MUSTER_NCCL_LIB")
+               ? refuse_host_memory(error)
+               : MUSTER_OK;
 }
 
 static const char *library_path(void)
@@ -109,12 +124,44 @@ muster_status backend_nccl_require_real(muster_error *error)
     return find_muster() ? refuse_muster(error) : MUSTER_OK;
 }
 
+/* An older NCCL would lack a function, or ignore a field of the configuration. */
+static muster_status check_features(const struct options *options, int version, bool is_muster,
+                                    muster_error *error)
+{
+    const struct {
+        const char *name;
+        int minor_version;
+        bool is_wanted;
+        bool is_in_muster;
+    } features[] = {
+        {"comm_ops_perf grow", 29, options->comm.op == COMM_GROW, false},
+        {"-x 2", 28, options->cta_policy == 2, false},
+        {"-x 1", 27, options->cta_policy == 1, false},
+        {"comm_ops_perf shrink", 27, options->comm.op == COMM_SHRINK, true},
+        {"-S (--share)", 23, options->comm.share, false},
+        {"comm_ops_perf", 23, options->is_comm_ops, true},
+    };
+    for (size_t i = 0; i < COUNT_OF(features); i++) {
+        if (features[i].is_wanted && is_muster && !features[i].is_in_muster)
+            return FAIL(error, MUSTER_INVALID, "%s needs NCCL itself, not libmuster-nccl",
+                        features[i].name);
+        if (features[i].is_wanted && version < 20000 + 100 * features[i].minor_version)
+            return FAIL(error, MUSTER_INVALID, "%s needs NCCL 2.%d or later, and this is %d.%d",
+                        features[i].name, features[i].minor_version, version / 10000,
+                        version / 100 % 100);
+    }
+    return options->device == DEVICE_CPU && !is_muster ? refuse_host_memory(error) : MUSTER_OK;
+}
+
 /*
  * The library stays loaded, because its threads outlive its communicators. libmuster-nccl is run
  * only if MUSTER_NCCL_LIB names it. Beside a real NCCL it would take some of NCCL's own calls.
  */
-static muster_status load(struct backend_library *library, muster_error *error)
+static muster_status load(struct backend_library *library, const struct options *options,
+                          muster_error *error)
 {
+    if (options->tuning)
+        nccl_tuning_enable();
     const char *path = library_path();
     void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!handle)
@@ -139,7 +186,10 @@ static muster_status load(struct backend_library *library, muster_error *error)
     TRY(translate_error(nccl, nccl->get_version(&code), "tell its version", error));
     snprintf(library->version, sizeof library->version, "%d.%d.%d%s", code / 10000,
              code / 100 % 100, code % 100, muster ? "+libmuster-nccl" : "");
-    return MUSTER_OK;
+    /* libmuster-nccl must use the device that --device has chosen. */
+    if (muster && options->device != DEVICE_AUTO)
+        setenv("MUSTER_DEVICE", options->device == DEVICE_CPU ? "cpu" : "gpu", 1);
+    return check_features(options, code, muster, error);
 }
 
 /* The user's own values are kept. */
@@ -167,6 +217,40 @@ static muster_status id_create(const void *library, bool one_host, muster_id *id
     return MUSTER_OK;
 }
 
+/* The values are those that nccl-tests gives, which differ between its two kinds of program. */
+static nccl_full_config config_of(const struct session *session)
+{
+    const bool is_sweep = session->id_count == 0;
+    return (nccl_full_config){.start = {sizeof(nccl_full_config), NCCL_CONFIG_MAGIC,
+                                        NCCL_FULL_CONFIG_VERSION, NCCL_UNSET, NCCL_UNSET,
+                                        NCCL_UNSET, NCCL_UNSET},
+                              .split_share = is_sweep ? NCCL_UNSET : session->shares_resources,
+                              .traffic_class = NCCL_UNSET,
+                              .collnet_enable = NCCL_UNSET,
+                              .cta_policy = session->cta_policy ? session->cta_policy : NCCL_UNSET,
+                              .shrink_share = is_sweep ? NCCL_UNSET : session->shares_resources,
+                              .nvls_ctas = NCCL_UNSET,
+                              .channels_per_net_peer = NCCL_UNSET,
+                              .nvlink_centric_scheduling = is_sweep ? 1 : NCCL_UNSET,
+                              .graph_usage_mode = is_sweep ? session->uses_graphs : NCCL_UNSET,
+                              .rma_contexts = NCCL_UNSET};
+}
+
+static nccl_result init(const struct session *session, const muster_id *ids, nccl_comm **comm)
+{
+    const struct nccl_functions *nccl = session->library;
+    const int rank = session->config.rank, ranks = session->config.ranks;
+    nccl_full_config config = config_of(session);
+    if (session->id_count > 0)
+        return nccl->comm_init_rank_scalable(comm, ranks, rank, session->id_count, (nccl_id *)ids,
+                                             &config.start);
+    nccl_id id;
+    memcpy(&id, ids, sizeof id);
+    return nccl->comm_init_rank_config
+               ? nccl->comm_init_rank_config(comm, ranks, id, rank, &config.start)
+               : nccl->comm_init_rank(comm, ranks, id, rank);
+}
+
 static muster_status end(struct session *session, const muster_id *id)
 {
     struct nccl_session *self = (struct nccl_session *)session;
@@ -176,11 +260,8 @@ static muster_status end(struct session *session, const muster_id *id)
         (session->registration == REGISTER_SYMMETRIC && !nccl->comm_window_register))
         return FAIL(session->error, MUSTER_UNSUPPORTED,
                     "this NCCL is too old: -R 1 needs 2.19, and -R 2 needs 2.27");
-    nccl_id copy;
-    memcpy(&copy, id, sizeof copy);
     nccl_comm *comm = NULL;
-    TRY(check(self, nccl->comm_init_rank(&comm, session->config.ranks, copy, session->config.rank),
-              "create a communicator"));
+    TRY(check(self, init(session, id, &comm), "create a communicator"));
     self->comm = comm;
     return MUSTER_OK;
 }
@@ -197,6 +278,74 @@ static void abort_own_thread(struct session *session)
     struct nccl_session *self = (struct nccl_session *)session;
     if (self->comm)
         (void)self->nccl->comm_abort(self->comm);
+}
+
+static muster_status adopt_child(struct nccl_session *self, nccl_result result, nccl_comm *child,
+                                 const char *action)
+{
+    TRY(check(self, result, action));
+    self->parent = self->comm;
+    self->comm = child;
+    return MUSTER_OK;
+}
+
+static muster_status split(struct session *session, int color)
+{
+    struct nccl_session *self = (struct nccl_session *)session;
+    nccl_comm *child = NULL;
+    const nccl_result result = self->nccl->comm_split(self->comm, color, 0, &child, NULL);
+    return adopt_child(self, result, child, "split a communicator");
+}
+
+static muster_status shrink(struct session *session, int kept, bool aborts)
+{
+    struct nccl_session *self = (struct nccl_session *)session;
+    const int count = session->config.ranks - kept;
+    int *excluded = calloc((size_t)count, sizeof *excluded);
+    if (!excluded)
+        return FAIL_MEMORY(session->error, "out of host memory");
+    for (int i = 0; i < count; i++)
+        excluded[i] = kept + i;
+    nccl_comm *child = NULL;
+    const nccl_result result = self->nccl->comm_shrink(self->comm, excluded, count, &child, NULL,
+                                                       aborts ? NCCL_SHRINK_ABORTS : 0);
+    free(excluded);
+    return adopt_child(self, result, child, "shrink a communicator");
+}
+
+static muster_status grow_id(struct session *session, muster_id *id)
+{
+    struct nccl_session *self = (struct nccl_session *)session;
+    return check(self, self->nccl->comm_get_unique_id(self->comm, (nccl_id *)id),
+                 "create an id for growing");
+}
+
+static muster_status grow(struct session *session, const muster_id *id, int ranks)
+{
+    struct nccl_session *self = (struct nccl_session *)session;
+    self->nccl = session->library;
+    nccl_full_config config = config_of(session);
+    nccl_comm *child = NULL;
+    const nccl_result result =
+        self->nccl->comm_grow(self->comm, ranks, (const nccl_id *)id,
+                              self->comm ? -1 : session->config.rank, &child, &config.start);
+    return adopt_child(self, result, child, "grow a communicator");
+}
+
+static muster_status finalize(struct session *session)
+{
+    struct nccl_session *self = (struct nccl_session *)session;
+    return check(self, self->nccl->comm_finalize(self->comm), "finalize a communicator");
+}
+
+static muster_status destroy(struct session *session, bool aborts)
+{
+    struct nccl_session *self = (struct nccl_session *)session;
+    nccl_comm *comm = self->comm;
+    self->comm = self->parent;
+    self->parent = NULL;
+    return aborts ? check(self, self->nccl->comm_abort(comm), "abort a communicator")
+                  : check(self, self->nccl->comm_destroy(comm), "destroy a communicator");
 }
 
 static muster_status allocate(struct session *session, void **memory, size_t bytes)
@@ -345,9 +494,15 @@ static muster_status session_status(struct session *session)
 
 static const char *note(const struct session *session, int index)
 {
-    const bool declined = ((const struct nccl_session *)session)->declined;
-    return declined && index == 0 ? "NCCL declined to register the buffers, so -R has no effect"
-                                  : NULL;
+    if (((const struct nccl_session *)session)->declined && index-- == 0)
+        return "NCCL declined to register the buffers, so -R has no effect";
+    return index == 0 ? nccl_tuning_note() : NULL;
+}
+
+static struct tuning_choice take_tuning(struct session *session)
+{
+    (void)session;
+    return nccl_tuning_take();
 }
 
 static const char *last_method(const struct session *session)
@@ -355,7 +510,10 @@ static const char *last_method(const struct session *session)
     return ((const struct nccl_session *)session)->method;
 }
 
+static const struct backend_comm_ops comm_ops = {split, shrink, grow_id, grow, finalize, destroy};
+
 const struct backend backend_nccl = {
+    .comm_ops = &comm_ops,
     .lacks_in_place_alltoall = true,
     .session_size = sizeof(struct nccl_session),
     .check_options = check_options,
@@ -376,6 +534,7 @@ const struct backend backend_nccl = {
     .receive = receive_from,
     .group_end = group_end,
     .status = session_status,
+    .take_tuning = take_tuning,
     .note = note,
     .last_method = last_method,
 };

@@ -28,13 +28,32 @@ static void print_examples(const struct job *job)
     printf("  # Without a GPU\n  %s -b 8 -e 64M -f 2 -g 2 --device cpu\n\n", name);
 }
 
+static void print_comm_ops_usage(void)
+{
+    puts("Usage: [mpirun -np PROCESSES] comm_ops_perf init|split|shrink|grow [OPTION]...\n"
+         "Times the creation and the destruction of communicators, and verifies each.\n\n"
+         "Examples:\n"
+         "  # With 8, 4, 2 and 1 ranks\n"
+         "  mpirun -np 8 comm_ops_perf init\n"
+         "  # Only with 8 ranks, in one process\n"
+         "  comm_ops_perf split -g 8 --sweep-comms fixed\n"
+         "  # Only NCCL can grow a communicator\n"
+         "  mpirun -np 8 comm_ops_perf grow --resize factor-1.5 --engine nccl\n"
+         "  # Without a GPU\n"
+         "  comm_ops_perf shrink -g 4 --device cpu\n");
+}
+
 static void print_help(const struct job *job)
 {
-    printf("Usage: [mpirun -np PROCESSES] %s [OPTION]...\n"
-           "Times and verifies %s between GPUs, or between ranks in host memory.\n\n",
-           job->program, job->benchmark->name);
-    print_examples(job);
-    options_print_help(stdout);
+    if (job->options.is_comm_ops) {
+        print_comm_ops_usage();
+    } else {
+        printf("Usage: [mpirun -np PROCESSES] %s [OPTION]...\n"
+               "Times and verifies %s between GPUs, or between ranks in host memory.\n\n",
+               job->program, job->benchmark->name);
+        print_examples(job);
+    }
+    options_print_help(&job->options, stdout);
     puts("\nExit status: 0 passed, 1 wrong data or a gate missed, 2 bad usage, 3 could not run "
          "or finish.");
 }

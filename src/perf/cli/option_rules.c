@@ -21,6 +21,10 @@ muster_status option_rules_check(const struct options *options, muster_error *er
         return FAIL(error, MUSTER_INVALID,
                     "-K (--per_iter_skip) leaves none of the %" PRId64 " iterations of -n",
                     options->iterations);
+    if (options->cta_policy && options->engine != ENGINE_NCCL)
+        return FAIL(
+            error, MUSTER_INVALID,
+            "-x (--cta_policy) can only be 0 without --engine nccl: it sets a policy of NCCL");
     if (options->soak_seconds > 0 && options->checks == 0)
         return FAIL(error, MUSTER_INVALID, "--soak checks every iteration, which -c 0 forbids");
     if (options->soak_seconds > 0 && options->cycles != 1)

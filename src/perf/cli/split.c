@@ -1,9 +1,11 @@
 /* Reading and applying the rule that groups processes. */
 #include "perf/cli/split.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
+#include "common/error.h"
 #include "common/parse.h"
 
 enum split_operator { SPLIT_AND, SPLIT_OR, SPLIT_MOD, SPLIT_DIV, SPLIT_OPERATORS };
@@ -64,29 +66,52 @@ muster_status split_parse_mask(const char *name, const char *text, int64_t *rule
     return parse_invalid(name, text, "a hexadecimal number of up to 32 bits, such as 0x7", error);
 }
 
-static struct split_position locate_in_group(int64_t rule, int process, int processes)
+static int64_t rule_of(const struct options *options)
 {
-    struct split_position place = {.group = apply(rule, process)};
-    for (int other = processes - 1; other >= 0; other--) {
-        if (apply(rule, other) != place.group)
-            continue;
-        place.first = other;
-        place.position += other < process;
-        place.size++;
-    }
-    return place;
+    return options->split_mask != OPTION_UNSET ? options->split_mask : options->split;
 }
 
-struct split_position split_locate(const struct options *options, int process, int processes)
+/* The lowest process of a process's group. */
+static int first_of_group(int64_t rule, int process)
 {
-    const int64_t rule = options->split_mask != OPTION_UNSET ? options->split_mask : options->split;
-    struct split_position place = locate_in_group(rule, process, processes);
-    place.smallest = place.size;
-    for (int other = 0; other < processes; other++) {
-        const struct split_position theirs = locate_in_group(rule, other, processes);
-        place.groups += theirs.first == other;
-        if (theirs.size < place.smallest)
-            place.smallest = theirs.size;
+    const int operand = (int)(rule / SPLIT_OPERATORS);
+    switch (rule % SPLIT_OPERATORS) {
+    case SPLIT_OR:
+        return process & ~operand;
+    case SPLIT_DIV:
+        return process - process % operand;
+    default:
+        return apply(rule, process);
     }
-    return place;
+}
+
+bool split_shares_group(const struct options *options, int process, int other)
+{
+    return apply(rule_of(options), process) == apply(rule_of(options), other);
+}
+
+muster_status split_locate(const struct options *options, int process, int processes,
+                           struct split_position *place, muster_error *error)
+{
+    const int64_t rule = rule_of(options);
+    int *sizes = calloc((size_t)processes, sizeof *sizes); /* by a group's first process */
+    if (!sizes)
+        return FAIL_MEMORY(error, "out of host memory");
+    *place = (struct split_position){apply(rule, process), first_of_group(rule, process),
+                                     .smallest = processes};
+    for (int other = 0; other < processes; other++) {
+        if (other == process)
+            place->position = sizes[place->first];
+        sizes[first_of_group(rule, other)]++;
+    }
+    place->size = sizes[place->first];
+    for (int first = 0; first < processes; first++) {
+        place->groups += sizes[first] > 0;
+        if (sizes[first] > 0 && sizes[first] < place->smallest)
+            place->smallest = sizes[first];
+        if (sizes[first] > place->largest)
+            place->largest = sizes[first];
+    }
+    free(sizes);
+    return MUSTER_OK;
 }

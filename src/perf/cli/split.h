@@ -12,6 +12,7 @@ struct split_position {
     int size;
     int groups;
     int smallest; /* the size of the smallest group */
+    int largest;
 };
 
 /* Each makes a rule, which is never negative, from the text of the variable `name`. */
@@ -19,6 +20,9 @@ muster_status split_parse(const char *name, const char *text, int64_t *rule, mus
 muster_status split_parse_mask(const char *name, const char *text, int64_t *rule,
                                muster_error *error);
 
-struct split_position split_locate(const struct options *options, int process, int processes);
+muster_status split_locate(const struct options *options, int process, int processes,
+                           struct split_position *place, muster_error *error);
+
+bool split_shares_group(const struct options *options, int process, int other);
 
 #endif

@@ -1,5 +1,5 @@
 /*
- * A rank's two buffers. Allocating or freeing on a GPU can wait for its kernels, and the kernels
+ * A rank's buffers. Allocating or freeing on a GPU can wait for its kernels, and the kernels
  * can be waiting for this rank, so barriers separate the stages.
  */
 #include "perf/measure/buffers.h"
@@ -10,7 +10,6 @@
 #include "common/sizes.h"
 #include "perf/measure/sweep.h"
 #include "perf/rank.h"
-#include "perf/run/gpu_assignment.h"
 
 /* For links that a backend connects on first use, and for the rounding of allocations. */
 #define GPU_RESERVE_PER_RANK (512 * MIB)
@@ -51,21 +50,33 @@ static uint64_t wanted_bytes(const struct options *options, uint64_t capacity)
     return capacity + (layouts - 1) * layout;
 }
 
+struct rank_limit {
+    uint64_t bytes;
+    int64_t rank;
+};
+
+static void keep_tightest(const struct job *job, void *total, const void *next)
+{
+    (void)job;
+    struct rank_limit *tightest = total;
+    const struct rank_limit *other = next;
+    if (other->bytes < tightest->bytes)
+        *tightest = *other;
+}
+
 static muster_status agree_on_size(struct rank *rank, uint64_t *room, uint64_t *limit)
 {
     const struct job *job = rank->job;
     uint64_t available = 0;
     TRY(rank_barrier(rank));
     TRY(job->device->available(&available, &rank->error));
-    const uint64_t mine = buffers_limit(
-        available, gpu_assignment_ranks_on_device(job->rank_infos, job->ranks, rank->info),
-        rank->info->device != MUSTER_HOST);
-    TRY(rank_all_gather(rank, &mine, sizeof mine));
-    const uint64_t *limits = rank->gathered;
-    int tightest = 0;
-    for (int other = 1; other < job->ranks; other++)
-        tightest = limits[other] < limits[tightest] ? other : tightest;
-    *room = limits[tightest] - size_min(limits[tightest], unaligned_bytes(&job->options));
+    struct rank_limit tightest = {
+        buffers_limit(available, rank->place.ranks_on_device, rank->info->device != MUSTER_HOST),
+        rank->index};
+    TRY(rank_all_reduce(rank, &tightest, sizeof tightest, keep_tightest));
+    if (job->options.bitwise_repeats)
+        tightest.bytes = tightest.bytes / 3 * 2;
+    *room = tightest.bytes - size_min(tightest.bytes, unaligned_bytes(&job->options));
     *limit = largest_size(&job->options, *room);
 
     if ((uint64_t)job->options.min_bytes > *limit)
@@ -73,7 +84,7 @@ static muster_status agree_on_size(struct rank *rank, uint64_t *room, uint64_t *
                     "-b %" PRId64 " does not fit: the free %s memory of rank %d allows sizes up to "
                     "%" PRIu64 " bytes",
                     job->options.min_bytes, rank->info->device == MUSTER_HOST ? "host" : "GPU",
-                    tightest, *limit);
+                    (int)tightest.rank, *limit);
     return MUSTER_OK;
 }
 
@@ -122,6 +133,9 @@ muster_status buffers_create(struct rank *rank, uint64_t *limit)
         size_min(wanted_bytes(&rank->job->options, rank->buffers.max_size), room);
     TRY(allocate(rank, &rank->buffers.input));
     TRY(allocate(rank, &rank->buffers.output));
+    if (rank->job->options.bitwise_repeats)
+        TRY(rank->job->device->allocate(&rank->buffers.reference, rank->buffers.max_size,
+                                        &rank->error));
     TRY(rank_barrier(rank));
     TRY(register_buffer(rank, &rank->buffers.input));
     return register_buffer(rank, &rank->buffers.output);
@@ -131,6 +145,7 @@ muster_status buffers_destroy(struct rank *rank)
 {
     const struct job *job = rank->job;
     TRY(rank_barrier(rank));
+    job->device->release(rank->buffers.reference);
     if (job->options.registration == REGISTER_NONE) {
         job->device->release(rank->buffers.input.memory);
         job->device->release(rank->buffers.output.memory);

@@ -1,4 +1,4 @@
-/* A rank's two buffers: how large they may be, and their allocation and registration. */
+/* A rank's buffers: how large they may be, and their allocation and registration. */
 #ifndef MUSTER_PERF_MEASURE_BUFFERS_H
 #define MUSTER_PERF_MEASURE_BUFFERS_H
 
@@ -17,6 +17,7 @@ struct rank_buffer {
 struct buffers {
     struct rank_buffer input;
     struct rank_buffer output;
+    void *reference;       /* a third buffer, for -B; or NULL */
     uint64_t max_size;     /* the largest size of the sweep */
     uint64_t usable_bytes; /* for operations in each buffer; guard bands and -u add to it */
 };

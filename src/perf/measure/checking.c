@@ -217,21 +217,26 @@ muster_status checking_begin(const struct test_case_loop *loop, uint64_t iterati
     return MUSTER_OK;
 }
 
-static muster_status add_wrong_data(struct rank *rank, const struct wrong_data *mine,
-                                    struct measurement *measurement)
+/* The first wrong element stays. */
+static void fold_wrong_data(const struct job *job, void *total, const void *next)
 {
-    TRY(rank_all_gather(rank, mine, sizeof *mine));
-    const struct wrong_data *all = rank->gathered;
-    struct wrong_data *total = &measurement->wrong_data;
-    const uint64_t before = total->wrong;
-    for (int other = 0; other < rank->job->ranks; other++) {
-        if (total->wrong == 0)
-            *total = all[other];
-        else
-            total->wrong += all[other].wrong;
-    }
+    (void)job;
+    struct wrong_data *so_far = total;
+    const struct wrong_data *more = next;
+    if (so_far->wrong == 0)
+        *so_far = *more;
+    else
+        so_far->wrong += more->wrong;
+}
+
+muster_status checking_add_wrong_data(struct rank *rank, struct wrong_data found,
+                                      struct measurement *measurement)
+{
+    measurement->own_wrong += found.wrong;
+    TRY(rank_all_reduce(rank, &found, sizeof found, fold_wrong_data));
+    fold_wrong_data(rank->job, &measurement->wrong_data, &found);
     measurement->checked = true;
-    measurement->failed_checks += total->wrong > before;
+    measurement->failed_checks += found.wrong > 0;
     return MUSTER_OK;
 }
 
@@ -242,7 +247,7 @@ muster_status checking_end(const struct test_case_loop *loop, const struct check
         struct wrong_data mine = {0};
         for (uint64_t i = first; i < first + loop->operations; i++)
             TRY(verify_layout(loop->test, offset_in(loop, batch, i), batch->number + i, &mine));
-        TRY(add_wrong_data(loop->test->rank, &mine, measurement));
+        TRY(checking_add_wrong_data(loop->test->rank, mine, measurement));
     }
     return MUSTER_OK;
 }

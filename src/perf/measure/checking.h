@@ -23,4 +23,8 @@ muster_status checking_begin(const struct test_case_loop *loop, uint64_t iterati
 muster_status checking_end(const struct test_case_loop *loop, const struct checked_batch *batch,
                            struct measurement *measurement);
 
+/* Adds one check to a measurement, given what this rank has found. */
+muster_status checking_add_wrong_data(struct rank *rank, struct wrong_data found,
+                                      struct measurement *measurement);
+
 #endif

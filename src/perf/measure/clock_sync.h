@@ -6,8 +6,8 @@
 
 #include "muster.h"
 
-struct job;
 struct rank;
+struct rank_place;
 
 /* Only the first rank of each host, its leader, uses this. */
 struct clock_sync {
@@ -15,8 +15,14 @@ struct clock_sync {
     uint64_t measured_at;
 };
 
-/* Call it once the job's `rank_infos` are known. */
-void clock_sync_choose_leaders(struct job *job);
+/* When a rank came to a barrier, by its own clock. Only a leader's offset counts. */
+struct clock_arrival {
+    uint64_t instant;
+    uint64_t offset_ns;
+};
+
+/* Replaces every rank's instant with that of the last arrival, by that rank's clock. */
+void clock_sync_find_last(struct clock_arrival *all, const struct rank_place *places, int ranks);
 
 /* A barrier, which tells when the last rank came to it, by this rank's clock. */
 muster_status clock_sync_barrier(struct rank *rank, uint64_t *last_arrival);

@@ -112,8 +112,10 @@ muster_status iteration_timer_combine(struct rank *rank, struct measurement *mea
     const uint64_t processes = timer->process_times ? (uint64_t)job->processes.launch.processes : 0;
     for (uint64_t done = 0; done < timer->count; done += piece) {
         const uint64_t count = size_min(piece, timer->count - done);
-        TRY(rank_all_gather(rank, timer->times + done, count * sizeof(double)));
+        TRY(rank_gather(rank, timer->times + done, count * sizeof(double)));
         const double *all = rank->gathered;
+        if (!all)
+            continue;
         keep_slowest(timer->times + done, all, job->ranks, count);
         for (uint64_t process = 0; process < processes; process++)
             keep_slowest(timer->process_times + process * timer->count + done,

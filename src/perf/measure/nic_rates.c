@@ -1,8 +1,8 @@
 /* What each NIC carried during a measurement, as the sum over the ranks of its host. */
 #include "perf/measure/nic_rates.h"
 
+#include <jansson.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "common/error.h"
 #include "common/format.h"
@@ -36,13 +36,20 @@ void nic_rates_sample(struct rank *rank)
     }
 }
 
-static bool is_same_nic(const struct job *job, const struct nic_rate *rate, int rank,
-                        const char *name)
+/* `indexes` maps a host and a NIC's name to its result. Returns NULL if memory runs out. */
+static struct nic_rate *find_rate(const struct job *job, json_t *indexes, struct nic_rate *results,
+                                  int rank, const char *name)
 {
-    const struct rank_info *first = &job->rank_infos[rate->first_rank];
-    const struct rank_info *other = &job->rank_infos[rank];
-    return first->machine == other->machine && strcmp(first->host, other->host) == 0 &&
-           strcmp(rate->name, name) == 0;
+    char key[NIC_NAME_SIZE + 16];
+    snprintf(key, sizeof key, "%d %s", job->rank_places[rank].first_of_host, name);
+    const json_t *index = json_object_get(indexes, key);
+    if (index)
+        return &results[json_integer_value(index)];
+    struct nic_rate *rate = &results[json_object_size(indexes)];
+    *rate = (struct nic_rate){.host = job->rank_infos[rank].host, .first_rank = rank};
+    SET_TEXT(rate->name, name);
+    return json_object_set_new_nocheck(indexes, key, json_integer(rate - results)) == 0 ? rate
+                                                                                        : NULL;
 }
 
 muster_status nic_rates_combine(struct rank *rank, enum placement placement, double operations,
@@ -62,27 +69,23 @@ muster_status nic_rates_combine(struct rank *rank, enum placement placement, dou
     if (!results)
         return FAIL_MEMORY(&rank->error, "out of host memory");
 
-    int count = 0;
-    for (int i = 0; i < job->ranks * rates->most; i++) {
+    json_t *indexes = json_object();
+    struct nic_rate *rate = results;
+    for (int i = 0; rate && i < job->ranks * rates->most; i++) {
         if (all[i].sent == 0 && all[i].received == 0)
             continue;
-        const int owner = (int)(i / rates->most);
         all[i].name[NIC_NAME_SIZE - 1] = '\0';
-        struct nic_rate *rate = results;
-        while (rate < results + count && !is_same_nic(job, rate, owner, all[i].name))
-            rate++;
-        if (rate == results + count) {
-            results[count++] =
-                (struct nic_rate){.host = job->rank_infos[owner].host, .first_rank = owner};
-            SET_TEXT(rate->name, all[i].name);
+        rate = find_rate(job, indexes, results, (int)(i / rates->most), all[i].name);
+        if (rate) {
+            rate->ranks++;
+            rate->sent_bytes += (double)all[i].sent / operations;
+            rate->received_bytes += (double)all[i].received / operations;
         }
-        rate->ranks++;
-        rate->sent_bytes += (double)all[i].sent / operations;
-        rate->received_bytes += (double)all[i].received / operations;
     }
     measurement->nics = results;
-    measurement->nic_count = count;
-    return MUSTER_OK;
+    measurement->nic_count = (int)json_object_size(indexes);
+    json_decref(indexes);
+    return rate ? MUSTER_OK : FAIL_MEMORY(&rank->error, "out of host memory");
 }
 
 void nic_rates_close(struct nic_rates *rates)

@@ -68,6 +68,11 @@ muster_status test_case_init(struct test_case *test, struct rank *rank,
     test->args.output = test->output + shape.output_offset * scale;
     if (!test->pattern.reduced)
         return MUSTER_OK;
+    /* All groups must take the same steps, so the largest group decides. */
+    struct pattern largest = test->pattern;
+    largest.ranks = job->split.largest * job->local_ranks;
+    if (!verifiable_supports(&largest))
+        test->checkable = test->pattern.reduced = false;
     if (point->op == MUSTER_MULSUM)
         test->args.scalar = verifiable_scalar(&test->pattern, rank->group_rank);
     return job->backend->prepare ? job->backend->prepare(rank->session, &test->args) : MUSTER_OK;

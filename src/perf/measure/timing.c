@@ -8,6 +8,7 @@
  */
 #include "perf/measure/timing.h"
 
+#include <math.h>
 #include <sched.h>
 
 #include "common/clock.h"
@@ -21,6 +22,7 @@
 
 #define MIN_START_DELAY_NS (200 * NS_PER_US)
 #define MAX_START_DELAY_NS (5 * NS_PER_MS)
+#define RELEASE_NS_PER_RANK (20 * NS_PER_US)
 #define FINAL_SPIN_NS (30 * NS_PER_US)
 
 enum { MAX_ATTEMPTS = 4 };
@@ -39,8 +41,8 @@ struct timing_plan {
 
 /* What each rank reports of a measurement. */
 struct rank_times {
-    uint64_t elapsed_ns;
-    uint64_t enqueue_ns;
+    double elapsed_ns;
+    double enqueue_ns;
     uint64_t late_ns;    /* from the agreed instant to its start */
     uint64_t release_ns; /* from the last arrival at the barrier to its release */
 };
@@ -144,43 +146,43 @@ static muster_status run_plan(struct timing_plan *plan, struct rank_times *times
         if (plan->checked)
             TRY(checking_end(loop, &batch, measurement));
     }
-    times->elapsed_ns = loop->elapsed_ns;
-    times->enqueue_ns = loop->enqueue_ns;
+    times->elapsed_ns = (double)loop->elapsed_ns;
+    times->enqueue_ns = (double)loop->enqueue_ns;
     return MUSTER_OK;
 }
 
-/* For the mean, this gives the sum. */
-static uint64_t fold(int64_t average, uint64_t so_far, uint64_t next)
+double timing_fold(int64_t average, double so_far, double next)
 {
     switch (average) {
     case AVERAGE_MEAN:
         return so_far + next;
     case AVERAGE_FASTEST:
-        return size_min(so_far, next);
+        return fmin(so_far, next);
     case AVERAGE_SLOWEST:
-        return size_max(so_far, next);
+        return fmax(so_far, next);
     default:
         return so_far;
     }
+}
+
+static void fold_times(const struct job *job, void *total, const void *next)
+{
+    struct rank_times *times = total;
+    const struct rank_times *other = next;
+    times->elapsed_ns = timing_fold(job->options.average, times->elapsed_ns, other->elapsed_ns);
+    times->enqueue_ns = timing_fold(job->options.average, times->enqueue_ns, other->enqueue_ns);
+    times->late_ns = size_max(times->late_ns, other->late_ns);
+    times->release_ns = size_max(times->release_ns, other->release_ns);
 }
 
 /* Gives the times that -a asks for, and the worst of the other two, over all groups. */
 static muster_status combine(struct rank *rank, struct rank_times *times)
 {
     const struct job *job = rank->job;
-    const int64_t average = job->options.average;
-    TRY(rank_all_gather(rank, times, sizeof *times));
-    const struct rank_times *all = rank->gathered;
-    *times = all[0];
-    for (int other = 1; other < job->ranks; other++) {
-        times->elapsed_ns = fold(average, times->elapsed_ns, all[other].elapsed_ns);
-        times->enqueue_ns = fold(average, times->enqueue_ns, all[other].enqueue_ns);
-        times->late_ns = size_max(times->late_ns, all[other].late_ns);
-        times->release_ns = size_max(times->release_ns, all[other].release_ns);
-    }
-    if (average == AVERAGE_MEAN) {
-        times->elapsed_ns /= (uint64_t)job->ranks;
-        times->enqueue_ns /= (uint64_t)job->ranks;
+    TRY(rank_all_reduce(rank, times, sizeof *times, fold_times));
+    if (job->options.average == AVERAGE_MEAN) {
+        times->elapsed_ns /= job->ranks;
+        times->enqueue_ns /= job->ranks;
     }
     return MUSTER_OK;
 }
@@ -197,10 +199,12 @@ static muster_status run_until_synchronized(struct timing_plan *plan, struct ran
         /* Ranks that take turns on a core cannot start together, however long they wait. */
         if (rank->job->cpus.oversubscribed)
             break;
+        /* The barrier releases the ranks one after another, so a large job needs a longer delay. */
         rank->start_delay_ns = size_min(
-            size_max(2 * times->release_ns, rank->start_delay_ns * 3 / 4), MAX_START_DELAY_NS);
+            size_max(2 * times->release_ns, rank->start_delay_ns * 3 / 4),
+            size_max(MAX_START_DELAY_NS, (uint64_t)rank->job->ranks * RELEASE_NS_PER_RANK));
         if (plan->checked || plan->intervals > 1 ||
-            times->late_ns <= size_max(times->elapsed_ns / 50, NS_PER_US))
+            (double)times->late_ns <= fmax(times->elapsed_ns / 50, NS_PER_US))
             break;
     }
     return MUSTER_OK;
@@ -221,8 +225,10 @@ muster_status timing_run(const struct test_case *test, struct measurement *measu
 
     const double operations = (double)options->iterations * (double)plan.loop.operations *
                               (double)size_max((uint64_t)options->graph_launches, 1);
-    measurement->microseconds = (double)size_max(times.elapsed_ns, 1) / NS_PER_US / operations;
-    measurement->enqueue_microseconds = (double)times.enqueue_ns / NS_PER_US / operations;
+    measurement->microseconds = fmax(times.elapsed_ns, 1) / NS_PER_US / operations;
+    measurement->own_microseconds =
+        (double)size_max(plan.loop.elapsed_ns, 1) / NS_PER_US / operations;
+    measurement->enqueue_microseconds = times.enqueue_ns / NS_PER_US / operations;
     TRY(nic_rates_combine(rank, test->placement, operations, measurement));
     return rank->timer ? iteration_timer_combine(rank, measurement) : MUSTER_OK;
 }

@@ -91,8 +91,56 @@ static void put_half(struct csv_line *line, const struct options *options,
     put_number(line, "cv_pct", 6, statistics.variation);
 }
 
+static void put_tuning(struct csv_line *line, const struct tuning_choice *tuning)
+{
+    line->prefix = "tuning_";
+    put_text(line, "implementation", *tuning->implementation ? tuning->implementation : NULL);
+    put_text(line, "algo", *tuning->algorithm ? tuning->algorithm : NULL);
+    put_text(line, "proto", *tuning->protocol ? tuning->protocol : NULL);
+    put_text(line, "kernel_variant", *tuning->kernel_variant ? tuning->kernel_variant : NULL);
+    put_text(line, "sync", *tuning->sync_strategy ? tuning->sync_strategy : NULL);
+    put_number(line, "channels", 0, tuning->channels ? (double)tuning->channels : NAN);
+    put_number(line, "warps", 0, tuning->warps ? (double)tuning->warps : NAN);
+    put_number(line, "net_chunk_size", 0,
+               tuning->net_chunk_bytes ? (double)tuning->net_chunk_bytes : NAN);
+}
+
+static double total_time(const struct group_result *group)
+{
+    return group->halves[OUT_OF_PLACE].microseconds + group->halves[IN_PLACE].microseconds;
+}
+
+/* Only groups as large as the first group have the row's size. NULL without groups. */
+static const struct group_result *slowest_group_of(const struct result_row *result)
+{
+    const struct group_result *slowest = result->groups;
+    for (int i = 1; i < result->group_count; i++)
+        if (result->groups[i].ranks == slowest->ranks &&
+            total_time(&result->groups[i]) > total_time(slowest))
+            slowest = &result->groups[i];
+    return slowest;
+}
+
+static void put_later_columns(struct csv_line *line, const struct result_row *result,
+                              const struct group_result *group)
+{
+    const struct group_result *slowest = slowest_group_of(result);
+    put_number(line, "group", 0, group ? (double)group->group : NAN);
+    put_number(line, "slowest_group", 0, slowest ? (double)slowest->group : NAN);
+    for (int placement = 0; placement < PLACEMENTS; placement++) {
+        const struct bitwise_result *bitwise = &result->halves[placement].bitwise;
+        line->prefix = placement == OUT_OF_PLACE ? "out_of_place_" : "in_place_";
+        put_number(line, "slowest_time_us", 6,
+                   slowest ? slowest->halves[placement].microseconds : NAN);
+        put_number(line, "bitdiff", 0, bitwise->repeats ? (double)bitwise->bits : NAN);
+    }
+    put_tuning(line, &result->tuning);
+    line->prefix = "";
+}
+
+/* `group` is NULL for a row of the table. */
 static bool put_line(struct csv_line *line, const struct run_description *run,
-                     const struct result_row *result)
+                     const struct result_row *result, const struct group_result *group)
 {
     put_integer(line, "format_version", CSV_FORMAT_VERSION);
     put_text(line, "program", run->program);
@@ -111,7 +159,7 @@ static bool put_line(struct csv_line *line, const struct run_description *run,
     put_integer(line, "graph", run->options.graph_launches);
     put_integer(line, "local_register", run->options.registration);
     put_integer(line, "ranks", run->ranks);
-    put_integer(line, "group_ranks", run->group_ranks);
+    put_integer(line, "group_ranks", group ? group->ranks : run->group_ranks);
     put_text(line, "engine", engine_names[run->options.engine]);
     put_text(line, "engine_version", run->engine_version);
     put_text(line, "device", run->first_rank_info.device == MUSTER_HOST ? "cpu" : "gpu");
@@ -120,6 +168,7 @@ static bool put_line(struct csv_line *line, const struct run_description *run,
     put_text(line, "start_time", text_format_utc_time(run->start).text);
     put_text(line, "timestamp", text_format_utc_time(time(NULL)).text);
     put_integer(line, "failovers", (int64_t)run->degrading_count);
+    put_later_columns(line, result, group);
     (void)column(line, "status");
     return line->whole;
 }
@@ -129,13 +178,38 @@ static bool put_names(FILE *out, const struct run_description *run, int argc, ch
     (void)argc;
     (void)argv;
     return put_line(&(struct csv_line){out, .names = true, .prefix = "", .whole = true}, run,
-                    &(struct result_row){0});
+                    &(struct result_row){0}, NULL);
 }
 
+static struct result_row row_of_group(const struct result_row *result,
+                                      const struct group_result *group)
+{
+    struct result_row row = {group->bytes,    group->count, result->type,
+                             result->op_name, result->root, .iterations = result->iterations};
+    for (int placement = 0; placement < PLACEMENTS; placement++) {
+        const struct group_figures *half = &group->halves[placement];
+        row.halves[placement] =
+            (struct measurement){.microseconds = half->microseconds,
+                                 .enqueue_microseconds = NAN,
+                                 .algorithm_bandwidth = half->algorithm_bandwidth,
+                                 .bus_bandwidth = half->bus_bandwidth,
+                                 .checked = result->halves[placement].checked,
+                                 .wrong_data.wrong = half->wrong};
+    }
+    return row;
+}
+
+/* The lines of groups come before their row, so that the status stays in a row of the table. */
 static bool put_row(FILE *out, const struct run_description *run, const struct result_row *result)
 {
+    bool whole = true;
+    for (int i = 0; run->options.split_verbose && i < result->group_count; i++) {
+        const struct result_row row = row_of_group(result, &result->groups[i]);
+        fputc('\n', out);
+        whole &= put_line(&(struct csv_line){out, .whole = true}, run, &row, &result->groups[i]);
+    }
     fputc('\n', out);
-    return put_line(&(struct csv_line){out, .whole = true}, run, result);
+    return put_line(&(struct csv_line){out, .whole = true}, run, result, NULL) && whole;
 }
 
 /* The status never gets shorter, since spaces that covered the rest would be a new line. */

@@ -19,6 +19,8 @@
 #include "perf/output/environment.h"
 #include "perf/output/results_format.h"
 
+/* Version 4 of nccl-tests' format only adds the key "tuning", so its readers take these files too.
+ */
 enum { NCCL_TESTS_FORMAT_VERSION = 3, MUSTER_FORMAT_VERSION = 1 };
 
 static const char *const iteration_keys[PLACEMENTS] = {"out_of_place_per_iter",
@@ -136,6 +138,8 @@ static bool put_header(FILE *out, const struct run_description *run,
         {"iterations", json_integer(options->iterations)},
         {"aggregated_iterations", json_integer(options->aggregated)},
         {"validation", json_integer(options->checks)},
+        {options->bitwise_repeats ? "bitwise_repeats" : NULL,
+         json_integer(options->bitwise_repeats)},
         {"graph", json_integer(options->graph_launches)},
         {"blocking_collectives", quoted_boolean(options->blocking)},
         {"per_iter_timing", quoted_boolean(options->per_iteration)},
@@ -149,13 +153,47 @@ static bool put_header(FILE *out, const struct run_description *run,
                JSON_EMBED);
 }
 
+static json_t *bitwise(const struct bitwise_result *result)
+{
+    const bool differs = result->bits > 0;
+    return OBJECT({"repeats", natural(result->repeats)},
+                  {"different_elements", natural(result->elements)},
+                  {"different_bits", natural(result->bits)},
+                  {"first_repeat", differs ? natural(result->first_repeat) : json_null()},
+                  {"first_rank", differs ? json_integer(result->first_rank) : json_null()},
+                  {"first_element", differs ? natural(result->first_element) : json_null()},
+                  {"first_bit", differs ? json_integer(result->first_bit) : json_null()});
+}
+
+static json_t *tuning_word(const char *word)
+{
+    return json_text(*word ? word : "N/A");
+}
+
+static json_t *tuning_number(int number)
+{
+    return number > 0 ? json_integer(number) : tuning_word("");
+}
+
+static json_t *tuning(const struct tuning_choice *choice)
+{
+    return OBJECT(
+        {"implementation", tuning_word(choice->implementation)},
+        {"algo", tuning_word(choice->algorithm)}, {"proto", tuning_word(choice->protocol)},
+        {"kernelVariant", tuning_word(choice->kernel_variant)},
+        {"syncStrategy", tuning_word(choice->sync_strategy)},
+        {"#channels", tuning_number(choice->channels)}, {"#warps", tuning_number(choice->warps)},
+        {"netChunkSize", tuning_number(choice->net_chunk_bytes)});
+}
+
 static json_t *figures(const struct measurement *half, bool cpu_time)
 {
     return OBJECT({cpu_time ? "cpu_time" : "time",
                    real(cpu_time ? half->enqueue_microseconds : half->microseconds)},
                   {"alg_bw", real(half->algorithm_bandwidth)},
                   {"bus_bw", real(half->bus_bandwidth)},
-                  {"nwrong", half->checked ? real((double)half->wrong_data.wrong) : json_null()});
+                  {"nwrong", half->checked ? real((double)half->wrong_data.wrong) : json_null()},
+                  {half->bitwise.repeats ? "bitwise" : NULL, bitwise(&half->bitwise)});
 }
 
 static json_t *reals(const double *values, uint64_t count)
@@ -226,6 +264,30 @@ static json_t *half_additions(const struct result_row *result, enum placement pl
                   {half->nics ? "nics" : NULL, nic_rates(half)});
 }
 
+static json_t *group_half(const struct result_row *result, const struct group_result *group,
+                          enum placement placement)
+{
+    const struct group_figures *half = &group->halves[placement];
+    return OBJECT(
+        {"time", real(half->microseconds)}, {"alg_bw", real(half->algorithm_bandwidth)},
+        {"bus_bw", real(half->bus_bandwidth)},
+        {"nwrong", result->halves[placement].checked ? real((double)half->wrong) : json_null()});
+}
+
+static json_t *groups(const struct result_row *result)
+{
+    json_t *list = json_array();
+    for (int i = 0; i < result->group_count; i++) {
+        const struct group_result *group = &result->groups[i];
+        list = json_appended(
+            list, OBJECT({"group", json_integer(group->group)}, {"size", natural(group->bytes)},
+                         {"count", natural(group->count)},
+                         {placement_keys[OUT_OF_PLACE], group_half(result, group, OUT_OF_PLACE)},
+                         {placement_keys[IN_PLACE], group_half(result, group, IN_PLACE)}));
+    }
+    return list;
+}
+
 static bool put_row(FILE *out, const struct run_description *run, const struct result_row *result)
 {
     const struct measurement *halves = result->halves;
@@ -240,12 +302,14 @@ static bool put_row(FILE *out, const struct run_description *run, const struct r
         {each ? iteration_keys[OUT_OF_PLACE] : NULL, iterations(&halves[OUT_OF_PLACE])},
         {placement_keys[IN_PLACE], figures(&halves[IN_PLACE], run->options.cpu_time)},
         {each ? iteration_keys[IN_PLACE] : NULL, iterations(&halves[IN_PLACE])},
+        {run->options.tuning ? "tuning" : NULL, tuning(&result->tuning)},
         {"actual_iterations", natural(result->iterations)},
         {"experiment_name", json_text("")},
         {"muster", OBJECT({"timestamp", json_text(text_format_utc_time(time(NULL)).text)},
                           {"unix_us", natural(clock_unix_us(clock_now()))},
                           {placement_keys[OUT_OF_PLACE], half_additions(result, OUT_OF_PLACE)},
-                          {placement_keys[IN_PLACE], half_additions(result, IN_PLACE)})},
+                          {placement_keys[IN_PLACE], half_additions(result, IN_PLACE)},
+                          {result->groups ? "groups" : NULL, groups(result)})},
     };
     return put(out, run->rows ? ",\n" : ",\n\"results\": [\n", object_of(row, COUNT_OF(row)), 0);
 }
@@ -261,6 +325,7 @@ static json_t *config_additions(const struct run_description *run)
         {"ranks", json_integer(run->ranks)},
         {"group_ranks", json_integer(run->group_ranks)},
         {"local_register", json_integer(options->registration)},
+        {"cta_policy", json_integer(options->cta_policy)},
         {"average", json_integer(options->average)},
         {"blocking", json_integer(options->blocking)},
         {"unalign", json_integer(options->unalign)},
@@ -286,21 +351,28 @@ static json_t *summary_additions(const struct run_description *run)
     const struct summary *summary = &run->summary;
     const struct memory_use *memory = &summary->memory;
     const struct soak_totals *soak = &summary->soak;
+    const struct slowest_group *slowest = &summary->slowest_group;
     json_t *methods = json_array();
     for (int i = 0; i < summary->method_count; i++)
         methods =
             json_appended(methods, OBJECT({"method", json_text(summary->methods[i].method)},
                                           {"min_size", natural(summary->methods[i].min_bytes)},
                                           {"max_size", natural(summary->methods[i].max_bytes)}));
-    return OBJECT({"latency_floor", extreme("time_us", summary->min_latency)},
-                  {"plateau", extreme("bus_bw", summary->max_bandwidth)}, {"methods", methods},
-                  {memory->measured ? "memory" : NULL,
-                   OBJECT({"initialization", json_integer(memory->initialization)},
-                          {"user_allocated", json_integer(memory->buffers)},
-                          {"collective", json_integer(memory->collectives)})},
-                  {soak->seconds > 0 ? "soak" : NULL,
-                   OBJECT({"seconds", real(soak->seconds)}, {"sweeps", natural(soak->sweeps)},
-                          {"checks", natural(soak->checks)})});
+    return OBJECT(
+        {"latency_floor", extreme("time_us", summary->min_latency)},
+        {"plateau", extreme("bus_bw", summary->max_bandwidth)}, {"methods", methods},
+        {slowest->groups ? "slowest_group" : NULL,
+         OBJECT({"group", json_integer(slowest->group)}, {"ranks", json_integer(slowest->ranks)},
+                {"first_rank", json_integer(slowest->first_rank)},
+                {"average_bus_bw", real(slowest->average)},
+                {"median_bus_bw", real(slowest->median)})},
+        {memory->measured ? "memory" : NULL,
+         OBJECT({"initialization", json_integer(memory->initialization)},
+                {"user_allocated", json_integer(memory->buffers)},
+                {"collective", json_integer(memory->collectives)})},
+        {soak->seconds > 0 ? "soak" : NULL,
+         OBJECT({"seconds", real(soak->seconds)}, {"sweeps", natural(soak->sweeps)},
+                {"checks", natural(soak->checks)})});
 }
 
 static json_t *failover_entry(const struct kept_failover *kept)
@@ -402,6 +474,9 @@ static bool put_ending(FILE *out, const struct run_description *run)
         {run->finished ? "out_of_bounds" : NULL,
          OBJECT({"count", natural(summary->failed_checks)},
                 {"okay", quoted_boolean(summary->failed_checks == 0)})},
+        {run->finished && run->options.bitwise_repeats ? "bitwise_mismatches" : NULL,
+         OBJECT({"count", natural(summary->bitwise_mismatches)},
+                {"okay", quoted_boolean(summary->bitwise_mismatches == 0)})},
         {run->finished ? "average_bus_bandwidth" : NULL,
          OBJECT({"bandwidth", real(summary_average(summary))},
                 {"okay", summary->gate < 0 ? json_text("unchecked")

@@ -50,8 +50,7 @@ static int write_line(int descriptor, char *line)
     return cause;
 }
 
-__attribute__((format(printf, 2, 3))) static void put(struct text_output *text, const char *format,
-                                                      ...)
+void text_output_line(struct text_output *text, const char *format, ...)
 {
     char line[TEXT_LINE_SIZE];
     FORMAT_INTO(line, format);
@@ -81,7 +80,7 @@ void text_output_comment(struct text_output *text, const char *format, ...)
     FORMAT_INTO(comment, format);
     snprintf(line, sizeof line, "# %s", comment);
     log_make_comment(line);
-    put(text, "%s", line);
+    text_output_line(text, "%s", line);
 }
 
 void text_output_error(const char *program, const char *format, ...)
@@ -108,24 +107,16 @@ static void put_rank_info(struct text_output *text, int rank, struct rank_info r
             *letter = '_';
     log_make_comment(rank_info.host);
     log_make_comment(rank_info.info.name);
-    put(text, "#  Rank %2d Group %2d Pid %6d on %10s device %2d [%s] %s", rank, rank_info.group,
-        rank_info.pid, rank_info.host[0] ? rank_info.host : "unnamed", rank_info.device,
-        rank_info.info.bus_id, rank_info.info.name);
+    text_output_line(text, "#  Rank %2d Group %2d Pid %6d on %10s device %2d [%s] %s", rank,
+                     rank_info.group, rank_info.pid, rank_info.host[0] ? rank_info.host : "unnamed",
+                     rank_info.device, rank_info.info.bus_id, rank_info.info.name);
 }
 
-void text_output_header(struct text_output *text, const struct options *options,
-                        const char *engine_version, const struct rank_info *rank_infos, int ranks)
+static void put_sweep_options(struct text_output *text, const struct options *options)
 {
-    text->per_iteration = options->per_iteration;
-    text->cpu_time = options->cpu_time;
-    text->timestamps = options->timestamps;
-    text->host_memory = rank_infos[0].device == MUSTER_HOST;
-
     const bool factor = options->step_factor > 1;
-    put(text, "# muster version %s engine=%s%s%s", MUSTER_VERSION, engine_names[options->engine],
-        *engine_version ? " library=" : "", engine_version);
-    put(text, "# Collective test starting: %s", text->program);
-    put(text,
+    text_output_line(
+        text,
         "# nThread %" PRId64 " nGpus %" PRId64 " minBytes %" PRId64 " maxBytes %" PRId64
         " step: %" PRId64 "(%s) warmup iters: %" PRId64 " iters: %" PRId64 " agg iters: %" PRId64
         " validation: %" PRId64 " graph: %" PRId64 " unalign: %" PRId64,
@@ -133,10 +124,50 @@ void text_output_header(struct text_output *text, const struct options *options,
         factor ? options->step_factor : options->step_bytes, factor ? "factor" : "bytes",
         options->warmups, options->iterations, options->aggregated, options->checks,
         options->graph_launches, options->unalign);
-    put(text, "#");
-    put(text, "# Using devices");
+    if (options->bitwise_repeats)
+        text_output_line(text,
+                         "# Bitwise Repeatability: %" PRId64 " comparisons after one reference run",
+                         options->bitwise_repeats);
+}
+
+void text_output_header(struct text_output *text, const struct options *options,
+                        const char *engine_version, const struct rank_info *rank_infos, int ranks)
+{
+    text->per_iteration = options->per_iteration;
+    text->bitwise = options->bitwise_repeats > 0;
+    text->tuning = options->tuning;
+    text->all_groups = options->split_verbose;
+    text->cpu_time = options->cpu_time;
+    text->timestamps = options->timestamps;
+    text->host_memory = rank_infos[0].device == MUSTER_HOST;
+
+    text_output_line(text, "# muster version %s engine=%s%s%s", MUSTER_VERSION,
+                     engine_names[options->engine], *engine_version ? " library=" : "",
+                     engine_version);
+    text_output_line(text, "# Collective test starting: %s", text->program);
+    if (!options->is_comm_ops)
+        put_sweep_options(text, options);
+    text_output_line(text, "#");
+    text_output_line(text, "# Using devices");
     for (int rank = 0; rank < ranks; rank++)
         put_rank_info(text, rank, rank_infos[rank]);
+}
+
+#define TUNING_COLUMNS "  %-4s  %-14s  %-9s  %-18s  %-8s  %-9s  %-6s  %s"
+
+static void put_column_titles(struct text_output *text)
+{
+    char line[TEXT_LINE_SIZE] = "";
+    const char *more = text->per_iteration && text->bitwise ? " (+ bitwise + per-iteration)"
+                       : text->per_iteration                ? " (+ per-iteration)"
+                       : text->bitwise                      ? " + bitwise"
+                                                            : "";
+    const int extra = 10 * text->bitwise;
+    add(line, "# %*s%s", (text->per_iteration ? 76 : 73) - extra / 2, "out-of-place", more);
+    add(line, " %*s%s", (text->per_iteration ? 39 : 30), "in-place", more);
+    if (text->tuning)
+        add(line, "%*s", (text->per_iteration ? 84 : 63) + 21 * text->timestamps, "tuning");
+    text_output_line(text, "%s", line);
 }
 
 void text_output_columns(struct text_output *text)
@@ -144,21 +175,23 @@ void text_output_columns(struct text_output *text)
     const bool each = text->per_iteration;
     char names[128];
     char units[128];
-    snprintf(names, sizeof names, "%9s   algbw   busbw  #wrong%s",
-             text->cpu_time ? "cputime" : "time",
+    char tuning[128] = "";
+    snprintf(names, sizeof names, "%9s   algbw   busbw  #wrong%s%s",
+             text->cpu_time ? "cputime" : "time", text->bitwise ? "  #bitdiff" : "",
              each ? "    i_min    i_max    i_p99    i_cv%" : "");
-    snprintf(units, sizeof units, "     (us)  (GB/s)  (GB/s)%s",
-             each ? "             (us)     (us)     (us)      (%)" : "");
+    snprintf(units, sizeof units, "     (us)  (GB/s)  (GB/s)%*s%s", each && text->bitwise ? 10 : 0,
+             "", each ? "             (us)     (us)     (us)      (%)" : "");
+    if (text->tuning)
+        snprintf(tuning, sizeof tuning, TUNING_COLUMNS, "impl", "algo", "proto", "kernelVariant",
+                 "sync", "#channels", "#warps", "netChunkSize");
     const int width = (int)strlen(names);
-    put(text, "#");
-    if (each)
-        put(text, "# %94s %57s", "out-of-place (+ per-iteration)", "in-place (+ per-iteration)");
-    else
-        put(text, "# %73s %30s", "out-of-place", "in-place");
-    put(text, "#       size         count      type   redop    root%s%s%s", names, names,
-        text->timestamps ? "            timestamp" : "");
-    put(text, "#        (B)    (elements) %25s%-*s%-*s%s", "", width, units,
-        text->timestamps ? width : 0, units, text->timestamps ? "    " LOCAL_TIME_FORMAT : "");
+    text_output_line(text, "#");
+    put_column_titles(text);
+    text_output_line(text, "#       size         count      type   redop    root%s%s%s%s", names,
+                     names, text->timestamps ? "            timestamp" : "", tuning);
+    text_output_line(text, "#        (B)    (elements) %25s%-*s%-*s%s", "", width, units,
+                     text->timestamps ? width : 0, units,
+                     text->timestamps ? "    " LOCAL_TIME_FORMAT : "");
 }
 
 /* With two decimals, or as many as fit the column. */
@@ -173,16 +206,23 @@ static void add_figure(char line[TEXT_LINE_SIZE], int width, double value)
         add(line, "  %*s", width, "N/A");
 }
 
+static void add_count(char line[TEXT_LINE_SIZE], int width, bool checked, uint64_t count)
+{
+    if (checked)
+        add(line, "  %*" PRIu64, width, count);
+    else
+        add(line, "  %*s", width, "N/A");
+}
+
 static void add_half(char line[TEXT_LINE_SIZE], const struct text_output *text,
                      const struct measurement *half)
 {
     add_figure(line, 7, text->cpu_time ? half->enqueue_microseconds : half->microseconds);
     add_figure(line, 6, half->algorithm_bandwidth);
     add_figure(line, 6, half->bus_bandwidth);
-    if (half->checked)
-        add(line, "  %6" PRIu64, half->wrong_data.wrong);
-    else
-        add(line, "  %6s", "N/A");
+    add_count(line, 6, half->checked, half->wrong_data.wrong);
+    if (text->bitwise)
+        add_count(line, 8, half->bitwise.repeats > 0, half->bitwise.bits);
     if (!text->per_iteration)
         return;
     const struct statistics statistics = statistics_of(&half->iterations);
@@ -209,6 +249,53 @@ static void put_wrong_data(struct text_output *text, const struct result_row *re
         regions[wrong_data->region], values.expected, values.found);
 }
 
+static void put_bitwise_mismatch(struct text_output *text, const struct bitwise_result *bitwise,
+                                 enum placement placement)
+{
+    text_output_comment(text,
+                        "Bitwise mismatch (%s): first repeat %" PRIu64 ", rank %d, element %" PRIu64
+                        ", bit %d; %" PRIu64 " elements and %" PRIu64 " bits differ",
+                        placement_names[placement], bitwise->first_repeat, bitwise->first_rank,
+                        bitwise->first_element, bitwise->first_bit, bitwise->elements,
+                        bitwise->bits);
+}
+
+static const char *word_or_absent(const char *word)
+{
+    return *word ? word : "N/A";
+}
+
+static void add_tuning(char line[TEXT_LINE_SIZE], const struct tuning_choice *tuning)
+{
+    const int numbers[] = {tuning->channels, tuning->warps, tuning->net_chunk_bytes};
+    char words[COUNT_OF(numbers)][16] = {""};
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        if (numbers[i] > 0)
+            snprintf(words[i], sizeof words[i], "%d", numbers[i]);
+    add(line, TUNING_COLUMNS, word_or_absent(tuning->implementation),
+        word_or_absent(tuning->algorithm), word_or_absent(tuning->protocol),
+        word_or_absent(tuning->kernel_variant), word_or_absent(tuning->sync_strategy),
+        word_or_absent(words[0]), word_or_absent(words[1]), word_or_absent(words[2]));
+}
+
+/* It is a comment, in the columns of its row, so that no parser counts it as a row. */
+static void put_group(struct text_output *text, const struct result_row *result,
+                      const struct group_result *group)
+{
+    char line[TEXT_LINE_SIZE] = "";
+    add(line, "# %10" PRIu64 "  %12" PRIu64 "  %8s  %6d  %6s", group->bytes, group->count, "Group",
+        group->group, "");
+    for (int placement = 0; placement < PLACEMENTS; placement++) {
+        const struct group_figures *half = &group->halves[placement];
+        add(line, "%*s", placement * (10 * text->bitwise + 36 * text->per_iteration), "");
+        add_figure(line, 7, half->microseconds);
+        add_figure(line, 6, half->algorithm_bandwidth);
+        add_figure(line, 6, half->bus_bandwidth);
+        add_count(line, 6, result->halves[placement].checked, half->wrong);
+    }
+    text_output_line(text, "%s", line);
+}
+
 void text_output_row(struct text_output *text, const struct result_row *result)
 {
     char line[TEXT_LINE_SIZE] = "";
@@ -218,10 +305,17 @@ void text_output_row(struct text_output *text, const struct result_row *result)
         add_half(line, text, &result->halves[placement]);
     if (text->timestamps)
         add(line, "  %s", text_format_local_time(time(NULL)).text);
-    put(text, "%s", line);
-    for (int placement = 0; placement < PLACEMENTS; placement++)
+    if (text->tuning)
+        add_tuning(line, &result->tuning);
+    text_output_line(text, "%s", line);
+    for (int i = 0; (text->all_groups || result->has_largest_size) && i < result->group_count; i++)
+        put_group(text, result, &result->groups[i]);
+    for (int placement = 0; placement < PLACEMENTS; placement++) {
         if (result->halves[placement].wrong_data.wrong > 0)
             put_wrong_data(text, result, placement);
+        if (result->halves[placement].bitwise.bits > 0)
+            put_bitwise_mismatch(text, &result->halves[placement].bitwise, placement);
+    }
 }
 
 /* Three digits, in nccl-tests' units, which are powers of 1024. */
@@ -242,7 +336,8 @@ static void put_memory(struct text_output *text, const struct memory_use *memory
     add_amount(line, " | User-Allocated ", memory->buffers);
     add_amount(line, " | Collective ", memory->collectives);
     add_amount(line, " | Total  ", memory->initialization + memory->buffers + memory->collectives);
-    put(text, "# %-20s : %s", text->host_memory ? "Host memory usage" : "GPU memory usage", line);
+    text_output_line(text, "# %-20s : %s",
+                     text->host_memory ? "Host memory usage" : "GPU memory usage", line);
 }
 
 static void put_findings(struct text_output *text, const struct summary *summary)
@@ -253,6 +348,14 @@ static void put_findings(struct text_output *text, const struct summary *summary
     if (summary->max_bandwidth.bytes > 0)
         text_output_comment(text, "Plateau: %.2f GB/s of busbw, at %" PRIu64 " bytes",
                             summary->max_bandwidth.value, summary->max_bandwidth.bytes);
+    const struct slowest_group *slowest = &summary->slowest_group;
+    if (slowest->groups > 0)
+        text_output_comment(
+            text,
+            "Slowest group: %d (%d ranks, from rank %d at %s), with an average busbw "
+            "of %.4f GB/s; the median of %d groups is %.4f",
+            slowest->group, slowest->ranks, slowest->first_rank, slowest->host, slowest->average,
+            slowest->groups, slowest->median);
     for (int i = 0; i < summary->method_count; i++)
         text_output_comment(text, "Method: %s from %" PRIu64 " to %" PRIu64 " bytes",
                             summary->methods[i].method, summary->methods[i].min_bytes,
@@ -262,18 +365,32 @@ static void put_findings(struct text_output *text, const struct summary *summary
                             summary->soak.seconds, summary->soak.sweeps, summary->soak.checks);
 }
 
+void text_output_wrong_data_total(struct text_output *text, const struct summary *summary)
+{
+    text_output_line(text, "# Out of bounds values : %" PRIu64 " %s", summary->failed_checks,
+                     summary->failed_checks ? "FAILED" : "OK");
+}
+
+void text_output_conclusion(struct text_output *text, const struct summary *summary)
+{
+    for (int i = 0; summary_failure(summary, i).text[0]; i++)
+        text_output_line(text, "# Test failure: %s", summary_failure(summary, i).text);
+    text_output_line(text, "#");
+    text_output_line(text, "# Collective test concluded: %s", text->program);
+}
+
 void text_output_summary(struct text_output *text, const struct summary *summary)
 {
     const char *verdict = summary_misses_gate(summary) ? " FAILED" : " OK";
-    put(text, "# Out of bounds values : %" PRIu64 " %s", summary->failed_checks,
-        summary->failed_checks ? "FAILED" : "OK");
-    put(text, "# Avg bus bandwidth    : %.4f%s", summary_average(summary),
-        summary->gate < 0 ? "" : verdict);
+    text_output_wrong_data_total(text, summary);
+    if (text->bitwise)
+        text_output_line(text, "# Bitwise mismatches   : %" PRIu64 " %s",
+                         summary->bitwise_mismatches,
+                         summary->bitwise_mismatches ? "FAILED" : "OK");
+    text_output_line(text, "# Avg bus bandwidth    : %.4f%s", summary_average(summary),
+                     summary->gate < 0 ? "" : verdict);
     put_findings(text, summary);
-    for (int i = 0; summary_failure(summary, i).text[0]; i++)
-        put(text, "# Test failure: %s", summary_failure(summary, i).text);
-    put(text, "#");
-    put(text, "# Collective test concluded: %s", text->program);
+    text_output_conclusion(text, summary);
     if (summary->memory.measured)
         put_memory(text, &summary->memory);
 }

@@ -15,6 +15,9 @@ struct text_output {
 
     /* The layout, which text_output_header takes from the options and the ranks. */
     bool per_iteration;
+    bool bitwise;
+    bool tuning;
+    bool all_groups;
     bool cpu_time;
     bool timestamps;
     bool host_memory;
@@ -30,11 +33,19 @@ void text_output_header(struct text_output *text, const struct options *options,
 void text_output_comment(struct text_output *text, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+/* One line as it is, which the caller has made safe for the parsers. */
+void text_output_line(struct text_output *text, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
 void text_output_columns(struct text_output *text);
 void text_output_row(struct text_output *text, const struct result_row *result);
 
 /* With the lines of -M and --soak, if the summary holds their figures. */
 void text_output_summary(struct text_output *text, const struct summary *summary);
+
+/* Its first line; and its end, with the reasons why the run has failed. */
+void text_output_wrong_data_total(struct text_output *text, const struct summary *summary);
+void text_output_conclusion(struct text_output *text, const struct summary *summary);
 
 /* "program: message" as one line on stderr. */
 void text_output_error(const char *program, const char *format, ...)

@@ -8,10 +8,10 @@ struct cpu_sharing {
     int process_on_machine; /* the number of earlier processes on this process's machine */
     bool no_proxy_core;     /* some rank has no second core, which its proxy would need */
     bool oversubscribed; /* ranks outnumber cores on some machine, so a spinning rank must yield */
-    int ranks, cores;    /* of the first such machine */
+    int ranks, cores;    /* of one such machine */
 };
 
-/* All processes call it, with `sharing` zeroed. */
+/* All processes call it. */
 muster_status cpu_sharing_exchange(struct cpu_sharing *sharing, struct process_group *group,
                                    int local_ranks, muster_error *error);
 

@@ -226,7 +226,8 @@ int gpu_assignment_nccl_max_ctas(const struct options *options, const struct ran
 {
     const char *text = parse_environment("NCCL_MAX_CTAS");
     int64_t blocks = 0;
-    if (text && options->engine == ENGINE_NCCL && rank_infos[0].device != MUSTER_HOST &&
+    if (text && options->engine == ENGINE_NCCL && options->oversubscribe &&
+        rank_infos[0].device != MUSTER_HOST &&
         gpu_assignment_max_ranks_on_device(rank_infos, ranks) > 1)
         (void)parse_integer("", text, 1, INT16_MAX, &blocks, NULL);
     return (int)blocks;

@@ -106,10 +106,14 @@ static int run_job(struct job *job)
     results_file_close(job->output.results);
     chrome_trace_close(job->output.trace);
     stragglers_close(job);
+    group_results_close(&job->group_results);
     (void)counter_watch_finish(job->counters, NULL, NULL);
     free(job->library.state);
     free(job->benchmark_state);
+    free(job->group_members);
+    free(job->local_infos);
     free(job->rank_infos);
+    free(job->rank_places);
     free(job->locals);
     return exit_status;
 }
@@ -132,7 +136,8 @@ int harness_main(const struct invocation *invocation)
         return print_error(&job, status);
 
     job.local_status =
-        options_parse(&job.options, job.invocation->argc, job.invocation->argv, &job.error);
+        (job.benchmark == &benchmark_comm_ops ? options_parse_comm_ops : options_parse)(
+            &job.options, invocation->argc, invocation->argv, &job.error);
     if (job.local_status == MUSTER_OK && (job.options.help || job.options.version)) {
         status = job.processes.launch.process == 0 ? help_print(&job, &job.error) : MUSTER_OK;
         return status == MUSTER_OK ? EXIT_PASSED : print_error(&job, status);

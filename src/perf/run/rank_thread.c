@@ -8,73 +8,48 @@
 #include "perf/annotations/backend_facts.h"
 #include "perf/annotations/memory_report.h"
 #include "perf/annotations/notes.h"
+#include "perf/comm_ops/comm_ops.h"
 #include "perf/measure/buffers.h"
 #include "perf/measure/iteration_timer.h"
 #include "perf/output/output.h"
 #include "perf/run/rows.h"
 #include "perf/run/series.h"
+#include "perf/run/session.h"
 
-/* Changes what another thread may interrupt. */
-static void publish_session(struct rank *rank, struct session *session)
-{
-    pthread_mutex_lock(&rank->job->handles_lock);
-    pthread_mutex_lock(&rank->job->session_lock);
-    rank->session = session;
-    pthread_mutex_unlock(&rank->job->session_lock);
-    pthread_mutex_unlock(&rank->job->handles_lock);
-}
+struct id_request {
+    muster_id id;
+    int maker;
+};
 
+/* The first rank of each group makes its id, unless the backend splits one communicator. */
 static muster_status exchange_unique_id(struct rank *rank, muster_id *id)
 {
     const struct job *job = rank->job;
-    const int maker = job->backend->splits ? 0 : job->split.first * job->local_ranks;
-    *id = (muster_id){0};
-    if (rank->index == maker && job->backend->id_create)
-        TRY(job->backend->id_create(job->library.state, job->processes.one_host, id, &rank->error));
-    bootstrap_mask_id(rank->bootstrap, id);
-    TRY(rank_all_gather(rank, id, sizeof *id));
-    *id = ((const muster_id *)rank->gathered)[maker];
+    struct id_request mine = {.maker = job->backend->splits ? 0 : rank_in_job(rank, 0)};
+    if (rank->index == mine.maker && job->backend->id_create)
+        TRY(job->backend->id_create(job->library.state, job->processes.one_host, &mine.id,
+                                    &rank->error));
+    bootstrap_mask_id(rank->bootstrap, &mine.id);
+    TRY(rank_gather(rank, &mine, sizeof mine));
+    struct id_request *all = rank->gathered;
+    for (int other = 0; all && other < job->ranks; other++)
+        all[other].id = all[all[other].maker].id;
+    TRY(rank_scatter(rank, all, &mine, sizeof mine));
+    *id = mine.id;
     bootstrap_mask_id(rank->bootstrap, id);
     return MUSTER_OK;
 }
 
 static muster_status connect_backend(struct rank *rank)
 {
-    const struct job *job = rank->job;
-    const struct backend *backend = job->backend;
-    if (backend->load_kernels)
-        TRY(backend->load_kernels(job->library.state, rank->info->device, rank->bootstrap,
-                                  &rank->job->watchdog.progress, &rank->error));
     muster_id id;
+    TRY(session_load_kernels(rank));
     TRY(exchange_unique_id(rank, &id));
-
-    struct session *session = calloc(1, backend->session_size);
-    if (!session)
-        return FAIL_MEMORY(&rank->error, "out of host memory");
-    *session = (struct session){
-        .backend = backend,
-        .library = job->library.state,
-        .config = {sizeof(muster_config), rank->group_rank, job->group_ranks, rank->info->device,
-                   job->options.timeout_seconds},
-        .job_rank = rank->index,
-        .job_ranks = job->ranks,
-        .group = job->split.group,
-        .registration = (enum registration)job->options.registration,
-        .error = &rank->error,
-    };
-    muster_status status = backend->begin ? backend->begin(session, &id) : MUSTER_OK;
-    if (status != MUSTER_OK) {
-        free(session);
-        return status;
-    }
-    publish_session(rank, session);
-    status = backend->end ? backend->end(session, &id) : MUSTER_OK;
-    if (status == MUSTER_PEER)
-        watchdog_wait_for_failure(&rank->job->watchdog, JOIN_FAILURE_DELAY_NS);
-    return status;
+    const struct session description = session_describe(rank);
+    return session_open(rank, &description, &id);
 }
 
-static muster_status set_up(struct rank *rank)
+static muster_status open_device(struct rank *rank)
 {
     struct job *job = rank->job;
     if (rank->index == 0) {
@@ -83,12 +58,18 @@ static muster_status set_up(struct rank *rank)
         notes_on_job(job);
     }
     rank_set_activity(rank, "connecting the ranks");
+    TRY(rank_scatter(rank, job->rank_places, &rank->place, sizeof rank->place));
     TRY(job->device->select(rank->info->device, &rank->error));
     if (!job->options.null_stream)
         TRY(job->device->stream_create(&rank->stream, &rank->error));
     rank->has_stream = true;
     TRY(iteration_timer_create(rank));
-    TRY(job->verifiable->open(&rank->scratch, &rank->error));
+    return job->verifiable->open(&rank->scratch, &rank->error);
+}
+
+static muster_status set_up_sweep(struct rank *rank)
+{
+    struct job *job = rank->job;
     /* The first sample only sets the level that the second starts from. */
     struct memory_use *memory = &rank->summary.memory;
     TRY(memory_report_sample(rank, &memory->initialization));
@@ -112,18 +93,27 @@ static muster_status set_up(struct rank *rank)
     return text_output_status(&job->output.text, &rank->error);
 }
 
-static muster_status tear_down(struct rank *rank)
+static muster_status run_sweeps(struct rank *rank)
 {
-    struct job *job = rank->job;
+    const struct job *job = rank->job;
+    TRY(set_up_sweep(rank));
+    TRY(rows_run(rank));
+    TRY(series_run(rank));
     rank_set_activity(rank, "shutting down");
     TRY(buffers_destroy(rank));
     TRY(rank_barrier(rank));
 
     struct session *session = rank->session;
-    publish_session(rank, NULL);
+    session_publish(rank, NULL);
     if (job->backend->close)
         job->backend->close(session);
     free(session);
+    return MUSTER_OK;
+}
+
+static muster_status tear_down(struct rank *rank)
+{
+    struct job *job = rank->job;
     free(rank->gathered);
     nic_rates_close(&rank->nic_rates);
     iteration_timer_destroy(rank);
@@ -169,11 +159,9 @@ void *rank_thread_main(void *argument)
     struct rank *rank = argument;
     const int gpus = rank->info->device != MUSTER_HOST;
     rank->job->watchdog.busy_gpus += gpus;
-    muster_status status = set_up(rank);
+    muster_status status = open_device(rank);
     if (status == MUSTER_OK)
-        status = rows_run(rank);
-    if (status == MUSTER_OK)
-        status = series_run(rank);
+        status = rank->job->options.is_comm_ops ? comm_ops_run(rank) : run_sweeps(rank);
     if (status == MUSTER_OK)
         status = tear_down(rank);
     if (status != MUSTER_OK)

@@ -13,9 +13,11 @@
 #include "perf/annotations/soak_counters.h"
 #include "perf/annotations/stragglers.h"
 #include "perf/annotations/tracing.h"
+#include "perf/measure/bitwise.h"
 #include "perf/measure/checking.h"
 #include "perf/measure/timing.h"
 #include "perf/output/output.h"
+#include "perf/run/session.h"
 
 static void describe_test_case(const struct test_case *test, const char *activity)
 {
@@ -42,6 +44,12 @@ static muster_status run_first_operations(struct rank *rank)
     return MUSTER_OK;
 }
 
+static void read_tuning(struct rank *rank, struct result_row *result)
+{
+    if (rank->job->options.tuning && rank->index == 0 && result->bytes > 0)
+        result->tuning = rank->job->backend->take_tuning(rank->session);
+}
+
 static muster_status measure(struct rank *rank, const struct sweep_point *point,
                              enum placement placement, struct result_row *result)
 {
@@ -54,23 +62,25 @@ static muster_status measure(struct rank *rank, const struct sweep_point *point,
     result->count = test.shape.count;
 
     describe_test_case(&test, "timing");
+    /* The first call only makes the backend forget the earlier operations. */
+    read_tuning(rank, result);
     TRY(timing_run(&test, half));
-    const double size_factor =
-        benchmark->size_factor ? benchmark->size_factor(job->group_ranks) : 1;
-    half->algorithm_bandwidth = (double)result->bytes * size_factor / half->microseconds / 1e3;
+    read_tuning(rank, result);
+    half->algorithm_bandwidth =
+        benchmark_algbw(benchmark, job->group_ranks, result->bytes, half->microseconds);
     half->bus_bandwidth = half->algorithm_bandwidth * benchmark->bus_factor(job->group_ranks);
     if (job->backend->last_method && result->bytes > 0)
         half->method = job->backend->last_method(rank->session);
 
     if (!test.checkable)
         return MUSTER_OK;
-    if (job->options.soak_seconds > 0) {
+    describe_test_case(&test, "checking");
+    if (job->options.soak_seconds > 0)
         rank->summary.soak.checks +=
             result->iterations * size_max((uint64_t)job->options.graph_launches, 1);
-        return MUSTER_OK;
-    }
-    describe_test_case(&test, "checking");
-    return checking_run(&test, half);
+    else
+        TRY(checking_run(&test, half));
+    return bitwise_run(&test, &half->bitwise);
 }
 
 static muster_status run_row(struct rank *rank, const struct sweep_point *point)
@@ -82,12 +92,14 @@ static muster_status run_row(struct rank *rank, const struct sweep_point *point)
         .op_name = benchmark->reduces || benchmark->shows_op ? op_names[point->op] : "none",
         .root = benchmark->rooted ? point->root : -1,
         .iterations = (uint64_t)job->options.iterations,
+        .has_largest_size = point->bytes == rank->buffers.max_size,
     };
     for (enum placement placement = OUT_OF_PLACE; placement < PLACEMENTS; placement++) {
         TRY(measure(rank, point, placement, &result));
         TRY(tracing_collect(rank));
     }
     summary_add(&rank->summary, &result);
+    TRY(group_results_collect(rank, &result));
     /* Before the row, whose line of CSV counts them. */
     TRY(failovers_report(rank));
     if (rank->index != 0)
@@ -120,9 +132,8 @@ static muster_status run_cycles(struct rank *rank)
         if (!soaking || done + 1 < rows)
             continue;
         /* Rank 0's clock decides. */
-        const double seconds = (double)(clock_now() - start) / NS_PER_S;
-        TRY(rank_all_gather(rank, &seconds, sizeof seconds));
-        rank->summary.soak.seconds = *(const double *)rank->gathered;
+        rank->summary.soak.seconds = (double)(clock_now() - start) / NS_PER_S;
+        TRY(rank_broadcast(rank, &rank->summary.soak.seconds, sizeof rank->summary.soak.seconds));
         rank->summary.soak.sweeps = done / rows + 1;
         if (rank->summary.soak.seconds >= job->options.soak_seconds)
             break;
@@ -130,33 +141,16 @@ static muster_status run_cycles(struct rank *rank)
     return MUSTER_OK;
 }
 
-/* What groups may see differently. */
-struct rank_verdict {
-    double bus_bandwidth_sum;
-    bool degraded;
-};
-
 /* A failed link counts in any group, and the gate applies to the figures that were printed. */
 static muster_status agree_on_verdict(struct rank *rank)
 {
     const struct job *job = rank->job;
     struct summary *summary = &rank->summary;
-    const struct rank_verdict mine = {summary->bus_bandwidth_sum,
-                                      job->backend->degraded &&
-                                          job->backend->degraded(rank->session)};
-    TRY(rank_all_gather(rank, &mine, sizeof mine));
-    const struct rank_verdict *all = rank->gathered;
     summary->gate = job->options.min_bandwidth;
-    summary->bus_bandwidth_sum = all[0].bus_bandwidth_sum;
-    for (int other = 0; other < job->ranks; other++)
-        summary->fails_for_link |= all[other].degraded && !job->options.allow_degraded;
-    return MUSTER_OK;
-}
-
-static void set_watchdog_timeout(struct rank *rank, uint64_t timeout_ns)
-{
-    if (rank_is_first_local(rank))
-        rank->job->watchdog.timeout_ns = timeout_ns;
+    TRY(session_check_links(rank));
+    TRY(group_results_finish(rank));
+    TRY(rank_broadcast(rank, &summary->slowest_group, sizeof summary->slowest_group));
+    return rank_broadcast(rank, &summary->bus_bandwidth_sum, sizeof summary->bus_bandwidth_sum);
 }
 
 muster_status rows_run(struct rank *rank)
@@ -165,14 +159,14 @@ muster_status rows_run(struct rank *rank)
     const uint64_t startup_timeout_ns = job->watchdog.timeout_ns;
     TRY(run_first_operations(rank));
     TRY(soak_counters_begin(rank));
-    set_watchdog_timeout(rank, (uint64_t)(job->options.timeout_seconds * NS_PER_S));
+    rank_set_timeout(rank, (uint64_t)(job->options.timeout_seconds * NS_PER_S));
     TRY(run_cycles(rank));
     TRY(memory_report_sample(rank, &rank->summary.memory.collectives));
     TRY(failovers_report(rank));
     TRY(stragglers_report(rank));
     TRY(tracing_finish(rank));
     TRY(agree_on_verdict(rank));
-    set_watchdog_timeout(rank, startup_timeout_ns);
+    rank_set_timeout(rank, startup_timeout_ns);
     TRY(soak_counters_report(rank));
     rank_set_activity(rank, "writing the output");
     return rank->index == 0 ? output_summary(job, &rank->summary, &rank->error) : MUSTER_OK;

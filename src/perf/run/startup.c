@@ -13,7 +13,7 @@
 #include "common/parse.h"
 #include "perf/annotations/soak_counters.h"
 #include "perf/cli/option_rules.h"
-#include "perf/measure/clock_sync.h"
+#include "perf/comm_ops/sizes.h"
 #include "perf/output/output.h"
 #include "perf/rank.h"
 #include "perf/run/gpu_assignment.h"
@@ -54,12 +54,23 @@ static muster_status choose_backend(struct job *job, int64_t ranks, muster_error
     return MUSTER_OK;
 }
 
+static muster_status find_own_group(struct job *job, muster_error *error)
+{
+    const struct launch *launch = &job->processes.launch;
+    TRY(split_locate(&job->options, launch->process, launch->processes, &job->split, error));
+    job->group_members = calloc((size_t)job->split.size * (size_t)job->local_ranks, sizeof(int));
+    if (!job->group_members)
+        return FAIL_MEMORY(error, "out of host memory");
+    for (int rank = 0; rank < job->ranks; rank++)
+        if (split_shares_group(&job->options, launch->process, rank / job->local_ranks))
+            job->group_members[job->group_ranks++] = rank;
+    return MUSTER_OK;
+}
+
 static muster_status plan_groups(struct job *job, muster_error *error)
 {
     const struct benchmark *benchmark = job->benchmark;
-    job->split =
-        split_locate(&job->options, job->processes.launch.process, job->processes.launch.processes);
-    job->group_ranks = job->split.size * job->local_ranks;
+    TRY(find_own_group(job, error));
     if (job->ranks > 1 && job->split.groups == job->ranks)
         return FAIL(error, MUSTER_INVALID,
                     "%s puts each of the %d ranks in a group of its own, so no data would move "
@@ -67,6 +78,8 @@ static muster_status plan_groups(struct job *job, muster_error *error)
                     job->options.split_mask == OPTION_UNSET ? "NCCL_TESTS_SPLIT"
                                                             : "NCCL_TESTS_SPLIT_MASK",
                     job->ranks);
+    if (job->options.is_comm_ops)
+        return comm_sizes_check(&job->options.comm, job->ranks, error);
     if (benchmark->configure)
         TRY(benchmark->configure(&job->benchmark_state, job->group_ranks, error));
     return sweep_init(&job->sweep, &job->options, benchmark, job->benchmark_state, job->group_ranks,
@@ -108,9 +121,10 @@ static muster_status agree(struct job *job, muster_status status)
     return process_group_agree(&job->processes, status, &job->error);
 }
 
+/* Only process 0 has `all`. */
 static muster_status compare_configs(struct job *job, const struct process_config *all)
 {
-    for (int process = 1; process < job->processes.launch.processes; process++) {
+    for (int process = 1; all && process < job->processes.launch.processes; process++) {
         char option[64];
         const char *name = settings_difference(&all[0].settings, &all[process].settings);
         if (all[0].series != all[process].series)
@@ -130,20 +144,24 @@ static muster_status compare_configs(struct job *job, const struct process_confi
 }
 
 /* Groups run their rows in step, so all take the largest group's size. */
-static void fix_size(struct job *job, const struct process_config *all)
+static muster_status fix_size(struct job *job, const struct process_config *all)
 {
-    uint64_t bytes = 0;
-    bool average_is_default = true;
-    for (int process = 0; process < job->processes.launch.processes; process++) {
-        bytes = size_max(bytes, all[process].fixed_bytes);
-        average_is_default &= all[process].options.average_is_default != 0;
+    struct {
+        uint64_t bytes;
+        uint64_t has_average; /* some process was given -a */
+    } fixed = {0};
+    for (int process = 0; all && process < job->processes.launch.processes; process++) {
+        fixed.bytes = size_max(fixed.bytes, all[process].fixed_bytes);
+        fixed.has_average |= !all[process].options.average_is_default;
     }
-    job->options.min_bytes = job->options.max_bytes = (int64_t)bytes;
-    job->sweep.first.bytes = job->sweep.last.bytes = bytes;
+    TRY(process_group_broadcast(&job->processes, &fixed, sizeof fixed, &job->error));
+    job->options.min_bytes = job->options.max_bytes = (int64_t)fixed.bytes;
+    job->sweep.first.bytes = job->sweep.last.bytes = fixed.bytes;
 
     /* The size is the busiest rank's, so the mean time of all ranks would overstate its rate. */
-    if (average_is_default)
+    if (!fixed.has_average)
         job->options.average = AVERAGE_SLOWEST;
+    return MUSTER_OK;
 }
 
 static muster_status exchange_configs(struct job *job)
@@ -156,31 +174,27 @@ static muster_status exchange_configs(struct job *job)
         mine.fixed = job->benchmark->fixed_size(job->benchmark_state, &mine.fixed_bytes);
     if (job->benchmark->digest)
         mine.digest = job->benchmark->digest(job->benchmark_state);
-    TRY(process_group_gather(&job->processes, &mine, sizeof mine, &job->error));
-    if (mine.fixed)
-        fix_size(job, job->processes.gathered);
-    return agree(job, compare_configs(job, job->processes.gathered));
-}
-
-static struct rank_info *local_rank_infos(const struct job *job)
-{
-    return job->rank_infos + (ptrdiff_t)job->processes.launch.process * job->local_ranks;
+    TRY(process_group_gather_to_first(&job->processes, &mine, sizeof mine, &job->error));
+    TRY(agree(job, compare_configs(job, job->processes.gathered)));
+    return mine.fixed ? fix_size(job, job->processes.gathered) : MUSTER_OK;
 }
 
 static muster_status find_devices(struct job *job, muster_error *error)
 {
-    job->rank_infos = calloc((size_t)job->ranks, sizeof *job->rank_infos);
-    if (!job->rank_infos)
+    const bool is_first = job->processes.launch.process == 0;
+    job->local_infos = calloc((size_t)job->local_ranks, sizeof *job->local_infos);
+    job->rank_infos = is_first ? calloc((size_t)job->ranks, sizeof *job->rank_infos) : NULL;
+    if (!job->local_infos || (is_first && !job->rank_infos))
         return FAIL_MEMORY(error, "out of host memory");
     if (job->backend->load)
-        TRY(job->backend->load(&job->library, error));
+        TRY(job->backend->load(&job->library, &job->options, error));
     TRY(gpu_assignment_choose_device(&job->options, &job->device, error));
     job->verifiable = job->device == &device_host ? &verifiable_host : &verifiable_cuda;
     job->streams = job->device == &device_host ? NULL : &streams_cuda;
     TRY(gpu_assignment_assign(&job->options, job->device, job->cpus.process_on_machine,
-                              local_rank_infos(job), error));
+                              job->local_infos, error));
     for (int local = 0; local < job->local_ranks; local++)
-        local_rank_infos(job)[local].group = job->split.group;
+        job->local_infos[local].group = job->split.group;
     return MUSTER_OK;
 }
 
@@ -188,10 +202,10 @@ static muster_status find_devices(struct job *job, muster_error *error)
 static muster_status exchange_rank_infos(struct job *job)
 {
     for (int local = 0; local < job->local_ranks; local++) {
-        const struct rank_info *mine = &local_rank_infos(job)[local];
-        TRY(process_group_gather(&job->processes, mine, sizeof *mine, &job->error));
+        const struct rank_info *mine = &job->local_infos[local];
+        TRY(process_group_gather_to_first(&job->processes, mine, sizeof *mine, &job->error));
         const struct rank_info *all = job->processes.gathered;
-        for (int process = 0; process < job->processes.launch.processes; process++)
+        for (int process = 0; all && process < job->processes.launch.processes; process++)
             job->rank_infos[process * job->local_ranks + local] = all[process];
     }
     return MUSTER_OK;
@@ -199,27 +213,52 @@ static muster_status exchange_rank_infos(struct job *job)
 
 static muster_status check_assignment(struct job *job, muster_error *error)
 {
+    if (!job->rank_infos)
+        return MUSTER_OK;
     for (int rank = 1; rank < job->ranks; rank++)
         if ((job->rank_infos[rank].device == MUSTER_HOST) !=
             (job->rank_infos[0].device == MUSTER_HOST))
             return FAIL(error, MUSTER_DEVICE, "only one of ranks 0 and %d finds a GPU", rank);
-    TRY(gpu_assignment_check(&job->options, job->rank_infos, job->processes.launch.processes,
-                             error));
-    clock_sync_choose_leaders(job);
+    TRY(rank_places_find(job->rank_infos, job->ranks, &job->rank_places, error));
+    for (int rank = 0; rank < job->ranks; rank++)
+        if (job->rank_places[rank].ranks_on_device > job->max_ranks_on_device)
+            job->max_ranks_on_device = job->rank_places[rank].ranks_on_device;
+    if (job->max_ranks_on_device == 1)
+        return MUSTER_OK;
+    return gpu_assignment_check(&job->options, job->rank_infos, job->processes.launch.processes,
+                                error);
+}
+
+/* `processors` is each rank's share of a GPU's SMs. */
+static muster_status open_devices(struct job *job, int processors, muster_error *error)
+{
     job->requested_options = job->options;
     TRY(option_rules_apply(
         &job->options, job->device != &device_host,
-        gpu_assignment_max_ranks_on_device(local_rank_infos(job), job->local_ranks) > 1, error));
-    const int ranks_on_device = gpu_assignment_max_ranks_on_device(job->rank_infos, job->ranks);
-    if (job->backend->share_gpu && ranks_on_device > 1)
-        job->backend->share_gpu(job->rank_infos[0].info.processors / ranks_on_device);
+        gpu_assignment_max_ranks_on_device(job->local_infos, job->local_ranks) > 1, error));
+    if (job->backend->share_gpu && job->max_ranks_on_device > 1)
+        job->backend->share_gpu(processors);
 
     /* The first use of a GPU takes seconds, which must not count against -T. */
     for (int local = 0; local < job->local_ranks; local++) {
-        TRY(job->device->select(local_rank_infos(job)[local].device, error));
+        TRY(job->device->select(job->local_infos[local].device, error));
         watchdog_progress(&job->watchdog);
     }
     return MUSTER_OK;
+}
+
+static muster_status assign_devices(struct job *job)
+{
+    TRY(agree(job, find_devices(job, &job->error)));
+    TRY(exchange_rank_infos(job));
+    TRY(agree(job, check_assignment(job, &job->error)));
+    struct {
+        int ranks;
+        int processors;
+    } sharing = {job->max_ranks_on_device, job->local_infos[0].info.processors};
+    TRY(process_group_broadcast(&job->processes, &sharing, sizeof sharing, &job->error));
+    job->max_ranks_on_device = sharing.ranks;
+    return agree(job, open_devices(job, sharing.processors / sharing.ranks, &job->error));
 }
 
 static muster_status join_bootstrap(struct job *job, struct rank *rank, const muster_id *id)
@@ -245,7 +284,7 @@ static muster_status create_ranks(struct job *job, const muster_id *id)
         rank->job = job;
         rank->index = job->processes.launch.process * job->local_ranks + local;
         rank->group_rank = job->split.position * job->local_ranks + local;
-        rank->info = &job->rank_infos[rank->index];
+        rank->info = &job->local_infos[local];
     }
     /* From here on the watchdog may look at every rank. */
     pthread_mutex_lock(&job->handles_lock);
@@ -276,9 +315,7 @@ static muster_status start(struct job *job)
         job->options.engine == ENGINE_NCCL)
         unsetenv("NCCL_COMM_ID");
     watchdog_set_activity(&job->watchdog, "processes were opening their devices");
-    TRY(agree(job, find_devices(job, &job->error)));
-    TRY(exchange_rank_infos(job));
-    TRY(agree(job, check_assignment(job, &job->error)));
+    TRY(assign_devices(job));
     TRY(soak_counters_start(job));
 
     muster_id id;

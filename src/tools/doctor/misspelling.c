@@ -12,25 +12,16 @@
 #include "common/sizes.h"
 
 /* Beside the settings' table: NCCL's common variables, and the benchmarks' variables. */
-static const char *const others[] = {"NCCL_COLLNET_ENABLE",
-                                     "NCCL_CUMEM_ENABLE",
-                                     "NCCL_DEBUG_SUBSYS",
-                                     "NCCL_DMABUF_ENABLE",
-                                     "NCCL_IB_ADAPTIVE_ROUTING",
-                                     "NCCL_IB_PCI_RELAXED_ORDERING",
-                                     "NCCL_IB_SPLIT_DATA_ON_QPS",
-                                     "NCCL_NET_GDR_READ",
-                                     "NCCL_NSOCKS_PERTHREAD",
-                                     "NCCL_SOCKET_FAMILY",
-                                     "NCCL_RAS_ENABLE",
-                                     "NCCL_TESTS_MIN_BW",
-                                     "NCCL_TESTS_SPLIT",
-                                     "NCCL_TESTS_SPLIT_MASK",
-                                     "NCCL_TESTS_DEVICE",
-                                     "MUSTER_ALLOW_DEGRADED",
-                                     "MUSTER_OVERSUBSCRIBE",
-                                     "MUSTER_NCCL_LIB",
-                                     "MUSTER_DEVICE",
+static const char *const others[] = {"NCCL_COLLNET_ENABLE",       "NCCL_CUMEM_ENABLE",
+                                     "NCCL_DEBUG_SUBSYS",         "NCCL_DMABUF_ENABLE",
+                                     "NCCL_IB_ADAPTIVE_ROUTING",  "NCCL_IB_PCI_RELAXED_ORDERING",
+                                     "NCCL_IB_SPLIT_DATA_ON_QPS", "NCCL_NET_GDR_READ",
+                                     "NCCL_NSOCKS_PERTHREAD",     "NCCL_SOCKET_FAMILY",
+                                     "NCCL_RAS_ENABLE",           "NCCL_TESTS_MIN_BW",
+                                     "NCCL_TESTS_SPLIT",          "NCCL_TESTS_SPLIT_MASK",
+                                     "NCCL_TESTS_SPLIT_VERBOSE",  "NCCL_TESTS_DEVICE",
+                                     "MUSTER_ALLOW_DEGRADED",     "MUSTER_OVERSUBSCRIBE",
+                                     "MUSTER_NCCL_LIB",           "MUSTER_DEVICE",
                                      "CUDA_VISIBLE_DEVICES"};
 
 /* NULL after the last. */

@@ -23,7 +23,7 @@ static json_t *read_this_host(bool asks_driver)
     struct backend_library nccl = {0};
     const bool has_nvml = asks_driver && nvml_load(&nvml, NVML_LIBRARY, NULL) == MUSTER_OK;
     if (asks_driver)
-        (void)backend_nccl.load(&nccl, NULL);
+        (void)backend_nccl.load(&nccl, &(struct options){0}, NULL);
     free(nccl.state);
     return json_merged(inventory_host_read("", has_nvml ? &nvml : NULL),
                        json_pack("{s:o, s:o}", "nccl", json_text_or_null(nccl.version), "host_id",

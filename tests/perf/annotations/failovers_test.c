@@ -16,6 +16,7 @@ enum { RANKS = 4 };
 /* Ranks 1 and 3 are the second group. */
 static struct rank_info rank_infos[RANKS] = {
     {.host = "a"}, {.host = "b", .group = 1}, {.host = "c"}, {.host = "d", .group = 1}};
+static int second_group[] = {1, 3};
 static struct job job;
 static struct rank ranks[RANKS];
 static struct session sessions[RANKS];
@@ -44,6 +45,8 @@ static void set_up(void)
     job = (struct job){.backend = &backend,
                        .ranks = RANKS,
                        .local_ranks = RANKS,
+                       .group_ranks = 2,
+                       .group_members = second_group,
                        .rank_infos = rank_infos,
                        .locals = ranks,
                        .session_lock = PTHREAD_MUTEX_INITIALIZER};

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/nccl_abi.h"
+#include "common/nccl_profiler.h"
 #include "perf/backends/backend.h"
 #include "tests/mocks/nccl.h"
 #include "tests/support/command.h"
@@ -31,7 +32,7 @@ static void connect_rank(void)
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/mocks/libnccl.so", command_build_folder());
     setenv("MUSTER_NCCL_LIB", path, 1);
-    SUCCEEDS(nccl->load(&library, &error));
+    SUCCEEDS(nccl->load(&library, &(struct options){0}, &error));
     mock = dlsym(dlopen(path, RTLD_NOW), "mock_nccl");
     session = calloc(1, nccl->session_size);
     cr_assert(mock && session);
@@ -42,7 +43,7 @@ static void connect_rank(void)
     muster_id id;
     SUCCEEDS(nccl->id_create(library.state, true, &id, &error));
     SUCCEEDS(nccl->end(session, &id));
-    require_calls("CommInitRank(5,first..last,2)");
+    require_calls("CommInitRankConfig(5,first..last,2,nvlinkCentricSched=1 graphUsageMode=0 )");
 }
 
 static void disconnect_rank(void)
@@ -221,6 +222,143 @@ Test(perf_nccl_calls, a_shared_gpu_bounds_the_blocks_unless_the_user_has)
     cr_assert_str_eq(getenv("NCCL_MAX_CTAS"), "8");
 }
 
+Test(perf_nccl_calls, x_and_graphs_reach_the_configuration_if_the_library_takes_one)
+{
+    const muster_id id = {"id"};
+    session->cta_policy = 2;
+    session->uses_graphs = true;
+    SUCCEEDS(nccl->end(session, &id));
+    require_calls(
+        "CommInitRankConfig(5,id..,2,CTAPolicy=2 nvlinkCentricSched=1 graphUsageMode=1 )");
+    ((struct nccl_functions *)library.state)->comm_init_rank_config = NULL;
+    SUCCEEDS(nccl->end(session, &id));
+    require_calls("CommInitRank(5,id..,2)");
+}
+
+static muster_status load_again(struct options options)
+{
+    free(library.state);
+    return nccl->load(&library, &options, &error);
+}
+
+Test(perf_nccl_calls, what_an_older_library_would_ignore_is_refused)
+{
+    mock->version = 22707;
+    SUCCEEDS(load_again((struct options){.cta_policy = 1}));
+    cr_assert_eq(load_again((struct options){.cta_policy = 2}), MUSTER_INVALID);
+    cr_assert_str_eq(error.text, "-x 2 needs NCCL 2.28 or later, and this is 2.27");
+    SUCCEEDS(load_again((struct options){.is_comm_ops = 1, .comm.op = COMM_SHRINK}));
+    cr_assert_eq(load_again((struct options){.is_comm_ops = 1, .comm.op = COMM_GROW}),
+                 MUSTER_INVALID);
+}
+
+Test(perf_nccl_calls, a_child_takes_the_operations_until_it_is_destroyed)
+{
+    const struct backend_comm_ops *ops = nccl->comm_ops;
+    const muster_id ids[] = {{"a"}, {"b"}};
+    session->id_count = 2;
+    session->shares_resources = true;
+    SUCCEEDS(nccl->end(session, ids));
+    require_calls("CommInitRankScalable(5,2,2,b,splitShare=1 shrinkShare=1 )");
+    SUCCEEDS(ops->split(session, 1));
+    reduce(MUSTER_INT32, MUSTER_SUM);
+    SUCCEEDS(ops->finalize(session));
+    SUCCEEDS(ops->destroy(session, false));
+    require_calls("CommSplit(comm,1,0,NULL)AllReduce(in,out,5000000000,2,0,child,stream)"
+                  "CommFinalize(child)CommDestroy(child)");
+    SUCCEEDS(ops->shrink(session, 3, true));
+    SUCCEEDS(ops->destroy(session, true));
+    SUCCEEDS(ops->destroy(session, true));
+    require_calls("CommShrink(comm,3..4,1,NULL)CommAbort(child)CommAbort(comm)");
+}
+
+Test(perf_nccl_calls, only_a_rank_that_joins_gives_its_rank_to_grow)
+{
+    const struct backend_comm_ops *ops = nccl->comm_ops;
+    muster_id id;
+    session->id_count = 1;
+    SUCCEEDS(ops->grow_id(session, &id));
+    SUCCEEDS(ops->grow(session, &id, 8));
+    require_calls("CommGetUniqueId(comm)CommGrow(comm,8,grown,-1,splitShare=0 shrinkShare=0 )");
+    const struct session description = *session;
+    memset(session, 0, nccl->session_size);
+    *session = description;
+    SUCCEEDS(ops->grow(session, &id, 8));
+    SUCCEEDS(ops->destroy(session, false));
+    require_calls("CommGrow(NULL,8,grown,2,splitShare=0 shrinkShare=0 )CommDestroy(child)");
+}
+
+/* Finds the plug-in as NCCL does, and gives it one event of a rank. */
+static void report(const char *symbol, int rank, struct nccl_event_v5 event)
+{
+    cr_assert_str_eq(getenv("NCCL_PROFILER_PLUGIN"), "STATIC_PLUGIN");
+    const struct nccl_profiler_v5 *plugin = dlsym(dlopen(NULL, RTLD_NOW), symbol);
+    void *context = NULL, *handle = NULL;
+    int mask = 0;
+    cr_assert(plugin && plugin->init(&context, 7, &mask, NULL, 1, 5, rank, NULL) == 0);
+    cr_assert(mask & event.type);
+    cr_assert_eq(plugin->start_event(context, &handle, &event), 0);
+    cr_assert(plugin->stop_event(handle) == 0 && plugin->finalize(context) == 0);
+}
+
+static void require_tuning(const char *expected)
+{
+    const struct tuning_choice choice = nccl->take_tuning(session);
+    char text[256];
+    snprintf(text, sizeof text, "%s,%s,%s,%s,%s,%d,%d,%d", choice.implementation, choice.algorithm,
+             choice.protocol, choice.kernel_variant, choice.sync_strategy, choice.channels,
+             choice.warps, choice.net_chunk_bytes);
+    cr_assert_str_eq(text, expected);
+}
+
+Test(perf_nccl_calls, u_learns_the_choices_of_rank_0_from_the_profiler)
+{
+    setenv("NCCL_PROFILER_PLUGIN", "other", 1);
+    SUCCEEDS(load_again((struct options){.tuning = 1}));
+    cr_assert_not_null(strstr(nccl->note(session, 0), "-U shows N/A"));
+    const struct nccl_event_v5 symmetric = {NCCL_EVENT_COLL,
+                                            .coll = {.function = "AllReduce",
+                                                     .channels = 4,
+                                                     .warps = 16,
+                                                     .algorithm = "RING",
+                                                     .protocol = "LL"},
+                                            .kernel_variant = "AllReduce_AGxLL_R",
+                                            .is_symmetric = true};
+    report("ncclProfiler_v7", 1, symmetric);
+    require_tuning(",,,,,0,0,0");
+    cr_assert_not_null(strstr(nccl->note(session, 0), "Ignoring NCCL_PROFILER_PLUGIN"));
+    report("ncclProfiler_v7", 0, symmetric);
+    require_tuning("SYM,,,AGxLL_R,,4,16,0");
+
+    /* An older event ends before the fields that would make it symmetric. */
+    report("ncclProfiler_v6", 0, symmetric);
+    report("ncclProfiler_v6", 0,
+           (struct nccl_event_v5){NCCL_EVENT_PROXY_OP, .proxy_op.chunk_size = 512});
+    require_tuning("GEN,RING,LL,,,4,16,512");
+    report("ncclProfiler_v6", 0,
+           (struct nccl_event_v5){NCCL_EVENT_CE_COLL, .ce_coll.sync_strategy = "MC"});
+    require_tuning("CE,,,,MC,0,0,0");
+    report("ncclProfiler_v5", 0, (struct nccl_event_v5){NCCL_EVENT_P2P, .p2p.channels = 8});
+    report("ncclProfiler_v5", 0, (struct nccl_event_v5){NCCL_EVENT_P2P, .p2p.channels = 1});
+    require_tuning("P2P,,,,,8,0,0");
+}
+
+Test(perf_nccl_loading, the_programs_export_the_profiler)
+{
+    command_run(0, "nm -D --defined-only \"$BUILD/all_reduce_perf\"");
+    REQUIRE(occurrences(command.out, " ncclProfiler_v") == 3);
+}
+
+#define ON_MUSTER_NCCL \
+    "MUSTER_NCCL_LIB=\"$BUILD/libmuster-nccl.so\" " ALL_REDUCE_CPU " --engine nccl"
+
+Test(perf_nccl_loading, libmuster_nccl_runs_in_host_memory_and_says_what_it_lacks)
+{
+    command_run(0, ON_MUSTER_NCCL " -g 2 -b 1K -e 1K -n 1 -U 1 -B 1");
+    REQUIRE(strstr(command.out, "# -U shows N/A") && strstr(command.out, "0  N/A   N/A   "));
+    command_refused(2, "-x 1 needs NCCL itself", ON_MUSTER_NCCL " -x 1");
+}
+
 Test(perf_nccl_loading, a_missing_library_is_named)
 {
     command_refused(3, "set MUSTER_NCCL_LIB",
@@ -239,7 +377,9 @@ Test(perf_nccl_loading, nccl_never_gets_host_memory)
     command_refused(3, "no usable GPU",
                     "MUSTER_NCCL_LIB=\"$BUILD/mocks/libnccl.so\" CUDA_VISIBLE_DEVICES= "
                     "all_reduce_perf --engine nccl");
-    command_refused(2, "runs only on GPUs", ALL_REDUCE_CPU " --engine nccl");
+    command_refused(2, "runs only on GPUs", "MUSTER_NCCL_LIB= " ALL_REDUCE_CPU " --engine nccl");
+    command_refused(2, "runs only on GPUs",
+                    "MUSTER_NCCL_LIB=\"$BUILD/mocks/libnccl.so\" " ALL_REDUCE_CPU " --engine nccl");
 }
 
 #define PRELOADED "LD_PRELOAD=\"$BUILD/libmuster-nccl.so\" "

@@ -101,6 +101,7 @@ Test(perf_bad_usage, options_that_cannot_be_honoured)
 {
     static const struct mistake mistakes[] = {
         {"-x 1", "-x (--cta_policy) can only be 0"},
+        {"-H 1", "can only be 0: this version lacks collectives made of NCCL's host RMA"},
         {"-D 1", "NCCL's device API"},
         {"-V 8", "-V (--device_cta_count) can only be 16"},
         {"--trace no/such/folder.json", "No such file"},

@@ -38,17 +38,18 @@ static int count_rows(const char *section)
     return rows;
 }
 
-Test(perf_manual, lists_exactly_the_options_with_their_defaults)
+static void require_options(const char *section, bool of_comm_ops)
 {
-    const char *section = read_section("docs/reference/options.md", "\n## Options\n");
     int rows = 0;
     for (int i = 0; i < option_count; i++) {
         const struct option_entry *entry = &option_table[i];
         char text[128];
+        if ((entry->scope == FOR_COMM_OPS) != of_comm_ops)
+            continue;
         if (entry->kind == OPTION_UNSUPPORTED) {
             snprintf(text, sizeof text, " -%c %s", entry->letter, entry->initial);
             require_text(section, text);
-        } else if (entry->kind != OPTION_UNSUPPORTED && entry->name) {
+        } else if (entry->name) {
             char letter[16] = "";
             if (entry->letter)
                 snprintf(letter, sizeof letter, "`-%c`, ", entry->letter);
@@ -59,6 +60,12 @@ Test(perf_manual, lists_exactly_the_options_with_their_defaults)
         }
     }
     cr_assert_eq(count_rows(section), rows);
+}
+
+Test(perf_manual, lists_exactly_the_options_with_their_defaults)
+{
+    require_options(read_section("docs/reference/options.md", "\n## Options\n"), false);
+    require_options(read_section("docs/reference/comm-ops.md", "\n## Options\n"), true);
 }
 
 static void require_variable(const char *section, const char *name)

@@ -139,15 +139,16 @@ Test(perf_options, rules_group_processes)
         const char *rule;
         struct split_position fifth; /* the place of process 5 of 8 */
     } cases[] = {
-        {"MOD 3", {2, 2, 1, 2, 3, 2}},    {"%0b11", {2, 2, 1, 2, 3, 2}},
-        {"div4", {1, 4, 1, 4, 2, 4}},     {" / 010 ", {0, 0, 5, 8, 1, 8}},
-        {"AND 0x1", {1, 1, 2, 4, 2, 4}},  {"&0xffffffff", {5, 5, 0, 1, 8, 1}},
-        {"OR 0b011", {7, 4, 1, 4, 2, 4}}, {"|1", {5, 4, 1, 2, 4, 2}},
+        {"MOD 3", {2, 2, 1, 2, 3, 2, 3}},    {"%0b11", {2, 2, 1, 2, 3, 2, 3}},
+        {"div4", {1, 4, 1, 4, 2, 4, 4}},     {" / 010 ", {0, 0, 5, 8, 1, 8, 8}},
+        {"AND 0x1", {1, 1, 2, 4, 2, 4, 4}},  {"&0xffffffff", {5, 5, 0, 1, 8, 1, 1}},
+        {"OR 0b011", {7, 4, 1, 4, 2, 4, 4}}, {"|1", {5, 4, 1, 2, 4, 2, 2}},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct options options = {.split_mask = OPTION_UNSET};
         cr_assert_eq(split_parse("rule", cases[i].rule, &options.split, NULL), MUSTER_OK);
-        const struct split_position place = split_locate(&options, 5, 8);
+        struct split_position place;
+        cr_assert_eq(split_locate(&options, 5, 8, &place, NULL), MUSTER_OK);
         cr_assert_arr_eq(&place, &cases[i].fifth, sizeof place, "%s", cases[i].rule);
     }
 }

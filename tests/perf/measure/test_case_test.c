@@ -135,6 +135,7 @@ static void set_up(void)
                                               .capture_end = capture_end,
                                               .graph_launch = graph_launch,
                                               .graph_destroy = graph_destroy};
+    static struct rank_place places[2];
     static const struct rank_info rank_info = {.device = MUSTER_HOST};
     job = (struct job){
         .benchmark = &fake_benchmark,
@@ -152,9 +153,9 @@ static void set_up(void)
         .ranks = 1,
         .group_ranks = 1,
         .cpus.oversubscribed = true,
-        .rank_infos = (struct rank_info *)&rank_info,
+        .rank_places = places,
     };
-    rank = (struct rank){.job = &job, .info = &rank_info};
+    rank = (struct rank){.job = &job, .info = &rank_info, .place.ranks_on_device = 1};
     muster_id id;
     cr_assert_eq(bootstrap_create_loopback_id(&id, NULL), MUSTER_OK);
     join(&rank, &id);
