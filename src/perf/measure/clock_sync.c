@@ -35,7 +35,9 @@ muster_status clock_sync_barrier(struct rank *rank, uint64_t *last_arrival)
     TRY(rank_gather(rank, &mine, sizeof mine));
     if (rank->gathered)
         clock_sync_find_last(rank->gathered, job->rank_places, job->ranks);
-    TRY(rank_scatter(rank, rank->gathered, &mine, sizeof mine));
-    *last_arrival = mine.instant;
-    return MUSTER_OK;
+    /* A scatter takes a round trip for every 16 KiB, so only the instants go back. */
+    uint64_t *instants = rank->gathered;
+    for (int other = 0; instants && other < job->ranks; other++)
+        instants[other] = ((const struct clock_arrival *)rank->gathered)[other].instant;
+    return rank_scatter(rank, instants, last_arrival, sizeof *last_arrival);
 }

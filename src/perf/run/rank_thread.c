@@ -25,10 +25,14 @@ struct id_request {
 static muster_status exchange_unique_id(struct rank *rank, muster_id *id)
 {
     const struct job *job = rank->job;
-    struct id_request mine = {.maker = job->backend->splits ? 0 : rank_in_job(rank, 0)};
+    const bool has_one_id = job->backend->splits || job->split.groups == 1;
+    struct id_request mine = {.maker = has_one_id ? 0 : rank_in_job(rank, 0)};
     if (rank->index == mine.maker && job->backend->id_create)
         TRY(job->backend->id_create(job->library.state, job->processes.one_host, &mine.id,
                                     &rank->error));
+    *id = mine.id;
+    if (has_one_id)
+        return bootstrap_broadcast_id(rank->bootstrap, 0, id, &rank->error);
     bootstrap_mask_id(rank->bootstrap, &mine.id);
     TRY(rank_gather(rank, &mine, sizeof mine));
     struct id_request *all = rank->gathered;
