@@ -5,11 +5,7 @@
 #include "tests/support/rng.h"
 #include "tools/judge/fleet/isolation.h"
 
-enum {
-    MAX_FLEET_HOSTS = MOST_HOSTS < 2000 ? MOST_HOSTS : 2000,
-    MAX_FLEET_RAILS = 8,
-    MAX_FLEET_FAULTS = 32
-};
+enum { MAX_FLEET_HOSTS = 2000, MAX_FLEET_RAILS = 8, MAX_FLEET_FAULTS = 32 };
 
 /* The first kinds are of one host, and `where` is that host. */
 enum fleet_fault_kind {

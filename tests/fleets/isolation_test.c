@@ -60,6 +60,22 @@ Test(isolation, the_layout_tells_a_leaf_from_its_hosts_and_a_pod_from_its_leaves
     require_exactly_the_faults();
 }
 
+Test(isolation, without_a_layout_a_leaf_that_lies_in_both_halves_is_named)
+{
+    fleet_make(&fleet, 72, 16, 2);
+    fleet.has_layout = false;
+    fleet.blocking = 2;
+    plant(FLEET_CHOKED_LEAF_TRUNK, 2, 3, 0.25);
+    require_exactly_the_faults();
+}
+
+Test(isolation, a_dead_trunk_explains_the_pair_that_has_crossed_it)
+{
+    fleet_make(&fleet, 6, 3, 2);
+    plant(FLEET_CHOKED_LEAF_TRUNK, 0, 2, 0);
+    require_exactly_the_faults();
+}
+
 Test(isolation, rounds_grow_as_the_logarithm_of_the_hosts)
 {
     int rounds[2];
@@ -71,6 +87,17 @@ Test(isolation, rounds_grow_as_the_logarithm_of_the_hosts)
         rounds[i] = isolation.rounds;
     }
     cr_assert_leq(rounds[1], rounds[0] + 4, "%d and %d rounds", rounds[0], rounds[1]);
+}
+
+Test(isolation, a_fault_of_all_collectives_is_one_finding_and_blames_no_host)
+{
+    fleet_make(&fleet, 32, 8, 2);
+    for (int host = 0; host < fleet.hosts; host++)
+        plant(FLEET_SLOWS_COLLECTIVES, host, 3, 0.5);
+    simulate();
+    cr_assert_eq(isolation.finding_count, 1);
+    cr_assert(isolation.findings->blame == BLAME_FABRIC &&
+              host_set_count(isolation.findings->hosts) == fleet.hosts);
 }
 
 Test(isolation, no_job_has_more_ranks_than_the_limit)

@@ -158,17 +158,18 @@ static void measure_pairs(struct round_model *model, const struct fleet_job *job
                 has_fault(model, FLEET_DEAD_NIC, hosts[1], rail))
                 continue;
             struct fleet_flow *flow = &result->flows[result->flow_count++];
-            *flow = (struct fleet_flow){{hosts[0], hosts[1]},
-                                        {rail, rail},
-                                        PROBLEMS,
-                                        {0, 0},
-                                        fleet->is_rated ? (float)RATED : 0,
-                                        0.1F};
+            *flow = (struct fleet_flow){.hosts = {hosts[0], hosts[1]},
+                                        .rails = {rail, rail},
+                                        .problem = PROBLEMS,
+                                        .rated = fleet->is_rated ? (float)RATED : 0,
+                                        .tolerance = 0.1F};
             measure(fleet, flow, true_share(model, hosts, rail));
             for (int end = 0; end < 2; end++)
                 if (has_fault(model, FLEET_CORRUPTING_NIC, hosts[end], rail) &&
                     !rng_one_in(&fleet->rng, 10))
                     flow->problem = PROBLEM_WRONG;
+            if (flow->rates[RATE_ONE_WAY] == 0)
+                flow->problem = PROBLEM_DEAD;
         }
     }
     if (job->kind == JOB_PAIR)

@@ -157,10 +157,11 @@ static muster_status read_flow(struct job_reader *reader, const json_t *const di
                                muster_error *error)
 {
     static const char *const rate_keys[FLOW_RATES] = {"one_way", "both_ways"};
-    struct fleet_flow flow = {.problem = PROBLEMS,
-                              .rated = (float)json_field_number(*directions, "rated"),
-                              .tolerance =
-                                  (float)json_field_number(*directions, "tolerance_percent") / 100};
+    struct fleet_flow flow = {
+        .problem = PROBLEMS,
+        .rated = (float)json_field_number(*directions, "rated"),
+        .tolerance = (float)json_field_number(*directions, "tolerance_percent") / 100,
+        .is_tcp = json_field_is(json_field_item(reader->document, "nics", 0), "transport", "tcp")};
     const bool has_failed = *json_field_text(*directions, "error");
     for (int end = 0; end < 2; end++)
         TRY(read_end(reader, json_object_get(directions[end], "from"), &flow.hosts[end],

@@ -96,10 +96,13 @@ muster_status stage_add_finding(struct isolation *isolation, const struct fleet_
 
 float stage_flow_share(const struct isolation *isolation, const struct fleet_flow *flow, int end)
 {
+    /* A socket that sends both ways delays its own acknowledgements, which can cost BBR a third. */
+    const float allowed[FLOW_RATES] = {1, flow->is_tcp ? 0.7F : 1};
     const float *usual = isolation->state->rails[flow->rails[end]].usual;
     float share = INFINITY;
     for (int rate = 0; rate < FLOW_RATES; rate++)
-        share = fminf(share, usual[rate] > 0 ? flow->rates[rate] / usual[rate] : 0);
+        share =
+            fminf(share, usual[rate] > 0 ? flow->rates[rate] / (allowed[rate] * usual[rate]) : 0);
     return share;
 }
 

@@ -69,6 +69,7 @@ struct fleet_flow {
     float rates[FLOW_RATES];   /* of its slower direction, in GB/s; 0 if it has failed */
     float rated;               /* 0 if it has no rated speed */
     float tolerance;           /* how far below the usual rate it may be, as a share of that rate */
+    bool is_tcp;
 };
 
 /* A host that a job's own judge has blamed without doubt. */

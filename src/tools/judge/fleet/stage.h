@@ -31,7 +31,7 @@ struct isolation_state {
     struct fleet_rail rails[FLEET_MAX_RAILS];
     int rail_count;
     uint64_t bad_rails; /* on most hosts */
-    int group_count;    /* that the stage of the groups began with */
+    int group_count;    /* that the stage of the groups began with; 0 if none has passed */
     int *job_hosts;     /* of this round's jobs */
     int job_host_count;
 

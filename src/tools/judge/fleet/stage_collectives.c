@@ -8,7 +8,10 @@
 
 /* Without a layout groups are small, so that few of their hosts send through any uplink. */
 enum { MAX_GROUP_OF_LEAF = 32, MAX_GROUP_WITHOUT_LAYOUT = 8 };
-enum { FAILURES_TO_BLAME = 2, MIN_GROUPS_OF_COMMON_FAULT = 3 };
+enum { FAILURES_TO_BLAME = 2 };
+
+/* A fault is taken to be of all hosts if so many groups fail, or so many parts of fewer groups. */
+enum { MIN_GROUPS_OF_COMMON_FAULT = 3, MAX_PARTS_WITHOUT_PASS = 14 };
 
 /* Published all_reduces across hosts reach 85% of the rate of a host's NICs, or more. */
 static const double MIN_SHARE_OF_RAILS = 0.5;
@@ -33,13 +36,13 @@ struct group {
 
     /* Of a root. */
     struct group_failure unexplained; /* in its smallest group; its job is zeros if there is none */
-    bool has_culprit;
 };
 
 struct collectives {
     enum fleet_job_kind kind;
     int *members;
     int member_count;
+    bool has_any_passed;
     bool *has_passed;  /* by host */
     int *group_of_job; /* in this round */
     struct group *groups;
@@ -126,7 +129,7 @@ static muster_status open_groups(struct isolation *isolation, void *context, mus
     return MUSTER_OK;
 }
 
-/* A single group has been the whole fleet already. */
+/* A single group has been the whole fleet already. If no group has passed, the whole would not. */
 static muster_status open_whole(struct isolation *isolation, void *context, muster_error *error)
 {
     struct collectives *all = context;
@@ -189,9 +192,21 @@ static muster_status record(struct isolation *isolation, void *context, const st
     isolation->notes[NOTE_PASSED_LATER] |=
         group->failures > 0 && group == &all->groups[group->root];
     group->is_open = false;
+    all->has_any_passed = true;
     for (int i = 0; i < job->host_count; i++)
         all->has_passed[job->hosts[i]] = true;
     return MUSTER_OK;
+}
+
+/* An excluded host explains the failure that it had a part in, but a lost host only a missing
+ * result. */
+static void explain_by(const struct isolation *isolation, struct collectives *all,
+                       const struct group *group, int host)
+{
+    struct group_failure *failure = &all->groups[group->root].unexplained;
+    if (group->first >= failure->first && group->first < failure->first + failure->count &&
+        (!isolation->state->hosts[host].is_lost || failure->symptom != SYMPTOM_JOB_FAILS))
+        *failure = (struct group_failure){0};
 }
 
 /* Moves the hosts that have been excluded out of the group. True if there were any. */
@@ -203,8 +218,10 @@ static bool drop_excluded(const struct isolation *isolation, struct collectives 
     group->count = 0;
     for (int i = 0; i < before; i++) {
         const int host = members[i];
-        if (isolation->state->hosts[host].is_excluded)
+        if (isolation->state->hosts[host].is_excluded) {
+            explain_by(isolation, all, group, host);
             continue;
+        }
         members[i] = members[group->count];
         members[group->count++] = host;
     }
@@ -237,7 +254,7 @@ static muster_status blame_host(struct isolation *isolation, struct collectives 
     if (finding.symptom != SYMPTOM_JOB_FAILS)
         finding.outcome = VERDICT_FAIL;
     isolation->state->hosts[all->members[group->first]].is_excluded = true;
-    all->groups[group->root].has_culprit = true;
+    explain_by(isolation, all, group, all->members[group->first]);
     return stage_add_finding(isolation, &finding, error);
 }
 
@@ -249,12 +266,12 @@ static muster_status settle(struct isolation *isolation, struct collectives *all
     const bool has_lost_partner =
         group->partner != NO_HOST && isolation->state->hosts[group->partner].is_excluded;
     if (drop_excluded(isolation, all, group)) {
-        root->has_culprit = true;
         group->failures = 0;
         group->is_open = group->count > 0;
     } else if (group->last.job.round && !has_lost_partner) {
         group->is_open = ++group->failures < FAILURES_TO_BLAME;
-        const bool is_new = !root->unexplained.job.round || group->count > 1;
+        const bool is_new =
+            !root->unexplained.job.round || (group->count > 1 && all->has_any_passed);
         if (group->is_grave ||
             (!group->is_open && is_new && root->unexplained.outcome <= group->last.outcome))
             root->unexplained = group->last;
@@ -292,7 +309,9 @@ static muster_status settle_all(struct isolation *isolation, struct collectives 
     for (int i = 0; i < count; i++)
         if (all->groups[i].is_open)
             TRY(settle(isolation, all, &all->groups[i], error));
-    const bool is_common = have_all_roots_failed(all);
+    const bool is_common =
+        have_all_roots_failed(all) ||
+        (!all->has_any_passed && count - all->root_count >= MAX_PARTS_WITHOUT_PASS);
     for (int i = 0; i < count; i++) {
         const struct group *group = &all->groups[i];
         if (group->last.job.round && !group->is_open && group->count > 1 && !is_common &&
@@ -353,11 +372,13 @@ static muster_status conclude(struct isolation *isolation, void *context, muster
 {
     struct collectives *all = context;
     const bool is_common = have_all_roots_failed(all);
+    if (!all->has_any_passed)
+        isolation->state->group_count = 0;
     struct fleet_finding untested = finding_of(
         all, &(struct group_failure){.symptom = SYMPTOM_UNTESTED, .outcome = VERDICT_INCONCLUSIVE});
     for (const struct group *group = all->groups; group < all->groups + all->group_count; group++) {
         const struct group *root = &all->groups[group->root];
-        const bool is_reported = root->unexplained.job.round && !root->has_culprit;
+        const bool is_reported = root->unexplained.job.round;
         for (int i = 0; i < group->count && group->is_open && !is_reported && !is_common; i++)
             host_set_add(&untested.hosts[0], all->members[group->first + i]);
     }
@@ -365,7 +386,7 @@ static muster_status conclude(struct isolation *isolation, void *context, muster
         TRY(stage_add_finding(isolation, &untested, error));
     for (const struct group *root = all->groups; root < all->groups + all->root_count; root++) {
         struct group_failure failure = root->unexplained;
-        if (!failure.job.round || (root->has_culprit && !is_common))
+        if (!failure.job.round)
             continue;
         failure.first = is_common ? 0 : failure.first;
         failure.count = is_common ? all->member_count : failure.count;

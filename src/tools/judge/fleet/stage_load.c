@@ -254,7 +254,9 @@ static void judge_round(const struct isolation *isolation, struct load *load, in
         const float share = flows ? own->sum / (float)flows : 0;
         const float tolerance = fmaxf(isolation->state->rails[rail].tolerance, MIN_TOLERANCE);
         const bool is_slow = flows > 0 && share * blocking_of(isolation) <= 1 - tolerance;
-        if (flows > 0 && !is_slow && own->good_in == NEVER &&
+        /* Without a layout, two suspects may be fast with each other because they share a leaf. */
+        const bool may_not_cross = !has_layout(isolation) && round >= 2 && own->has_bad_partner;
+        if (flows > 0 && !is_slow && !may_not_cross && own->good_in == NEVER &&
             flows >= full_load(load, &load->units[i / rail_count], rail))
             own->good_in = round;
         if (is_slow && (!own->has_bad_partner || own->strikes == 0)) {
@@ -496,13 +498,34 @@ static void add_unit(struct fleet_finding *finding, int side, const struct load 
         host_set_add(&finding->hosts[side], load->members[unit->first + member]);
 }
 
+/* Whether it is about a pair whose link has failed, though its NICs are good, behind such a trunk.
+ */
+static bool is_explained(const struct isolation *isolation, const struct fleet_finding *earlier,
+                         uint64_t rails)
+{
+    if (earlier->kind != JOB_PAIR || earlier->blame != BLAME_LINK ||
+        earlier->outcome == VERDICT_FAIL || !(earlier->rails & rails))
+        return false;
+    for (int host = 0; host < isolation->setup.host_count; host++)
+        if (isolation->state->hosts[host].is_behind_trunk &&
+            (host_set_has(&earlier->hosts[0], host) || host_set_has(&earlier->hosts[1], host)))
+            return true;
+    return false;
+}
+
 static muster_status add_finding(struct isolation *isolation, const struct fleet_finding *finding,
                                  muster_error *error)
 {
-    for (int host = 0; host < isolation->setup.host_count && finding->outcome == VERDICT_FAIL;
-         host++)
+    if (finding->outcome != VERDICT_FAIL)
+        return stage_add_finding(isolation, finding, error);
+    for (int host = 0; host < isolation->setup.host_count; host++)
         isolation->state->hosts[host].is_behind_trunk |=
             host_set_has(&finding->hosts[0], host) || host_set_has(&finding->hosts[1], host);
+    int kept = 0;
+    for (int i = 0; i < isolation->finding_count; i++)
+        if (!is_explained(isolation, &isolation->findings[i], finding->rails))
+            isolation->findings[kept++] = isolation->findings[i];
+    isolation->finding_count = kept;
     return stage_add_finding(isolation, finding, error);
 }
 
