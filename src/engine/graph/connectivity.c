@@ -67,6 +67,7 @@ muster_status connectivity_init(struct link_map *map, const struct peer_info *pe
                                 muster_error *error)
 {
     int keys[ranks], first_ranks[ranks];
+    memset(keys, 0, sizeof keys);
     int hosts = 0;
     bool has_fabric = false;
     for (int rank = 0; rank < ranks; rank++) {
@@ -116,6 +117,7 @@ muster_status connectivity_subset(struct link_map *map, const struct link_map *w
 {
     const struct layout *layout = &map->layout;
     int keys[count];
+    memset(keys, 0, sizeof keys);
     for (int rank = 0; rank < count; rank++)
         keys[rank] = whole->layout.island_of[ranks[rank]];
     layout_make(&map->layout, keys, count);
