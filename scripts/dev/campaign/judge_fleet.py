@@ -13,7 +13,8 @@ def part_of(finding: Any, first_of_second_leaf: int) -> str:
         return " ".join([finding["blame"], *finding["hosts"], *finding["devices"]])
     sides = [{int(host.removeprefix("host")) >= first_of_second_leaf for host in finding[side]}
              for side in ("hosts", "other_hosts")]
-    return " ".join(["trunk", *finding["devices"]]) if sides == [{False}, {True}] else finding["part"]
+    is_right = sides == [{False}, {True}]
+    return " ".join(["trunk", *finding["devices"]] if is_right else [finding["part"]])
 
 
 def list_problems(run: Any) -> Iterator[str]:
@@ -25,7 +26,8 @@ def list_problems(run: Any) -> Iterator[str]:
     named = {part_of(finding, run["first_of_second_leaf"]): finding["text"]
              for finding in said.get("findings", [])}
     yield from (f"no finding names the {part}" for part in run["must_name"] if part not in named)
-    yield from (f"it also says: {text}" for part, text in named.items() if part not in run["must_name"])
+    yield from (f"it also says: {text}" for part, text in named.items()
+                if part not in run["must_name"])
     failed = {host["host"] for host in judged.get("hosts", []) if host["verdict"] != "PASS"}
     if failed != {part.split()[1] for part in run["must_name"] if not part.startswith("trunk")}:
         yield f"these hosts did not pass: {sorted(failed)}"
@@ -33,7 +35,8 @@ def list_problems(run: Any) -> Iterator[str]:
 
 def add_runs(samples: Samples, runs: Iterable[Any]) -> None:
     for run in runs:
-        judge_accept.add_run(samples, run, (run["run"] or {}).get("seconds", 0), list(list_problems(run)))
+        seconds = (run["run"] or {}).get("seconds", 0)
+        judge_accept.add_run(samples, run, seconds, list(list_problems(run)))
 
 
 def report(summary: Summary, timed: bool) -> tuple[bool, str]:

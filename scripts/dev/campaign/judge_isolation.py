@@ -1,4 +1,4 @@
-"""Counts the scores of fleet_campaign: how often does muster fleet run misjudge a generated fleet?"""
+"""Counts fleet_campaign's scores: how often does muster fleet run misjudge a generated fleet?"""
 from typing import Any, Iterable
 
 from dev.summary import Key, Samples, Summary
@@ -8,8 +8,8 @@ LAYOUT, RACK_ORDER, SHUFFLED = "with the layout", "in rack order", "in random or
 SIZES = 16, 128, 1024, 2000
 NAMINGS = "exactly", "loosely", "not named"
 
-# Percentages of fleets, as for muster accept.
-MOST_FALSE_PASSES, MOST_FALSE_ALARMS, MOST_FALSE_BLAME = 0.5, 0.5, 0.5
+# Percentages: of the fleets, for each kind of mistake; and of the serious faults.
+MOST_MISTAKES = 0.5
 LEAST_NAMED = 99
 
 
@@ -24,12 +24,14 @@ def add_runs(samples: Samples, runs: Iterable[Any]) -> None:
         for subset in filter(subsets.get, subsets):
             samples.add(Key("fleets", configuration=given, subset=subset))
         for fault in serious:
-            samples.add(Key("faults", configuration=given, fault=fault["kind"], subset=fault["named"]))
+            samples.add(Key("faults", configuration=given, fault=fault["kind"],
+                            subset=fault["named"]))
         size = min(size for size in SIZES if run["hosts"] <= size)
         samples.add(Key("rounds", size=size, subset="faulty" if run["faults"] else "healthy"),
                     run["rounds"])
         if given != SHUFFLED and any(mistakes.values()):
-            samples.note("failure", f"fleet {run['number']}: {', '.join(filter(mistakes.get, mistakes))}")
+            names = ", ".join(filter(mistakes.get, mistakes))
+            samples.note("failure", f"fleet {run['number']}: {names}")
 
 
 def count_faults(summary: Summary, given: str, naming: str, fault: str = "") -> int:
@@ -57,16 +59,16 @@ def print_shares(summary: Summary, given: str) -> int:
     print(f"\n{given}")
     return sum(not print_share(name, some, total, -1 if given == SHUFFLED else target)
                for name, some, total, target in (
-        ("PASS with a serious fault", fleets("false PASS"), fleets("serious"), MOST_FALSE_PASSES),
-        ("no PASS for a healthy fleet", fleets("false alarm"), fleets("healthy"), MOST_FALSE_ALARMS),
-        ("a healthy part is named without doubt", fleets("false blame"), fleets(""), MOST_FALSE_BLAME),
+        ("PASS with a serious fault", fleets("false PASS"), fleets("serious"), MOST_MISTAKES),
+        ("no PASS for a healthy fleet", fleets("false alarm"), fleets("healthy"), MOST_MISTAKES),
+        ("a healthy part is named without doubt", fleets("false blame"), fleets(""), MOST_MISTAKES),
         ("a serious fault is named", exactly + loosely, faults, LEAST_NAMED),
         ("  exactly, and without doubt", exactly, faults, -1)))
 
 
 def report(summary: Summary, timed: bool) -> tuple[bool, str]:
     givens = LAYOUT, RACK_ORDER, SHUFFLED
-    print(f"muster fleet run on {summary.note('wanted')} generated fleets, seed {summary.note('seed')}")
+    print(f"{summary.note('wanted')} generated fleets, seed {summary.note('seed')}")
     print(*summary.notes_named("failure"), sep="\n")
     print(f"\n{'exactly/loosely/not named':26}", *(f"{given:>16}" for given in givens))
     for fault in sorted({key.fault for key in summary.keys("faults")}):
@@ -75,6 +77,7 @@ def report(summary: Summary, timed: bool) -> tuple[bool, str]:
     print("\nhosts up to  state    fleets  rounds: median  most")
     for key in sorted(summary.keys("rounds")):
         figures = summary.figures[key]
-        print(f"{key.size:11}  {key.subset:8}{figures.runs:7}{figures.median:16.0f}{figures.most:6.0f}")
+        print(f"{key.size:11}  {key.subset:8}{figures.runs:7}"
+              f"{figures.median:16.0f}{figures.most:6.0f}")
     missed = sum(print_shares(summary, given) for given in givens)
     return missed == 0, f"{missed} targets are missed"

@@ -41,8 +41,8 @@ write_slurm_conf() {
 }
 
 start_slurm() {
-    local host try
-    have slurmctld && have slurmd && have srun || skip "Slurm is not installed"
+    local host try program
+    for program in slurmctld slurmd srun; do have "$program" || skip "$program is not installed"; done
     mkdir /run/slurm
     add_management_network
     write_slurm_conf "$@"

@@ -289,7 +289,8 @@ muster_status job_result_record(struct fleet_run *run, const struct fleet_job *j
     if (!is_saved || (outcome.end == END_DONE && !document))
         return FAIL(error, MUSTER_SYSTEM,
                     "'%.300s' is damaged; remove it, and its job will run again", path.text);
-    struct job_reader reader = {run, job, document, .result = {outcome.end, outcome.is_final}};
+    struct job_reader reader = {run, job, document,
+                                .result = {.end = outcome.end, .is_final = outcome.is_final}};
     muster_status status = document ? read_document(&reader, outcome.status, &cause) : MUSTER_OK;
     if (status != MUSTER_OK)
         error_format(error, "%.200s: %s", path.text, cause.text);

@@ -12,6 +12,7 @@
 #include "common/folders.h"
 #include "common/format.h"
 #include "launch/child_job.h"
+#include "tools/evidence/shell_line.h"
 #include "tools/fleet/run/job_command.h"
 #include "tools/fleet/run/job_result.h"
 #include "tools/fleet/run/run_folder.h"
@@ -54,14 +55,13 @@ static uint64_t deadline_after(double seconds)
 /* ---- The log of a job: its command, and the end of its standard error */
 
 static muster_status write_log(const struct fleet_run *run, const struct fleet_job *job,
-                               const char *mode, const char *const *pieces, const char *separator,
-                               muster_error *error)
+                               const char *mode, const char *text, muster_error *error)
 {
     struct run_path path = run_folder_job_path(run, job, "log");
     folders_make_parents(path.text, 0777);
     FILE *stream = fopen(path.text, mode);
-    for (; stream && *pieces; pieces++)
-        fprintf(stream, "%s%s", *pieces, pieces[1] ? separator : "\n");
+    if (stream)
+        fprintf(stream, "%s\n", text);
     return stream && fclose(stream) == 0 ? MUSTER_OK
                                          : FAIL_ERRNO(error, "cannot write '%.300s'", path.text);
 }
@@ -111,19 +111,20 @@ static muster_status start_child(struct running_job *running, const struct fleet
                                  const json_t *words, muster_error *error)
 {
     const char **arguments = (const char **)calloc(json_array_size(words) + 1, sizeof *arguments);
-    if (!words || !arguments) {
-        free((void *)arguments);
-        return FAIL_MEMORY(error, "cannot make a job's command");
-    }
-    for (size_t i = 0; i < json_array_size(words); i++)
+    struct shell_line line = {0};
+    for (size_t i = 0; arguments && i < json_array_size(words); i++) {
         arguments[i] = json_string_value(json_array_get(words, i));
+        shell_line_add_word(&line, arguments[i]);
+    }
     struct env_changes variables[JOB_ENV_LISTS];
     job_command_variables(run, variables);
-    muster_status status = write_log(run, running->job, "we", arguments, " ", error);
+    muster_status status = line.text ? write_log(run, running->job, "we", line.text, error)
+                                     : FAIL_MEMORY(error, "cannot make a job's command");
     if (status == MUSTER_OK)
         status = child_start(&running->child, (char *const *)arguments,
                              run_folder_job_path(run, running->job, "out").text, variables,
                              JOB_ENV_LISTS, error);
+    free(line.text);
     free((void *)arguments);
     return status;
 }
@@ -137,8 +138,7 @@ static muster_status start(struct round *round, const struct fleet_job *job, mus
         (struct running_job){.job = job, .deadline = deadline_after(run->options.start_seconds)};
     run_folder_forget_job(run, job);
     if (run->options.uses_slurm && slurm_refuses(run, job, &running->outcome)) {
-        TRY(write_log(run, job, "we", (const char *[]){running->outcome.reason.text, NULL}, "",
-                      error));
+        TRY(write_log(run, job, "we", running->outcome.reason.text, error));
         return save(round, job, &running->outcome, NULL, error);
     }
     json_t *words = job_command_words(run, job);
@@ -197,8 +197,7 @@ static muster_status finish(struct round *round, struct running_job *running, mu
         running->outcome = explain(run, running, remark.text);
     muster_status status = child_job_check_interruptions(error);
     if (status == MUSTER_OK)
-        status = write_log(run, job, "ae", (const char *[]){running->child.stderr_tail, NULL}, "",
-                           error);
+        status = write_log(run, job, "ae", running->child.stderr_tail, error);
     if (status == MUSTER_OK)
         status = save(round, job, &running->outcome, document, error);
     json_decref(document);
@@ -240,11 +239,13 @@ static muster_status watch_all(struct round *round, int total, muster_error *err
         TRY(finish(round, &round->running[i], error));
         round->running[i--] = round->running[--round->running_count];
     }
-    if (clock_now() - round->printed_at >= PROGRESS_NS && round->running_count > 0) {
+    if (clock_now() - round->printed_at >= PROGRESS_NS) {
+        char *const *names = round->run->options.hosts.names;
+        const bool is_last = round->running_count == 1 && round->ended + 1 == total;
         round->printed_at = clock_now();
-        round_print(round->run, "%d of %d jobs have ended; waiting for %s%s", round->ended, total,
-                    round->run->options.hosts.names[round->running[0].job->hosts[0]],
-                    round->running_count > 1 ? " and others" : "");
+        round_print(round->run, "%d of %d jobs have ended%s%s", round->ended, total,
+                    is_last ? "; the last is on " : "",
+                    is_last ? names[round->running->job->hosts[0]] : "");
     }
     return child_job_check_interruptions(error);
 }

@@ -2,6 +2,7 @@
 #include "tools/fleet/run/slurm_queries.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "common/clock.h"
 #include "common/format.h"
@@ -19,6 +20,8 @@ static muster_status run_query(const struct fleet_run *run, char **arguments, co
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%.*s%s", (int)(basename(srun) - srun), srun, name);
     arguments[0] = path;
+    if (access(path, X_OK) != 0)
+        return FAIL_ERRNO(error, "%s must be in the folder of srun, as '%.300s'", name, path);
 
     /* These variables would hide nodes or jobs. */
     const struct env_changes unset = {
@@ -120,8 +123,8 @@ bool slurm_refuses(const struct fleet_run *run, const struct fleet_job *job,
 void slurm_explain(const struct fleet_run *run, const struct fleet_job *job,
                    struct job_outcome *outcome)
 {
-    static const char *const excuses[] = {"PENDING", "CANCELLED", "PREEMPTED",
-                                          "TIMEOUT", "SUSPENDED", "DEADLINE"};
+    static const char *const excuses[] = {"PENDING", "CONFIGURING", "CANCELLED", "PREEMPTED",
+                                          "TIMEOUT", "SUSPENDED",   "DEADLINE"};
     muster_error name = phrase("--name=%s", job_command_name(run, job).text), failure;
     char *arguments[] = {"squeue",           "--all",   "--noheader", "--states=all",
                          "--format=%T (%r)", name.text, NULL};

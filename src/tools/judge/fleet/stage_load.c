@@ -363,9 +363,9 @@ static void add_pair(struct isolation *isolation, int first_job, int one, int ot
 /* 0, 1/2, 1/4, 3/4, 1/8 and so on of `count`, so that each turn is far from all earlier turns. */
 static int turn_of(int number, int count)
 {
-    double share = 0, step = 0.5;
-    for (; number > 0; number /= 2, step /= 2)
-        share += number % 2 * step;
+    double share = 0;
+    for (int bit = 0; number >> bit > 0; bit++)
+        share += ldexp(number >> bit & 1, -1 - bit);
     return (int)ceil(share * count);
 }
 
@@ -374,7 +374,7 @@ static void plan_bisection(struct isolation *isolation, const struct load *load,
 {
     const int *members = load->members + load->units[section->first].first;
     const int half = section->size / 2, first_job = isolation->job_count;
-    const int turn = turn_of(load->rounds - 1, half);
+    const int turn = turn_of(load->rounds ? load->rounds - 1 : 0, half);
     for (int i = 0; i < half; i++) {
         const int other = members[section->size - half + (i + turn) % half];
         if (load->unit_of[members[i]] != load->unit_of[other])
