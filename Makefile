@@ -45,7 +45,8 @@ command_main_object := $(call objects_in,src/tools/muster.c)
 command_objects := $(filter-out $(command_main_object) $(call objects_in,src/tools/bench/), \
 	$(call objects_in,src/tools/))
 test_objects := $(filter-out $(call objects_in,tests/fuzz/ tests/mocks/ tests/scripts/ \
-	tests/fleets/main.c tests/verdicts/main.c tests/virtual_server/),$(call objects_in,tests/)) \
+	tests/fleets/main.c tests/proxy_rate/ tests/verdicts/main.c tests/virtual_server/), \
+	$(call objects_in,tests/)) \
 	$(filter %_test.c.o,$(call objects_in,tests/virtual_server/))
 
 # ---- Products
@@ -70,7 +71,7 @@ all: $(products)
 fake_nccl := $(if $(call sources_in,tests/profiler/),$(BUILDDIR)/mocks/libfake_nccl.so $(profiler))
 tests: $(BUILDDIR)/muster_tests $(mocks) $(fake_nccl) \
 	$(if $(ONLY),,$(products) $(BUILDDIR)/fleet_campaign \
-		$(if $(filter 0,$(VERBS)),,$(BUILDDIR)/verdict_campaign))
+		$(if $(filter 0,$(VERBS)),,$(BUILDDIR)/verdict_campaign $(BUILDDIR)/proxy_rate))
 objects: $(sources:%=$(BUILDDIR)/obj/%.o)
 ptx: $(ptx_files)
 
@@ -113,6 +114,11 @@ $(BUILDDIR)/verdict_campaign: $(filter-out %_test.c.o,$(call objects_in,tests/ve
 		tests/support/fake_ tests/transport/net/verbs/fake_ tests/support/temp_folder.c)) $(command_objects) \
 		$(harness_objects) $(library_objects) $(BUILDDIR)/flags/link
 	$(call link,-Xlinker --gc-sections $(mpi_libraries) $(jansson_libraries))
+
+$(BUILDDIR)/proxy_rate: $(call objects_in,tests/proxy_rate/ tests/transport/net/verbs/fake_ \
+		tests/support/temp_folder.c $(addprefix src/tools/plan/,scenario server_preset)) \
+		$(library_objects) $(BUILDDIR)/flags/link
+	$(call link,-Xlinker --gc-sections)
 
 # Under -U, NCCL takes its profiler plug-in from the program.
 $(benchmarks) $(BUILDDIR)/perf_series $(BUILDDIR)/muster_tests: private link_flags += $(benchmark_exports)
@@ -196,7 +202,7 @@ include mk/dist.mk
 
 # BUILDDIR may hold other things, so only what make and scripts/test put there is removed.
 clean:
-	rm -rf $(addprefix $(BUILDDIR)/,obj flags ptx mocks variants virtual rxe-vm promtool muster_tests \
+	rm -rf $(addprefix $(BUILDDIR)/,obj flags ptx mocks variants virtual rxe-vm promtool muster_tests proxy_rate \
 		verdict_campaign libmuster.so* libmuster-nccl.so* muster-nccl manuals portable unpacked \
 		fleet_campaign muster-*.tar.xz) $(products)
 

@@ -118,26 +118,10 @@ static bool next_slot(const struct relay_view *view, struct net_message *message
     return true;
 }
 
-/* Small slots are mostly answered, and the answer carries their credit unless room runs short. */
-static bool wants_credit(const struct relay_fifo *fifo)
-{
-    return fifo->delivered - fifo->credit_sent >= (fifo->streaming ? 1 : FIFO_DEPTH - 1);
-}
-
-/* Most scans find nothing, and end here. */
-static bool may_have_work(const struct relay *relay, uint32_t channel, enum protocol protocol)
-{
-    const struct relay_fifo *fifo = &relay->fifos[channel * BASIC_PROTOCOLS + protocol];
-    struct fifo_ctrl *ctrl =
-        fifo_view_at(relay->link.remote_fifo, &relay->link.sizes, channel).ctrl;
-    return header_announces(read_word(fifo_ctrl_header(ctrl, protocol, fifo->sent)), fifo->sent) ||
-           wants_credit(fifo);
-}
-
 static bool say_ready(struct relay *relay, uint32_t channel, relay_send_fn *sink, void *context)
 {
-    if (!relay->peer_ready && !may_have_work(relay, channel, PROTOCOL_LL) &&
-        !may_have_work(relay, channel, PROTOCOL_SIMPLE))
+    const struct relay_view first = view_at(relay, channel, 0);
+    if (!relay->peer_ready && !relay_channel_may_have_work(first.fifo, first.remote_fifo.ctrl))
         return false;
     const uint64_t word =
         (uint64_t)relay->traffic_class << TRAFFIC_CLASS_SHIFT | UINT64_C(1) << READY_SHIFT;
@@ -150,12 +134,10 @@ bool relay_scan(struct relay *relay, uint32_t channel, relay_send_fn *sink, void
 {
     bool moved = !relay->said_ready && say_ready(relay, channel, sink, context);
     for (int protocol = 0; protocol < BASIC_PROTOCOLS && relay->peer_ready; protocol++) {
-        if (!may_have_work(relay, channel, protocol))
-            continue;
         const struct relay_view view = view_at(relay, channel, protocol);
         for (struct net_message message; next_slot(&view, &message); moved = true)
             sink(context, relay->peer, &message);
-        if (wants_credit(view.fifo) && credit_due(&view) > view.fifo->credit_sent) {
+        if (relay_fifo_wants_credit(view.fifo) && credit_due(&view) > view.fifo->credit_sent) {
             sink(context, relay->peer, &(struct net_message){.tag = tag_of(&view, NULL)});
             moved = true;
         }

@@ -20,6 +20,29 @@ struct relay_fifo {
     bool streaming;      /* the last slot delivered was large, so its sender wants credit soon */
 };
 
+/* Small slots are mostly answered, and the answer carries their credit unless room runs short. */
+static inline bool relay_fifo_wants_credit(const struct relay_fifo *fifo)
+{
+    return fifo->delivered - fifo->credit_sent >= (fifo->streaming ? 1 : FIFO_DEPTH - 1);
+}
+
+/* A quick test of a channel's two relay_fifos, and of the fifo_ctrl that its executor writes. */
+static inline bool relay_channel_may_have_work(const struct relay_fifo *fifos,
+                                               struct fifo_ctrl *remote)
+{
+    bool found = false;
+    for (int protocol = 0; protocol < BASIC_PROTOCOLS; protocol++) {
+        const struct relay_fifo *fifo = &fifos[protocol];
+        const _Atomic uint64_t *header =
+            (const _Atomic uint64_t *)fifo_ctrl_header(remote, protocol, fifo->sent);
+        found |= header_announces(atomic_load_explicit(header, memory_order_relaxed), fifo->sent);
+        if (relay_fifo_wants_credit(fifo))
+            found |= atomic_load_explicit((const _Atomic uint64_t *)remote->credits[protocol],
+                                          memory_order_relaxed) > fifo->credit_sent;
+    }
+    return found;
+}
+
 struct relay {
     struct fifo_link link; /* host addresses, except for Simple buffers in GPU memory */
 

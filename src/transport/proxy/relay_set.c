@@ -14,10 +14,10 @@
 
 enum { BOUNCE_PART, LOCAL_DATA_PART, LOCAL_CTRL_PART, REMOTE_CTRL_PART, REMOTE_DATA_PART, PARTS };
 
-enum { URGENT_CHANNELS_PER_SCAN = 16, OTHER_RELAYS_PER_SCAN = 32 };
+enum { URGENT_CHANNELS_PER_SCAN = 16, OTHER_RELAYS_PER_SCAN = 32, BUSY_SCANS_PER_SWEEP = 4 };
 
 /* A channel stays active for so many scans, or only for a few while many channels are active. */
-enum { SCANS_UNTIL_IDLE = 1024, MANY_CHANNELS = 256, SCANS_UNTIL_IDLE_AMONG_MANY = 8 };
+enum { SCANS_UNTIL_IDLE = 1024, MANY_CHANNELS = 64, SCANS_UNTIL_IDLE_AMONG_MANY = 4 };
 
 _Static_assert(NET_RANGES == 1 + TRAFFIC_CLASS_COUNT, "each traffic class has a later range");
 
@@ -139,9 +139,11 @@ muster_status relay_set_add(struct relay_set *set, int link, const struct relay_
                                   .traffic_class = traffic_class,
                                   .said_ready = from_start,
                                   .peer_ready = from_start || set->requested[link]};
-    for (uint32_t i = 0; i < channels; i++)
-        entry->channels[i] = (struct relay_channel){entry, .number = i};
     lay_out(entry, spec, from_start ? &set->ranges[peer] : &entry->range, place);
+    for (uint32_t i = 0; i < channels; i++)
+        entry->channels[i] = (struct relay_channel){
+            entry, &entry->relay.fifos[(size_t)i * BASIC_PROTOCOLS],
+            fifo_view_at(entry->relay.link.remote_fifo, &spec->sizes, i).ctrl, .number = i};
     if (!from_start)
         set->ranges[peer].later[traffic_class] = &entry->range;
 
@@ -165,7 +167,9 @@ struct scan {
 static bool scan_channel(struct scan *scan, struct relay_channel *channel)
 {
     struct relay *relay = &channel->entry->relay;
-    if (!relay_scan(relay, channel->number, scan->sink, scan->context))
+    const bool owes_answer = relay->peer_ready && !relay->said_ready;
+    if (!(owes_answer || relay_channel_may_have_work(channel->fifos, channel->remote)) ||
+        !relay_scan(relay, channel->number, scan->sink, scan->context))
         return false;
     scan->set->holding += relay_is_holding(relay); /* such a relay sends only once */
     mark_active(scan->set, channel);
@@ -246,7 +250,8 @@ bool relay_set_scan(struct relay_set *set, bool scan_all, relay_send_fn *sink, v
     scan_active(&scan);
     if (!scan_all) {
         scan_some_urgent(&scan);
-        scan_some_others(&scan);
+        if (!scan.moved || set->scans % BUSY_SCANS_PER_SWEEP == 0)
+            scan_some_others(&scan);
         return scan.moved;
     }
     for (struct relay_entry *entry = set->urgent.first; entry; entry = entry->next)

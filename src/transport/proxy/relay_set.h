@@ -11,6 +11,8 @@
 /* One channel of a relay. */
 struct relay_channel {
     struct relay_entry *entry;
+    const struct relay_fifo *fifos; /* this and `remote` make an idle visit short */
+    struct fifo_ctrl *remote;
     struct relay_channel *next_active;
     uint64_t last_active_scan; /* the scan in which it last moved */
     uint32_t number;

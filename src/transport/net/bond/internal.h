@@ -138,6 +138,7 @@ struct bond_peer {
 
     uint64_t received, received_acked; /* fragments in order; how many were acknowledged */
     bool ack_is_old;
+    int arrival_count; /* that wait for their turn */
     struct bond_arrival arrivals[BOND_WINDOW];
 
     uint64_t fragments_seen, used_at; /* for health.c */

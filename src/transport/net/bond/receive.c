@@ -8,23 +8,37 @@ static struct bond_arrival *arrival_of(struct bond_peer *peer, uint64_t number)
     return &peer->arrivals[number % BOND_WINDOW];
 }
 
+static void accept_next(struct bond_peer *peer, const struct bond_arrival *arrival)
+{
+    const struct bond *bond = peer->bond;
+    peer->received++;
+    if (arrival->last && !bond->leaving)
+        bond->config.deliver(bond->config.deliver_context, peer->rank, arrival->tag);
+}
+
+/* With one conn, fragments come in order, and do not touch the ring of arrivals. */
 static bool handle_fragment(struct bond_conn *conn, const uint64_t words[FRAME_WORDS])
 {
     struct bond_peer *peer = conn->pair->peer;
-    const struct bond *bond = peer->bond;
-    struct bond_arrival *arrival = arrival_of(peer, words[WORD_NUMBER]);
-    if (words[WORD_NUMBER] - peer->received >= BOND_WINDOW || arrival->pair)
+    const uint64_t ahead = words[WORD_NUMBER] - peer->received;
+    struct bond_arrival *place = arrival_of(peer, words[WORD_NUMBER]);
+    if (ahead >= BOND_WINDOW || (ahead > 0 && place->pair))
         return false;
-    *arrival = (struct bond_arrival){{{words[WORD_TAG], words[WORD_TAG + 1]}},
-                                     conn->pair,
-                                     (uint32_t)words[WORD_KIND] == FRAME_LAST_FRAGMENT};
+    const struct bond_arrival arrival = {{{words[WORD_TAG], words[WORD_TAG + 1]}},
+                                         conn->pair,
+                                         (uint32_t)words[WORD_KIND] == FRAME_LAST_FRAGMENT};
     bond_count_bytes(peer->bond->received_bytes, conn->pair, words[WORD_KIND] >> KIND_BITS);
     conn->received_fragment = true;
-    while ((arrival = arrival_of(peer, peer->received))->pair) {
-        arrival->pair = NULL;
-        peer->received++;
-        if (arrival->last && !bond->leaving)
-            bond->config.deliver(bond->config.deliver_context, peer->rank, arrival->tag);
+    if (ahead > 0) {
+        *place = arrival;
+        peer->arrival_count++;
+    } else {
+        accept_next(peer, &arrival);
+    }
+    while (peer->arrival_count > 0 && (place = arrival_of(peer, peer->received))->pair) {
+        place->pair = NULL;
+        peer->arrival_count--;
+        accept_next(peer, place);
     }
     if (peer->received - peer->received_acked >= BOND_WINDOW / 4) {
         conn->owes_ack = true;
@@ -35,9 +49,12 @@ static bool handle_fragment(struct bond_conn *conn, const uint64_t words[FRAME_W
 
 void bond_peer_drop_arrivals(struct bond_peer *peer, const struct bond_pair *pair)
 {
-    for (int i = 0; i < BOND_WINDOW; i++)
-        if (peer->arrivals[i].pair == pair)
+    for (int i = 0; i < BOND_WINDOW && peer->arrival_count > 0; i++) {
+        if (peer->arrivals[i].pair == pair) {
             peer->arrivals[i].pair = NULL;
+            peer->arrival_count--;
+        }
+    }
 }
 
 static bool handle_closing(struct bond_peer *peer, const uint64_t words[FRAME_WORDS])

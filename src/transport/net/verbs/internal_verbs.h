@@ -188,8 +188,8 @@ struct verbs_poll_state {
     struct verbs_remote_range peer_ranges[NET_RANGES][REGION_COUNT];
     uint8_t notices_queued, notices_received; /* a bit for each range */
 
-    struct verbs_payload payloads[VERBS_WINDOW];
-    char cause[96]; /* why it broke; empty while it works */
+    char cause[96];                              /* why it broke; empty while it works */
+    struct verbs_payload payloads[VERBS_WINDOW]; /* of the frames from `pushed` on */
 };
 
 /*

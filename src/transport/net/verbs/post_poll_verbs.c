@@ -25,7 +25,7 @@
 #include "transport/net/verbs/internal_verbs.h"
 
 /* Completions free the send queue, and on a slow link they also show that it works. */
-enum { SIGNAL_WRS = 16, SIGNAL_BYTES = 1 << 20, POLL_BATCH = 32 };
+enum { SIGNAL_WRS = 16, SIGNAL_BYTES = 1 << 20, POLL_BATCH = 128 };
 
 /* An immediate holds a kind, and the low bytes of the counts of frames sent and frames released. */
 enum { IMMEDIATE_FRAME = 0x4652, IMMEDIATE_CREDIT = 0x4352 };
@@ -103,14 +103,24 @@ static bool has_room(const struct verbs_poll_state *state, unsigned wrs)
            state->reserved + wrs - state->finished <= VERBS_SEND_DEPTH;
 }
 
+/*
+ * Where a frame's entry is until it has been sent. Posting copies an inline entry, so then the
+ * first few entries serve all frames, and stay in the cache.
+ */
+static struct verbs_ring_entry *outgoing_entry(const struct verbs_conn *conn, uint64_t frame,
+                                               uint64_t first_waiting)
+{
+    const bool is_inline = conn->pool->port->inline_bytes >= sizeof(struct verbs_ring_entry);
+    return &conn->memory->out[is_inline ? frame - first_waiting : frame % VERBS_WINDOW];
+}
+
 /* The caller fills in the entry. */
 static struct verbs_ring_entry *queue_frame(struct verbs_conn *conn, struct verbs_payload payload)
 {
     struct verbs_poll_state *state = &conn->state;
-    const unsigned slot = state->queued++ % VERBS_WINDOW;
-    state->payloads[slot] = payload;
+    state->payloads[state->queued - state->pushed] = payload;
     state->reserved += payload.length ? 2 : 1;
-    return &conn->memory->out[slot];
+    return outgoing_entry(conn, state->queued++, state->pushed);
 }
 
 static bool send_notice(struct verbs_conn *conn, uint32_t index,
@@ -227,13 +237,14 @@ static struct ibv_send_wr *add_write(struct verbs_conn *conn, struct wr_chain *c
     return &chain->wrs[at];
 }
 
-static void add_write_with_imm(struct verbs_conn *conn, struct wr_chain *chain, uint32_t kind)
+/* Without an entry, it is a bare credit. */
+static void add_write_with_imm(struct verbs_conn *conn, struct wr_chain *chain,
+                               const struct verbs_ring_entry *entry)
 {
     struct verbs_poll_state *state = &conn->state;
     const size_t slot = state->pushed % VERBS_WINDOW;
-    const struct verbs_ring_entry *entry = &conn->memory->out[slot];
-    const struct ibv_sge sge = {(uintptr_t)entry, kind == IMMEDIATE_FRAME ? sizeof *entry : 0,
-                                conn->pool->mr->lkey};
+    const uint32_t kind = entry ? IMMEDIATE_FRAME : IMMEDIATE_CREDIT;
+    const struct ibv_sge sge = {(uintptr_t)entry, entry ? sizeof *entry : 0, conn->pool->mr->lkey};
     struct ibv_send_wr *wr =
         add_write(conn, chain, sge, false, &conn->theirs.ring, slot * sizeof *entry);
     wr->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
@@ -241,10 +252,10 @@ static void add_write_with_imm(struct verbs_conn *conn, struct wr_chain *chain, 
     state->announced = state->released;
 }
 
-static void add_frame(struct verbs_conn *conn, struct wr_chain *chain)
+static void add_frame(struct verbs_conn *conn, struct wr_chain *chain, uint64_t first_waiting)
 {
     const struct verbs_port *port = conn->pool->port;
-    const struct verbs_payload *payload = &conn->state.payloads[conn->state.pushed % VERBS_WINDOW];
+    const struct verbs_payload *payload = &conn->state.payloads[conn->state.pushed - first_waiting];
     if (payload->region == REGION_PADDING) {
         const struct ibv_sge sge = {(uintptr_t)conn->memory->padding, PADDING_BYTES,
                                     conn->pool->mr->lkey};
@@ -257,7 +268,7 @@ static void add_frame(struct verbs_conn *conn, struct wr_chain *chain)
         add_write(conn, chain, sge, port->provider->regions[payload->region_index].on_gpu,
                   &conn->state.peer_ranges[payload->range][payload->region], payload->offset);
     }
-    add_write_with_imm(conn, chain, IMMEDIATE_FRAME);
+    add_write_with_imm(conn, chain, outgoing_entry(conn, conn->state.pushed, first_waiting));
     conn->state.pushed++;
 }
 
@@ -274,13 +285,13 @@ bool verbs_push(struct net_conn *base)
         return false;
     struct wr_chain chain;
     chain.count = 0;
-    while (state->pushed < state->queued)
-        add_frame(conn, &chain);
+    for (const uint64_t first_waiting = state->pushed; state->pushed < state->queued;)
+        add_frame(conn, &chain, first_waiting);
 
     /* A full send queue holds a signalled WR, whose completion brings the conn back here. */
     if (owes_credit(state) && state->reserved - state->finished < VERBS_SEND_DEPTH) {
         state->reserved++;
-        add_write_with_imm(conn, &chain, IMMEDIATE_CREDIT);
+        add_write_with_imm(conn, &chain, NULL);
     }
     return post_send(conn, &chain);
 }
