@@ -1,24 +1,30 @@
 /* How a job's ranks are grouped into islands. */
 #include "common/exec/layout.h"
 
+#include <string.h>
+
+#include "common/hash.h"
+
 /* Only the job's part of each array is written, so the rest takes neither time nor memory. */
 void layout_make(struct layout *layout, const int *keys, int ranks)
 {
     int island_keys[ranks];
     uint16_t sizes[ranks];
+    int16_t hashed[2 * ranks]; /* islands, by their keys' hashes with linear probing; or -1 */
+    memset(hashed, -1, sizeof hashed);
     layout->ranks = layout->min_island_size = ranks;
     layout->islands = layout->max_island_size = 0;
     layout->first[0] = 0;
     layout->pxn_disabled = false;
     for (int rank = 0; rank < ranks; rank++) {
         const int key = keys ? keys[rank] : 0;
-
-        /* Launchers fill one host after another, so the last island is the likeliest. */
-        int island = layout->islands - 1;
-        while (island >= 0 && island_keys[island] != key)
-            island--;
+        size_t at = hash_word(HASH_START, (uint64_t)key) % COUNT_OF(hashed);
+        while (hashed[at] >= 0 && island_keys[hashed[at]] != key)
+            at = (at + 1) % COUNT_OF(hashed);
+        int island = hashed[at];
         if (island < 0) {
             island = layout->islands++;
+            hashed[at] = (int16_t)island;
             island_keys[island] = key;
             sizes[island] = 0;
             layout->ring_returns[island] = false;

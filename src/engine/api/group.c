@@ -79,12 +79,19 @@ static void sort_by_key(struct p2p_op *items, size_t count)
         }
 }
 
+/* Clears only the entries that the group uses, since most groups name few of a job's ranks. */
+static void clear_for_peers(const struct group *group, uint32_t by_peer[][2])
+{
+    for (size_t i = 0; i < group->p2p_count; i++)
+        by_peer[group->p2p_ops[i].peer][0] = by_peer[group->p2p_ops[i].peer][1] = 0;
+}
+
 /* A send and the matching receive on the peer get the same key, except for its last bit. */
 static muster_status sort_p2p_ops(struct group *group, int rank, int ranks, muster_error *error)
 {
     const uint32_t most = (UINT32_C(1) << 31) / ranks; /* so that the keys fit */
     uint32_t earlier[ranks][2];
-    memset(earlier, 0, sizeof earlier);
+    clear_for_peers(group, earlier);
     for (size_t i = 0; i < group->p2p_count; i++) {
         struct p2p_op *item = &group->p2p_ops[i];
         const int ahead = item->kind == P2P_OP_SEND ? item->peer - rank : rank - item->peer;
@@ -142,7 +149,7 @@ void group_commit(struct group *group, int ranks)
     if (group->p2p_count == 0)
         return;
     uint32_t last[ranks][2];
-    memset(last, 0, sizeof last);
+    clear_for_peers(group, last);
     size_t kept = 0;
     for (size_t i = 0; i < group->p2p_count; i++) {
         struct p2p_op item = group->p2p_ops[i];

@@ -4,6 +4,7 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "tests/engine/fake_cluster.h"
+#include "topology/probe/sysfs.h"
 
 static struct device_ops device;
 static _Thread_local int capture_mode;
@@ -171,4 +172,42 @@ Test(network_links, the_ranks_of_one_process_allocate_nothing_after_start_up)
     for (int gpu = 0; gpu < FAKE_GPUS; gpu++)
         cluster->gpus->gpus[gpu].host = 0;
     fake_cluster_run_threads(3, allocate_nothing);
+}
+
+static size_t count_threads(void)
+{
+    glob_t tasks = sysfs_list("/proc/self/task/*");
+    const size_t count = tasks.gl_pathc;
+    globfree(&tasks);
+    return count;
+}
+
+/* Those that set up connections end after a quarter of a second. */
+static void await_threads(size_t most)
+{
+    const uint64_t deadline = clock_now() + 20 * NS_PER_S;
+    while (count_threads() > most && clock_now() < deadline)
+        clock_sleep(10 * NS_PER_MS);
+    CHECK(count_threads() <= most);
+}
+
+static void add_communicators(struct test_rank *self, muster_comm *comm)
+{
+    enum { CHILDREN = 3, BOOTSTRAP_THREADS = 2 };
+    const size_t before = count_threads();
+    muster_comm *children[CHILDREN];
+    for (int i = 0; i < CHILDREN; i++) {
+        CHECK_COMM(comm, muster_comm_split_begin(comm, 0, self->rank, &children[i]));
+        CHECK_COMM(children[i], muster_comm_end(children[i]));
+        sum_ranks(children[i]);
+    }
+    await_threads(before + CHILDREN * (self->rank == 0 ? BOOTSTRAP_THREADS : 1));
+    CHECK_STATUS(self, barrier(self), MUSTER_OK);
+    for (int i = 0; i < CHILDREN; i++)
+        muster_comm_destroy(children[i]);
+}
+
+Test(network_links, a_further_communicator_adds_no_thread_but_those_of_its_bootstrap)
+{
+    fake_cluster_run_processes(4, add_communicators);
 }

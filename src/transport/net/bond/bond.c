@@ -144,9 +144,14 @@ void bond_connect(struct bond *bond, int peer_rank, bool wants_standby)
 static void send_late_acks(struct bond *bond)
 {
     bond->ack_at = 0;
-    for (struct bond_peer *peer = bond->first_peer; peer; peer = peer->next_peer) {
-        if (peer->received_acked == peer->received || peer->left_at)
+    for (struct bond_peer **at = &bond->first_unacked; *at;) {
+        struct bond_peer *peer = *at;
+        peer->may_owe_ack = peer->received_acked != peer->received && !peer->left_at;
+        if (!peer->may_owe_ack) {
+            *at = peer->next_unacked;
             continue;
+        }
+        at = &peer->next_unacked;
         if (peer->ack_is_old)
             bond_peer_send_ack(peer);
         peer->ack_is_old = true;

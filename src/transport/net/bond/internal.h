@@ -122,7 +122,7 @@ enum bond_wakeup { WAKEUP_NONE, WAKEUP_PENDING, WAKEUP_DELIVERED, WAKEUP_FAILED 
 
 struct bond_peer {
     struct bond *bond;
-    struct bond_peer *next_peer, *next_busy;
+    struct bond_peer *next_peer, *next_busy, *next_unacked;
     int rank;
     int end; /* this rank's index in a nic_pair; end 0 dials */
     bool threaded;
@@ -138,6 +138,7 @@ struct bond_peer {
 
     uint64_t received, received_acked; /* fragments in order; how many were acknowledged */
     bool ack_is_old;
+    bool may_owe_ack;  /* it is in the bond's list of such peers */
     int arrival_count; /* that wait for their turn */
     struct bond_arrival arrivals[BOND_WINDOW];
 
@@ -165,7 +166,7 @@ struct bond {
     struct net_provider_events events;
     struct bond_peer **peers; /* by rank; NULL until first used */
     struct bond_peer *first_peer;
-    struct bond_peer *first_busy;
+    struct bond_peer *first_busy, *first_unacked;
     uint64_t now;
     uint64_t ack_at; /* 0 if no acknowledgement waits */
     uint64_t checked_at;

@@ -10,8 +10,13 @@ static struct bond_arrival *arrival_of(struct bond_peer *peer, uint64_t number)
 
 static void accept_next(struct bond_peer *peer, const struct bond_arrival *arrival)
 {
-    const struct bond *bond = peer->bond;
+    struct bond *bond = peer->bond;
     peer->received++;
+    if (!peer->may_owe_ack) {
+        peer->may_owe_ack = true;
+        peer->next_unacked = bond->first_unacked;
+        bond->first_unacked = peer;
+    }
     if (arrival->last && !bond->leaving)
         bond->config.deliver(bond->config.deliver_context, peer->rank, arrival->tag);
 }

@@ -112,13 +112,30 @@ muster_status down_interfaces_find(const struct peer_table *peer_table,
     return status;
 }
 
-static bool repeats_a_host(const struct nic_health *healths, const struct nic_health *health)
+static int compare_faults(const struct nic_health *a, const struct nic_health *b)
 {
-    for (const struct nic_health *earlier = healths; earlier < health; earlier++)
-        if (strcmp(earlier->host, health->host) == 0 &&
-            strcmp(earlier->faulty, health->faulty) == 0)
-            return true;
-    return false;
+    const int by_host = strcmp(a->host, b->host);
+    return by_host ? by_host : strcmp(a->faulty, b->faulty);
+}
+
+static int by_fault_and_rank(const void *a, const void *b, void *healths)
+{
+    const int first = *(const int *)a, second = *(const int *)b;
+    const int order = compare_faults((const struct nic_health *)healths + first,
+                                     (const struct nic_health *)healths + second);
+    return order ? order : first - second;
+}
+
+/* By rank: a lower rank has the same faults on the same host. */
+static void find_repeats(const struct nic_health *healths, int ranks, bool *repeats)
+{
+    int order[ranks];
+    for (int rank = 0; rank < ranks; rank++)
+        order[rank] = rank;
+    qsort_r(order, ranks, sizeof *order, by_fault_and_rank, (void *)healths);
+    for (int i = 0; i < ranks; i++)
+        repeats[order[i]] =
+            i > 0 && compare_faults(&healths[order[i - 1]], &healths[order[i]]) == 0;
 }
 
 bool down_interfaces_report(const struct nic_health *healths, int ranks, struct fact_list *facts,
@@ -131,6 +148,8 @@ bool down_interfaces_report(const struct nic_health *healths, int ranks, struct 
     error_format(note, "%s",
                  degraded ? "A network interface that should be a rail cannot be used"
                           : "A network interface that may be meant as a rail is not used");
+    bool repeats[ranks];
+    find_repeats(healths, ranks, repeats);
     int hosts = 0;
     for (int rank = 0; rank < ranks; rank++) {
         const struct nic_health *health = &healths[rank];
@@ -141,8 +160,7 @@ bool down_interfaces_report(const struct nic_health *healths, int ranks, struct 
         fact.degrades = health->lacks_interface;
         snprintf(fact.nic, sizeof fact.nic, "%s", health->faulty_nics);
         fact_list_add(facts, fact);
-        if (health->lacks_interface == degraded && !repeats_a_host(healths, health) &&
-            ++hosts <= MAX_NAMED)
+        if (health->lacks_interface == degraded && !repeats[rank] && ++hosts <= MAX_NAMED)
             error_format(note, "%s%c at %s, %s", note->text, hosts == 1 ? ':' : ';', health->host,
                          health->faulty);
     }

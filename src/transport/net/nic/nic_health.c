@@ -81,6 +81,36 @@ static bool has_worse_rails(const struct nic_health *one, const struct nic_healt
     return a->count != b->count ? a->count < b->count : a->near < b->near;
 }
 
+static bool is_alike(const struct nic_health *a, const struct nic_health *b)
+{
+    return a->ranks == b->ranks && memcmp(&a->rails, &b->rails, sizeof a->rails) == 0 &&
+           memcmp(&a->ports, &b->ports, sizeof a->ports) == 0;
+}
+
+/* Lists the first rank of each kind of host, and returns how many. Even a large job has few. */
+static int list_kinds(const struct nic_health *healths, int ranks, int *firsts)
+{
+    int count = 0;
+    for (int rank = 0; rank < ranks; rank++) {
+        int kind = 0;
+        while (kind < count && !is_alike(&healths[firsts[kind]], &healths[rank]))
+            kind++;
+        if (kind == count)
+            firsts[count++] = rank;
+    }
+    return count;
+}
+
+/* The first rank whose host has better rails; or -1. */
+static int find_better(const struct nic_health *one, const struct nic_health *healths,
+                       const int *firsts, int kinds)
+{
+    for (int kind = 0; kind < kinds; kind++)
+        if (has_worse_rails(one, &healths[firsts[kind]]))
+            return firsts[kind];
+    return -1;
+}
+
 static void add_ports(muster_error *note, const char *label, const char *ports)
 {
     if (ports[0])
@@ -102,13 +132,14 @@ static void describe_worse_rails(const struct nic_health *worse, const struct ni
 
 bool nic_health_find_fault(const struct nic_health *healths, int ranks, muster_error *note)
 {
+    int firsts[ranks];
+    const int kinds = list_kinds(healths, ranks, firsts);
     note->text[0] = '\0';
     for (const struct nic_health *one = healths; one < healths + ranks; one++) {
-        for (const struct nic_health *other = healths; other < healths + ranks; other++) {
-            if (has_worse_rails(one, other)) {
-                describe_worse_rails(one, other, note);
-                return true;
-            }
+        const int better = find_better(one, healths, firsts, kinds);
+        if (better >= 0) {
+            describe_worse_rails(one, &healths[better], note);
+            return true;
         }
         if (!note->text[0] && one->faulty[0] && one->rails.count < one->ranks) {
             error_format(note, "The %u ranks of host %s share %u RDMA port%s", one->ranks,
@@ -121,19 +152,19 @@ bool nic_health_find_fault(const struct nic_health *healths, int ranks, muster_e
 
 void nic_health_record(const struct nic_health *healths, int ranks, struct fact_list *facts)
 {
+    int firsts[ranks];
+    const int kinds = list_kinds(healths, ranks, firsts);
     for (int rank = 0; rank < ranks; rank++) {
         const struct nic_health *own = &healths[rank];
-        int better = 0;
-        while (better < ranks && !has_worse_rails(own, &healths[better]))
-            better++;
-        if (own->faulty[0] && (better < ranks || own->rails.count < own->ranks)) {
+        const int better = find_better(own, healths, firsts, kinds);
+        if (own->faulty[0] && (better >= 0 || own->rails.count < own->ranks)) {
             struct run_fact down =
                 run_fact_fault(FALLBACK_PORT_DOWN, SOURCE_HARDWARE, rank, own->faulty);
-            down.degrades = better < ranks;
+            down.degrades = better >= 0;
             snprintf(down.nic, sizeof down.nic, "%s", own->faulty_nics);
             fact_list_add(facts, down);
         }
-        if (better == ranks)
+        if (better < 0)
             continue;
         struct run_fact worse = run_fact_fault(FALLBACK_POORER_RAILS, SOURCE_HARDWARE, rank, "");
         worse.peer = better;

@@ -86,7 +86,7 @@ static muster_status find_free_conn(struct verbs_port *port, struct verbs_conn *
     for (struct verbs_cq_pool *pool = port->provider->pools; pool; pool = pool->next) {
         if (pool->port != port)
             continue;
-        for (int i = 0; i < pool->size; i++) {
+        for (int i = 0; i < pool->size && pool->taken < pool->size; i++) {
             *conn = &pool->conns[i];
             if ((*conn)->pool_state == CONN_FREE)
                 return MUSTER_OK;
@@ -104,8 +104,10 @@ muster_status verbs_pool_acquire(struct verbs_port *port, struct verbs_conn **co
 {
     pthread_mutex_lock(&port->provider->pool_lock);
     const muster_status status = find_free_conn(port, conn, error);
-    if (status == MUSTER_OK)
+    if (status == MUSTER_OK) {
         (*conn)->pool_state = CONN_IN_USE;
+        (*conn)->pool->taken++;
+    }
     pthread_mutex_unlock(&port->provider->pool_lock);
     return status;
 }
@@ -139,6 +141,7 @@ void verbs_pool_end_poll(struct verbs_cq_pool *pool)
             memset(&conn->state, 0, sizeof conn->state);
             conn->reuses++;
             conn->pool_state = CONN_FREE;
+            pool->taken--;
         }
     }
 }

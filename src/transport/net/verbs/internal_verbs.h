@@ -231,8 +231,9 @@ struct verbs_cq_pool {
     struct verbs_flush_qp *flush_qp; /* guarded by pool_lock; may be NULL */
     atomic_bool flush_qp_failed;     /* or may have failed, so new conns need another */
     atomic_bool has_closed;
-    int started;   /* this field and the next two are the polling thread's */
-    bool draining; /* some of its conns are CONN_DRAINING */
+    atomic_int taken; /* the conns that are not CONN_FREE */
+    int started;      /* this field and the next two are the polling thread's */
+    bool draining;    /* some of its conns are CONN_DRAINING */
     bool drained;
     int size;
     struct verbs_conn conns[];

@@ -518,6 +518,50 @@ Test(verbs_traffic, events_of_the_port_and_the_death_of_the_device_are_reported)
     close_all();
 }
 
+static void add_later_range(struct verbs_end *end, struct net_remote_range *later, char *memory)
+{
+    const struct net_region region = {memory, PADDING_BYTES, .dma_buf = -1, .segment = 1};
+    REQUIRE_OK(end, net_provider_verbs.reg_mr(end->provider, REGION_DATA, &region, &end->error));
+    *later = (struct net_remote_range){{0, 64}, {0, 64}, .segments = {0, 1}};
+    end->range.later[1] = later;
+}
+
+static void count_arrival(void *count, struct net_conn *conn, const uint64_t words[FRAME_WORDS])
+{
+    (void)conn, (void)words;
+    ++*(int *)count;
+}
+
+Test(verbs_traffic, a_later_range_can_be_written_once_both_ends_have_it_and_only_within_it)
+{
+    static _Alignas(PADDING_BYTES) char memories[2][PADDING_BYTES] = {"later"};
+    static struct net_remote_range later[2];
+    add_infiniband();
+    connect_ends();
+    struct net_frame frame = {
+        .source = memories[0], .offset = 58, .length = 6, .region = REGION_DATA, .range = 2};
+    add_later_range(&ends[0], &later[0], memories[0]);
+    test_conns_exchange(conns, 3, 3);
+    cr_assert_not(net_provider_verbs.send(conns[0].net_conn, &frame));
+
+    /* The notice must wait, because the window is full. */
+    test_conn_send(&conns[1], UINT64_MAX);
+    add_later_range(&ends[1], &later[1], memories[1]);
+    test_conns_exchange(conns, 3, 3);
+    int arrivals = 0;
+    cr_assert(net_provider_verbs.send(conns[0].net_conn, &frame) &&
+              net_provider_verbs.push(conns[0].net_conn));
+    net_provider_verbs.poll(ends[1].provider,
+                            &(struct net_provider_events){&arrivals, .arrived = count_arrival});
+    cr_assert(arrivals == 1 && strcmp(&memories[1][64 + 58], "later") == 0);
+
+    frame.offset++;
+    cr_assert_not(net_provider_verbs.send(conns[0].net_conn, &frame));
+    ends_await(ends, &conns[0].breaks, 1);
+    REQUIRE_TEXT(conns[0].cause, "outside its region or its remote range");
+    close_all();
+}
+
 Test(verbs_traffic, the_providers_of_a_process_share_a_device_and_each_gets_its_events)
 {
     add_infiniband();
