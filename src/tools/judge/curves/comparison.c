@@ -475,6 +475,11 @@ static void judge_by_published(struct comparison *comparison, struct curve_span 
         !has_peers || (request->runs->count < MIN_FLEET && request->input_count < MIN_FLEET);
     if (!decides && compared->regression.verdict != VERDICT_PASS)
         return;
+
+    /* An acceptance has applied those figures, or the user's own, which rank above them. */
+    if (!decides && compared->curve->run->acceptance[0] &&
+        !compared->curve->run->paths.is_first_release)
+        return;
     struct run_check *published = published_of(comparison, compared);
     if (!published->run)
         comparison->out_of_memory |=

@@ -5,6 +5,7 @@
  */
 #include "tools/judge/fleet_hosts/fleet_speeds.h"
 
+#include "common/format.h"
 #include "formats/json_build.h"
 #include "tools/json_fields.h"
 #include "tools/judge/curves/comparison.h"
@@ -111,7 +112,8 @@ static void add_input(struct speed_judge *judge, struct tested_set *set, bool is
             struct saved_run run = result->runs.list[at];
             if (run.end != RUN_PASSED && (is_past || result->kind == RESULT_ACCEPTANCE))
                 continue;
-            run.acceptance[0] = '\0';
+            if (run.acceptance[0]) /* its verdict is already among the set's findings */
+                SET_TEXT(run.acceptance, verdict_names[VERDICT_PASS]);
             judge->origins[judge->runs.count] = result;
             judge->runs.list[judge->runs.count++] = run;
         }
