@@ -51,6 +51,9 @@ await() {
         netns-bed slurm sbatch --nodelist=host2 --output=/dev/null --wrap 'touch busy; sleep 100'
         await 'test -e busy'
         echo 'sleep 100' >"$FAKE/host3-accept"
+        echo '((size < 3)) || verdict=FAIL findings=$(cat "$FAKE/finding")' >"$FAKE/host4-accept"
+        jq -n '{outcome: "fail", blame: "gpu", in_doubt: false, hosts: ["host5"], devices: ["GPU 3"],
+            part: "host5 GPU 3", text: "host5 GPU 3 corrupts data."}' >"$FAKE/finding"
         fleet 1 --hosts 'host[0-6],host9' --start-timeout 3 --job-timeout 3
         netns-bed slurm muster fleet judge out --drain-list >drained || true
         await '[[ $(netns-bed slurm squeue -ho %j) == wrap ]]'
@@ -62,8 +65,9 @@ await() {
     grep 'inconclusive host2: .* PENDING' findings
     grep 'fail host3: the job had not ended after 3 s' findings
     grep 'inconclusive host9: Slurm has no node' findings
-    (($(wc -l <findings) == 5 && $(grep -c 'accept 3' "$FAKE/calls") == 3))
-    [[ $(cut -d ' ' -f 1 drained | xargs) == 'host0 host3' ]]
+    grep 'fail host5 GPU 3 corrupts data' findings
+    (($(wc -l <findings) == 6 && $(grep -c 'host[46] accept 2' "$FAKE/calls") == 2))
+    [[ $(cut -d ' ' -f 1 drained | sort | xargs) == 'host0 host3 host5' ]]
 }
 
 @test "a run that is interrupted or killed leaves no job, and resumes" {

@@ -10,16 +10,18 @@
 #include "launch/child_job.h"
 #include "tools/fleet/run/job_command.h"
 
-enum { QUERY_SECONDS = 90, MAX_ANSWER_BYTES = 256 << 20 };
+enum { QUERY_SECONDS = 90, MAX_QUERY_WORDS = 8, MAX_ANSWER_BYTES = 256 << 20 };
 
-static muster_status run_query(const struct fleet_run *run, char **arguments, const char *output,
+static muster_status run_query(const struct fleet_run *run, char *const *words, const char *output,
                                muster_error *error)
 {
     const char *srun = json_string_value(json_array_get(run->options.launcher, 0)),
-               *name = arguments[0];
+               *name = words[0];
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%.*s%s", (int)(basename(srun) - srun), srun, name);
-    arguments[0] = path;
+    char *arguments[MAX_QUERY_WORDS + 1] = {path};
+    for (int i = 1; i < MAX_QUERY_WORDS && words[i]; i++)
+        arguments[i] = words[i];
     if (access(path, X_OK) != 0)
         return FAIL_ERRNO(error, "%s must be in the folder of srun, as '%.300s'", name, path);
 
@@ -42,7 +44,7 @@ static muster_status run_query(const struct fleet_run *run, char **arguments, co
 }
 
 /* The answer is from malloc, and is NULL if it is empty. */
-static muster_status ask(const struct fleet_run *run, char **arguments, char **answer,
+static muster_status ask(const struct fleet_run *run, char *const *arguments, char **answer,
                          muster_error *error)
 {
     struct child_job scratch = {0};
