@@ -77,6 +77,10 @@ class Ranks:
                 self.statuses[rank] = os.waitstatus_to_exitcode(status)
         return [pid for pid, status in zip(self.pids, self.statuses) if status is None]
 
+    def have_failed(self) -> bool:
+        """Whether a rank has ended by an exception, in Python or in a thread of PyTorch."""
+        return 1 in self.statuses or -signal.SIGABRT in self.statuses
+
     def end(self, folder: Path) -> None:
         (folder / "stop").touch()
         for number in signal.SIGCONT, signal.SIGKILL:
@@ -102,11 +106,11 @@ def supervise(run: Run, folder: Path, programs: Path, stall_seconds: float) -> N
 
     def is_over() -> bool:
         ranks.poll()
-        return watch.poll() is not None or 1 in ranks.statuses
+        return watch.poll() is not None or ranks.have_failed()
 
     try:
         wait_until(is_over, RUN_SECONDS + 2 * stall_seconds)
-        answered = time.monotonic()
+        answered, failed = time.monotonic(), ranks.have_failed()
         # The records as muster analyze saw them, since an abort changes them.
         subprocess.run(["cp", "-r", "records", "records-seen"], cwd=folder)
         if run.culprit < 0 or run.kind == "slow":
@@ -117,32 +121,46 @@ def supervise(run: Run, folder: Path, programs: Path, stall_seconds: float) -> N
     fault = folder / "fault"
     (folder / "run.json").write_text(json.dumps({
         **run._asdict(), "in_group": CALLS[run.call][0] and run.culprit >= 0,
-        "statuses": ranks.statuses, "watch_status": watch.wait(),
+        "statuses": ranks.statuses, "watch_status": watch.wait(), "failed": failed,
         "took_ms": round(1000 * (answered - float(fault.read_text()))) if fault.exists() else None,
         "seconds": round(time.monotonic() - started, 1)}))
 
 
 def run_all(runs: Iterable[Run], jobs: int, folder: Path,
             supervisor: Callable[[Run, Path], None]) -> None:
-    running: dict[int, Path] = {}
+    """A client that breaks the MPS server makes all jobs fail, until all have ended. So a job that
+    fails is repeated once, after the other jobs that were running have ended."""
+    waiting, failed = list(runs), []
+    running: dict[int, Run] = {}
+    repeated: set[Run] = set()
 
     def finish_one() -> None:
-        own = running.pop(os.wait()[0])
-        result = own / "run.json"
-        if not result.exists():
+        run = running.pop(os.wait()[0])
+        own = folder / str(run.number)
+        if not (own / "run.json").exists():
             sys.exit((own / "watch.log").read_text())
-        described: Any = json.loads(result.read_text())
-        print(json.dumps({**described, "folder": str(own)}), flush=True)
+        result: Any = json.loads((own / "run.json").read_text())
+        if result["failed"] and run not in repeated:
+            own.rename(folder / f"{run.number}-failed")
+            failed.append(run)
+        else:
+            print(json.dumps({**result, "folder": str(own), "repeated": run in repeated}),
+                  flush=True)
 
     try:
-        for run in runs:
-            if len(running) == jobs:
+        while waiting or running or failed:
+            if running and (failed or not waiting or len(running) == jobs):
                 finish_one()
-            own = folder / str(run.number)
-            own.mkdir()
-            running[fork(partial(supervisor, run, own), own / "watch.log")] = own
-        while running:
-            finish_one()
+            elif failed:
+                time.sleep(1)
+                repeated.update(failed)
+                waiting[:0] = failed
+                failed.clear()
+            else:
+                run = waiting.pop(0)
+                own = folder / str(run.number)
+                own.mkdir()
+                running[fork(partial(supervisor, run, own), own / "watch.log")] = run
     finally:
         for pid in running:
             os.kill(pid, signal.SIGTERM)

@@ -60,7 +60,7 @@ def list_problems(run: Any) -> Iterator[str]:
         yield f"NCCL did not link the ranks by {run['link']} alone"
     if run["culprit"] >= 0 and run["took_ms"] is None:
         yield "the job did not come to its fault"
-    if not KINDS[run["kind"]][1] and set(run["statuses"]) != {0}:
+    if run["failed"] or not KINDS[run["kind"]][1] and set(run["statuses"]) != {0}:
         yield f"the processes exited with {run['statuses']}"
     analysis = read_analysis(folder)
     yield from wrong_findings(run, analysis) if analysis else ["muster analyze gave no answer"]
@@ -84,11 +84,13 @@ def add_runs(samples: Samples, runs: Iterable[Any]) -> None:
         complain(f"{title}: {'; '.join(problems) or 'right'}, {took_ms} ms after the fault; the "
                  f"job took {run['seconds']} s"
                  + f", and {killed} ranks were killed" * (killed > 0))
+        if run["repeated"]:
+            samples.note("repeated", f"{title} was repeated, because its job failed")
         if problems or late:
             lines = problems + [f"it took {took_ms} ms"] * late
             for line in title, *(f"  {line}" for line in lines):
                 samples.note("failure" if problems else "late", line)
-        else:
+        elif not killed:
             shutil.rmtree(run["folder"])
 
 
@@ -106,5 +108,6 @@ def report(summary: Summary, timed: bool) -> tuple[bool, str]:
         longest = f"{summary.figures[key].most / 1000:g}" if summary.figures[key].most else "-"
         print(f"{KINDS[key.fault][0]:23}{key.configuration:8}{summary.runs(key):5}{in_group:11}"
               f"{untimed:9}{right:7}{longest:>13}")
-    print("", *summary.notes_named("failure"), *summary.notes_named("late") * timed, sep="\n")
+    print("", *summary.notes_named("repeated"), *summary.notes_named("failure"),
+          *summary.notes_named("late") * timed, sep="\n")
     return total == wanted, f"{total} of {wanted} runs were judged rightly"

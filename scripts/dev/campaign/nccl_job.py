@@ -1,4 +1,5 @@
 """One rank of the PyTorch job that inject_nccl.py runs on NCCL, and the fault that it makes."""
+import ctypes
 import os
 import signal
 import socket
@@ -57,6 +58,8 @@ class Rank:
     def __init__(self, run: Run, rank: int, folder: Path) -> None:
         self.run, self.rank, self.folder = run, rank, folder
         self.stopping = threading.Event()
+        self.comms: dict[bool, int] = {}  # NCCL's own, by whether it is the sub-group's
+        self.comms_lock = threading.Lock()
         self.cut_connections: list[Any] = []
         torch.cuda.set_device(0)
         dist.init_process_group("nccl", f"file://{folder}/store", rank=rank, world_size=RANKS)
@@ -70,14 +73,21 @@ class Rank:
         self.finished.synchronize()
 
     def call(self, in_group: bool, function: str, count: int) -> None:
-        group = self.group if in_group else None
+        group = self.group if in_group else dist.group.WORLD
         whole, shard = self.whole[:count], self.shard[:count // GROUP_RANKS]
+        if self.stopping.is_set():
+            return
         if function == "all_gather":
             dist.all_gather_into_tensor(whole, shard, group=group)
         elif function == "reduce_scatter":
             dist.reduce_scatter_tensor(shard, whole, group=group)
+        elif function == "broadcast":
+            dist.broadcast(whole, 0, group=group)
         else:
             dist.all_reduce(whole, group=group)
+        if in_group not in self.comms:
+            with self.comms_lock:
+                self.comms[in_group] = group._get_backend(torch.device("cuda"))._comm_ptr()
 
     def make_fault(self) -> None:
         """A client of MPS that dies while its kernel runs can break the other clients."""
@@ -95,37 +105,52 @@ class Rank:
         for index, (in_group, function, count) in enumerate(CALLS):
             here = self.rank == run.culprit and index == run.call
             fault = run.kind if here and step == run.step else ""
-            if fault:
+            if fault and not self.stopping.is_set():
                 self.make_fault()
             if here and run.kind == "slow" and step >= run.step:
                 time.sleep(LATE_SECONDS)
-            if fault != "skip" and not self.stopping.is_set():
+            if fault != "skip":
                 self.call(in_group, function, count // 2 if fault == "mismatch" else count)
         self.synchronize()
 
     def abort_on_request(self) -> None:
+        """Ends the kernels of all communicators at once, and then the process.
+
+        PyTorch would abort one communicator after another, and the first would wait for the
+        second's kernel. NCCL raises the abort flag at the call, and does the rest only when the
+        group ends, which it never does here.
+        """
         while not (self.folder / "stop").exists():
             time.sleep(0.02)
         self.stopping.set()
-        torch.cuda.set_device(0)
-        dist.distributed_c10d._abort_process_group()
+        time.sleep(0.05)  # for a call that is under way
+        with self.comms_lock:
+            nccl = ctypes.CDLL("libnccl.so.2")
+            nccl.ncclGroupStart()
+            for comm in self.comms.values():
+                nccl.ncclCommAbort(ctypes.c_void_p(comm))
+        torch.cuda.synchronize()
+        os._exit(0)
 
     def train(self) -> None:
-        threading.Thread(target=self.abort_on_request, daemon=True).start()
+        aborter = threading.Thread(target=self.abort_on_request, daemon=True)
+        aborter.start()
         try:
             # DDP begins with a broadcast too.
-            dist.broadcast(self.whole[:1024], 0)
+            self.call(False, "broadcast", 1024)
             for step in range(STEPS):
+                self.train_step(step)
+            with self.comms_lock:
                 if not self.stopping.is_set():
-                    self.train_step(step)
-            if not self.stopping.is_set():
-                dist.destroy_process_group()
-                return
+                    dist.destroy_process_group()
+                    self.comms.clear()
+                    return
         except RuntimeError:
-            # A rank whose peer's socket was closed stays, like a rank that waits in peer memory.
+            # After a peer's socket was closed, a rank stays, like one that waits in peer memory.
+            if not (self.folder / "fault").exists() and not self.stopping.is_set():
+                raise
             traceback.print_exc()
-            self.stopping.wait()
-        torch.cuda.synchronize()
+        aborter.join()
 
 
 def main(run: Run, rank: int, folder: Path) -> None:

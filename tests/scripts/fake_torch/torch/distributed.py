@@ -6,17 +6,24 @@ import socket
 import zlib
 from types import SimpleNamespace
 
-from torch import nccl
+from torch import live_comms, nccl
 
 job = SimpleNamespace()
-distributed_c10d = SimpleNamespace(_abort_process_group=nccl.fake_nccl_abort)
+group = SimpleNamespace()
 destroy_process_group = nccl.fake_nccl_finish
-new_group = tuple
+
+
+class Group(tuple):
+    def _get_backend(self, device):
+        return SimpleNamespace(_comm_ptr=lambda: communicator(self).value)
+
+
+new_group = Group
 
 
 def init_process_group(backend, store, rank, world_size):
     job.folder = os.path.dirname(store.removeprefix("file://")).encode()
-    job.rank, job.world = rank, tuple(range(world_size))
+    job.rank, group.WORLD = rank, Group(range(world_size))
     # The network works for as long as this descriptor is a TCP connection.
     job.server = socket.create_server(("127.0.0.1", 0))
     job.connection = socket.create_connection(job.server.getsockname())
@@ -27,19 +34,20 @@ def init_process_group(backend, store, rank, world_size):
 @functools.cache
 def communicator(group):
     number = ctypes.c_uint64(zlib.crc32(job.folder + bytes(group)))
-    return ctypes.c_void_p(nccl.fake_nccl_init(job.folder, number, len(group),
-                                               group.index(job.rank)))
+    comm = nccl.fake_nccl_init(job.folder, number, len(group), group.index(job.rank))
+    live_comms.add(comm)
+    return ctypes.c_void_p(comm)
 
 
 def run(function, group, count):
     with socket.socket(fileno=os.dup(job.connection.fileno())) as connection:
         if connection.family != socket.AF_INET:
             nccl.fake_nccl_cut()
-    nccl.fake_nccl_collective(communicator(group or job.world), function, ctypes.c_uint64(count))
+    nccl.fake_nccl_collective(communicator(group), function, ctypes.c_uint64(count))
 
 
-def broadcast(tensor, src):
-    run(b"Broadcast", None, len(tensor))
+def broadcast(tensor, src, group):
+    run(b"Broadcast", group, len(tensor))
 
 
 def all_reduce(tensor, group):
