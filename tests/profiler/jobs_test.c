@@ -301,3 +301,18 @@ Test(profiler_jobs, a_healthy_job_has_no_cause_and_its_timed_operations_are_summ
         json_decref(analysis);
     }
 }
+
+/* Written under PyTorch on NCCL 2.32.3. The healthy job also had sends, an alltoall and a graph. */
+Test(profiler_jobs, records_from_nccl_itself_name_their_culprits)
+{
+    static const char *const cases[][2] = {
+        {"healthy", "summary of 251 operations"},
+        {"kill", "rank 6 (vm, GPU 0, pid 756) died or was frozen"},
+        {"link", "and rank 2 (vm, GPU 0, pid 719) delivers nothing"},
+        {"skip", "cause: rank 5 (vm, GPU 0, pid 753) called all_reduce of 1048576 bytes"}};
+    command_run(0, "tar -xzf tests/profiler/nccl-2.32.3-records.tar.gz -C \"$TMPDIR\"");
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        command_run(i > 0, "muster analyze --stall 3 \"$TMPDIR\"/%s", cases[i][0]);
+        REQUIRE(strstr(command.out, cases[i][1]) && occurrences(command.out, "\ncause") == (i > 0));
+    }
+}
