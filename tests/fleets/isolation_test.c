@@ -137,6 +137,17 @@ Test(isolation, if_no_host_starts_no_host_is_blamed)
               isolation.findings->outcome == VERDICT_INCONCLUSIVE);
 }
 
+Test(isolation, if_all_hosts_are_lost_later_none_fails)
+{
+    fleet_make(&fleet, 4, 2, 2);
+    for (int host = 0; host < 4; host++)
+        plant(FLEET_HOST_DIES_LATER, host, 3, 0);
+    simulate();
+    cr_assert_eq(isolation.finding_count, 4);
+    for (int i = 0; i < 4; i++)
+        cr_assert_eq(isolation.findings[i].outcome, VERDICT_INCONCLUSIVE);
+}
+
 Test(isolation, the_score_notices_a_wrong_part)
 {
     fleet_make(&fleet, 32, 8, 2);

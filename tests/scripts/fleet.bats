@@ -99,15 +99,20 @@ await() {
     cmp calls "$FAKE/calls"
 }
 
-@test "inside an allocation its hosts are tested, and hosts without the programs are not blamed" {
+@test "in an allocation, no host is blamed if the programs are missing or the allocation ends" {
     scenario() {
         netns-bed slurm start
-        local run=(netns-bed slurm salloc '--nodelist=host[1-2]' muster fleet run --out out)
+        local run=(netns-bed slurm salloc --kill-command=CONT '--nodelist=host[1-2]' muster fleet run --out out)
         "${run[@]}" --hosts host0 2>outside || true
         "${run[@]}" --programs /nowhere >nowhere || true
+        echo 'scancel "$SLURM_JOB_ID"; sleep 100' >"$FAKE/host1-links"
+        "${run[@]}" --programs "$FAKE" 2>cancelled || true
+        jq -e '[.findings[].check] == ["finished"]' out/run.json
+        rm "$FAKE/host1-links"
         "${run[@]}" --programs "$FAKE"
     }
     in_bed 3 scenario
+    grep -E 'the allocation [0-9]+ has ended' cancelled
     grep 'host0 is not in this allocation' outside
     grep 'no host has run a job.*/nowhere/muster' nowhere
     grep ^INCONCLUSIVE nowhere

@@ -179,7 +179,8 @@ static struct job_outcome explain(const struct fleet_run *run, const struct runn
     return outcome;
 }
 
-/* A job that has ended after a signal to this process may have been cut short, and is not saved. */
+/* A job is not saved if a signal to this process, or the end of the allocation, may have ended it.
+ */
 static muster_status finish(struct round *round, struct running_job *running, muster_error *error)
 {
     const struct fleet_run *run = round->run;
@@ -196,6 +197,8 @@ static muster_status finish(struct round *round, struct running_job *running, mu
     else if (!running->is_stopping)
         running->outcome = explain(run, running, remark.text);
     muster_status status = child_job_check_interruptions(error);
+    if (status == MUSTER_OK && run->options.is_in_allocation && (!document || exit_status != 0))
+        status = slurm_check_allocation(run, error);
     if (status == MUSTER_OK)
         status = write_log(run, job, "ae", running->child.stderr_tail, error);
     if (status == MUSTER_OK)

@@ -6,11 +6,17 @@
 
 #include "common/clock.h"
 #include "common/format.h"
+#include "common/parse.h"
 #include "formats/text_file.h"
 #include "launch/child_job.h"
 #include "tools/fleet/run/job_command.h"
 
-enum { QUERY_SECONDS = 90, MAX_QUERY_WORDS = 8, MAX_ANSWER_BYTES = 256 << 20 };
+enum {
+    QUERY_SECONDS = 90,
+    MAX_QUERY_WORDS = 8,
+    COMPLETING_TRIES = 10,
+    MAX_ANSWER_BYTES = 256 << 20
+};
 
 static muster_status run_query(const struct fleet_run *run, char *const *words, const char *output,
                                muster_error *error)
@@ -122,19 +128,45 @@ bool slurm_refuses(const struct fleet_run *run, const struct fleet_job *job,
     return false;
 }
 
+/* The answer is like "PENDING (Priority)". A job that is completing does not yet show how it ended.
+ */
+static muster_status ask_about_job(const struct fleet_run *run, muster_error selection,
+                                   char **answer, muster_error *error)
+{
+    char *arguments[] = {"squeue",           "--all",        "--noheader", "--states=all",
+                         "--format=%T (%r)", selection.text, NULL};
+    for (int tries = 1;; tries++) {
+        TRY(ask(run, arguments, answer, error));
+        if (!*answer || !text_begins_with(*answer, "COMPLETING (None)") ||
+            tries == COMPLETING_TRIES)
+            return MUSTER_OK;
+        free(*answer);
+        clock_sleep(NS_PER_S / 2);
+    }
+}
+
+muster_status slurm_check_allocation(const struct fleet_run *run, muster_error *error)
+{
+    char *answer = NULL;
+    const char *id = parse_environment("SLURM_JOB_ID");
+    TRY(ask_about_job(run, phrase("--jobs=%s", id), &answer, error));
+    const bool is_running = answer && text_begins_with(answer, "RUNNING");
+    free(answer);
+    return is_running ? MUSTER_OK : FAIL(error, MUSTER_ABORTED, "the allocation %s has ended", id);
+}
+
 void slurm_explain(const struct fleet_run *run, const struct fleet_job *job,
                    struct job_outcome *outcome)
 {
     static const char *const excuses[] = {"PENDING", "CONFIGURING", "CANCELLED", "PREEMPTED",
-                                          "TIMEOUT", "SUSPENDED",   "DEADLINE"};
-    muster_error name = phrase("--name=%s", job_command_name(run, job).text), failure;
-    char *arguments[] = {"squeue",           "--all",   "--noheader", "--states=all",
-                         "--format=%T (%r)", name.text, NULL};
+                                          "TIMEOUT", "TimeLimit",   "SUSPENDED", "DEADLINE"};
     char *answer = NULL;
-    const muster_status status = ask(run, arguments, &answer, &failure);
-    bool is_excused = status != MUSTER_OK || !answer;
+    muster_error failure;
+    const muster_status status =
+        ask_about_job(run, phrase("--name=%s", job_command_name(run, job).text), &answer, &failure);
+    bool is_excused = !answer;
     for (size_t i = 0; answer && i < COUNT_OF(excuses) && !strstr(answer, "LaunchFailure"); i++)
-        is_excused |= text_begins_with(answer, excuses[i]);
+        is_excused |= strstr(answer, excuses[i]) != NULL;
     if (is_excused) {
         outcome->end = END_NOT_RUN;
         outcome->reason = status != MUSTER_OK ? phrase("%s; %s", outcome->reason.text, failure.text)

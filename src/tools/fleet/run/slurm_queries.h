@@ -11,6 +11,9 @@ muster_status slurm_read_nodes(struct fleet_run *run, muster_error *error);
 bool slurm_refuses(const struct fleet_run *run, const struct fleet_job *job,
                    struct job_outcome *outcome);
 
+/* Fails once the allocation that this process runs in has ended. */
+muster_status slurm_check_allocation(const struct fleet_run *run, muster_error *error);
+
 /*
  * For a job without a result. If Slurm never gave it its hosts, or took them away again, the
  * outcome becomes END_NOT_RUN.

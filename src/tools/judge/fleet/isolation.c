@@ -175,6 +175,20 @@ static void blame_launcher(struct isolation *isolation)
         host_set_add(&finding->hosts[0], host);
 }
 
+/* Likewise if all the remaining hosts stop running jobs, as when a credential expires. */
+static void excuse_lost_hosts(struct isolation *isolation)
+{
+    for (int host = 0; host < isolation->setup.host_count; host++)
+        if (!isolation->state->hosts[host].is_excluded)
+            return;
+    int lost = 0;
+    for (int i = 0; i < isolation->finding_count; i++)
+        lost += isolation->findings[i].kind == JOB_PROBE;
+    for (int i = 0; i < isolation->finding_count && lost > 1; i++)
+        if (isolation->findings[i].kind == JOB_PROBE)
+            isolation->findings[i].outcome = VERDICT_INCONCLUSIVE;
+}
+
 /* ---- Rounds */
 
 /* A part is named by its rails, unless the fault is on all of them. */
@@ -231,6 +245,8 @@ muster_status isolation_plan(struct isolation *isolation, muster_error *error)
     }
     while (isolation->job_count == 0 && state->stage < (int)COUNT_OF(stages))
         TRY(advance(isolation, error));
+    if (isolation->job_count == 0)
+        excuse_lost_hosts(isolation);
     isolation->rounds += isolation->job_count > 0;
     isolation->all_jobs += isolation->job_count;
     return MUSTER_OK;

@@ -270,10 +270,10 @@ static muster_status settle(struct isolation *isolation, struct collectives *all
         group->is_open = group->count > 0;
     } else if (group->last.job.round && !has_lost_partner) {
         group->is_open = ++group->failures < FAILURES_TO_BLAME;
-        const bool is_new =
-            !root->unexplained.job.round || (group->count > 1 && all->has_any_passed);
-        if (group->is_grave ||
-            (!group->is_open && is_new && root->unexplained.outcome <= group->last.outcome))
+        const bool is_narrower = group->count > 1 && all->has_any_passed;
+        if ((group->is_grave || !group->is_open) &&
+            (group->last.outcome > root->unexplained.outcome ||
+             (group->last.outcome == root->unexplained.outcome && is_narrower)))
             root->unexplained = group->last;
         if (!group->is_open && group->count == 1 && group->last.symptom != SYMPTOM_UNTESTED)
             TRY(blame_host(isolation, all, group, error));
