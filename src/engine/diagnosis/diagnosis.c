@@ -192,9 +192,15 @@ static void find_waiters(const struct diagnosis_ctx *ctx)
         edge_before[edge] = last_edge[it.at.wait->peer];
         last_edge[it.at.wait->peer] = edge;
     }
-    for (int rank = 0; rank < ranks; rank++)
-        if (is_blamed(diagnosis, rank))
+    /* A rank of NCCL that waits for no known peer waits for all. */
+    for (int rank = 0; rank < ranks; rank++) {
+        const struct snapshot *snapshot = running_snapshot(ctx, rank);
+        const struct record_wait *wait = snapshot ? snapshot_longest_wait(snapshot) : NULL;
+        diagnosis->waiters.has[rank] =
+            wait && wait->peer == RECORD_ANY_PEER && !is_blamed(diagnosis, rank);
+        if (is_blamed(diagnosis, rank) || diagnosis->waiters.has[rank])
             queue[queued++] = rank;
+    }
     for (int done = 0; done < queued; done++)
         for (int edge = last_edge[queue[done]]; edge; edge = edge_before[edge]) {
             const int rank = (edge - 1) / MAX_CHANNELS;

@@ -24,23 +24,25 @@ muster_status analyzer_report(struct analyzer *analyzer, struct analyzed_job *jo
 {
     struct job_analysis *analysis = &job->analysis;
     struct chrome_trace *trace = NULL;
+    /* The diagnosis is printed even if the timeline cannot be written. */
+    const muster_status traced =
+        analyzer->trace ? collector_write_trace(&analyzer->collector, &analysis->records,
+                                                analyzer->trace, &trace, error)
+                        : MUSTER_OK;
+    const char *path = trace && traced == MUSTER_OK ? chrome_trace_path(trace) : NULL;
     muster_status status = MUSTER_OK;
-    if (analyzer->trace)
-        status = collector_write_trace(&analyzer->collector, &analysis->records, analyzer->trace,
-                                       &trace, error);
-    const char *path = trace ? chrome_trace_path(trace) : NULL;
     *verdict = verdict_exit_status(analysis->verdict);
     record_index_warn(analysis->records.index);
-    if (status == MUSTER_OK && analyzer->line->json) {
+    if (analyzer->line->json) {
         json_t *members = report_job_json(analysis, &job->summary);
         *verdict = command_print_json(
             analyzer->line, json_merged(members, report_details_json(analysis, path)), *verdict);
-    } else if (status == MUSTER_OK) {
+    } else {
         status = report_print(analysis, &job->summary, path, error);
     }
     fflush(stdout);
     chrome_trace_close(trace);
-    return status;
+    return status == MUSTER_OK ? traced : status;
 }
 
 static muster_status write_metrics(const struct analyzer *analyzer, struct analyzed_job *job,

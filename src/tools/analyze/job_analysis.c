@@ -245,7 +245,8 @@ static bool blames_other_ranks(const struct comm_analysis *analysis, bool named[
 static muster_status show_causes(struct job_analysis *analysis, const struct comm_finding *findings,
                                  muster_error *error)
 {
-    bool named[UINT16_MAX + 1] = {[RECORD_NO_JOB_RANK] = true};
+    bool named[UINT16_MAX + 1] = {0};
+    named[RECORD_NO_JOB_RANK] = true;
     for (const struct comm_finding *at = findings;
          at < findings + analysis->records.comm_count && analysis->shown_count < MAX_SHOWN_COMMS;
          at++) {

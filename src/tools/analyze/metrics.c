@@ -6,6 +6,7 @@
 #include "common/error.h"
 #include "common/types.h"
 #include "formats/prometheus.h"
+#include "tools/judge/verdict.h"
 
 /* A cause has at most this many series. The text of the diagnosis has all ranks. */
 enum { MAX_RANKS_OF_A_CAUSE = 64 };
@@ -31,10 +32,18 @@ static void sample_ranks(struct prometheus_file *file, const json_t *job)
     prometheus_sample(file, number_of(job, "ranks"), "id", text_of(job, "job"), NULL);
 }
 
-static void sample_causes(struct prometheus_file *file, const json_t *job)
+static void sample_failed(struct prometheus_file *file, const json_t *job)
 {
-    prometheus_sample(file, (double)json_array_size(json_object_get(job, "causes")), "id",
-                      text_of(job, "job"), NULL);
+    prometheus_sample(
+        file, json_array_size(json_object_get(job, "causes")) > 0 || text_of(job, "failure"), "id",
+        text_of(job, "job"), NULL);
+}
+
+static void sample_inconclusive(struct prometheus_file *file, const json_t *job)
+{
+    prometheus_sample(file,
+                      strcmp(text_of(job, "verdict"), verdict_names[VERDICT_INCONCLUSIVE]) == 0,
+                      "id", text_of(job, "job"), NULL);
 }
 
 static void sample_wait(struct prometheus_file *file, const json_t *job)
@@ -106,7 +115,8 @@ static const struct job_gauge {
 } gauges[] = {
     {"running", "1 while a process of the job exists.", sample_running},
     {"ranks", "The ranks of the job.", sample_ranks},
-    {"causes", "The causes of a stall or a failure; 0 if the job has none.", sample_causes},
+    {"failed", "1 if the job has stalled or failed.", sample_failed},
+    {"inconclusive", "1 if missing records could hide a stall.", sample_inconclusive},
     {"longest_wait_seconds", "The longest wait of a rank that has not ended.", sample_wait},
     {"culprit", "1 for each rank that a cause names.", sample_culprits},
     {"straggler", "1 for each rank that is late, or whose link is slow.", sample_stragglers},

@@ -246,21 +246,24 @@ json_t *report_job_json(struct job_analysis *analysis, const struct job_summary 
 {
     const struct job_records *job = &analysis->records;
     json_t *causes = json_array(), *stragglers = json_array();
+    const char *failure = "";
     for (int i = 0; i < analysis->shown_count; i++) {
         causes = json_unless_failed(causes, job_analysis_select(analysis, i, NULL) != MUSTER_OK);
         causes = add_causes(causes, analysis->comm);
         stragglers = add_stragglers(stragglers, analysis->comm);
+        failure = *failure ? failure : comm_analysis_failure(analysis->comm);
     }
     for (const struct late_job_rank *at = analysis->late;
          at < analysis->late + analysis->late_count; at++)
         stragglers = json_appended(stragglers, late_rank_json(at->rank_info, at->late_ns,
                                                               describe_late_job_rank(at).text));
-    json_t *members = json_pack(
-        "{s:s, s:s, s:s, s:i, s:f, s:o, s:o}", "job", record_index_comm_id(job->comms->files).text,
-        "verdict", verdict_names[analysis->verdict], "state", state_names[analysis->state], "ranks",
-        job->largest->ranks > job->rank_count ? job->largest->ranks : job->rank_count,
-        "longest_wait_s", (double)analysis->longest_wait_ns / NS_PER_S, "causes", causes,
-        "stragglers", stragglers);
+    json_t *members =
+        json_pack("{s:s, s:s, s:s, s:i, s:f, s:o, s:o, s:o}", "job",
+                  record_index_comm_id(job->comms->files).text, "verdict",
+                  verdict_names[analysis->verdict], "state", state_names[analysis->state], "ranks",
+                  job->largest->ranks > job->rank_count ? job->largest->ranks : job->rank_count,
+                  "longest_wait_s", (double)analysis->longest_wait_ns / NS_PER_S, "failure",
+                  json_text_or_null(failure), "causes", causes, "stragglers", stragglers);
     return json_merged(members, job_summary_json(summary));
 }
 
@@ -281,9 +284,9 @@ json_t *report_details_json(struct job_analysis *analysis, const char *trace)
 json_t *report_no_job_json(void)
 {
     return json_merged(
-        json_pack("{s:n, s:s, s:s, s:i, s:f, s:[], s:[], s:[], s:[], s:[], s:[], s:n}", "job",
+        json_pack("{s:n, s:s, s:s, s:i, s:f, s:n, s:[], s:[], s:[], s:[], s:[], s:[], s:n}", "job",
                   "verdict", verdict_names[VERDICT_PASS], "state", state_names[JOB_ENDED], "ranks",
-                  0, "longest_wait_s", 0.0, "causes", "stragglers", "communicators", "silent_hosts",
-                  "other_jobs", "passed_over", "trace"),
+                  0, "longest_wait_s", 0.0, "failure", "causes", "stragglers", "communicators",
+                  "silent_hosts", "other_jobs", "passed_over", "trace"),
         job_summary_json(&(struct job_summary){0}));
 }

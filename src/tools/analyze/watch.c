@@ -23,6 +23,7 @@ struct watch {
     uint64_t analyzed_at, analysis_ns;
     int empty_polls;
     bool has_job, is_done;
+    bool has_written_metrics, has_warned;
     enum exit_status verdict;
 
     /* By job: its causes at the last analysis, and when it was last reported. */
@@ -104,6 +105,19 @@ static muster_status examine_jobs(struct watch *watch, struct record_index *inde
     return status;
 }
 
+/* Once the file has been written, a full disk is no reason to stop watching. */
+static muster_status update_metrics(struct watch *watch, const json_t *jobs, size_t silent_hosts,
+                                    muster_error *error)
+{
+    const muster_status status =
+        metrics_write(watch->analyzer->prometheus, jobs, silent_hosts, error);
+    watch->has_written_metrics |= status == MUSTER_OK;
+    if (status != MUSTER_OK && watch->has_written_metrics && !watch->has_warned)
+        fprintf(stderr, "muster analyze: %s; the watch goes on\n", error->text);
+    watch->has_warned = status != MUSTER_OK;
+    return watch->has_written_metrics ? MUSTER_OK : status;
+}
+
 static muster_status analyze(struct watch *watch, const struct job_signs *signs,
                              muster_error *error)
 {
@@ -119,7 +133,7 @@ static muster_status analyze(struct watch *watch, const struct job_signs *signs,
         status = examine_jobs(watch, &index, signs->alive == 0, jobs, error);
     json_t *silent = host_group_silent_hosts(&analyzer->collector.group);
     if (status == MUSTER_OK && analyzer->prometheus)
-        status = metrics_write(analyzer->prometheus, jobs, json_object_size(silent), error);
+        status = update_metrics(watch, jobs, json_object_size(silent), error);
     watch->analyzed_at = clock_now();
     /* The wait for a silent host costs nothing. */
     watch->analysis_ns = watch->analyzed_at - (json_object_size(silent) ? read_at : start);

@@ -381,6 +381,36 @@ Test(analyze, records_of_version_1_open_whole)
                    "\"rail lost: rail0\"])' $TMPDIR/trace.json");
 }
 
+/* Written by sendrecv_perf, whose rank 1 skipped a call. Only the counts of messages show that. */
+static void require_skipped_message(const char *archive)
+{
+    command_run(0, "tar -xzf tests/tools/analyze/%s -C \"$TMPDIR\"", archive);
+    command_run(1, "muster analyze $TMPDIR/messages");
+    REQUIRE(!*command.err && !strstr(command.out, "cut short"));
+    SAYS("\nstall in send/recv #44 (8 KiB, send/zero-copy), no progress for 1 s\ncause: rank 1 (");
+    SAYS(") is running, but never called it\nranks 0 and 2 wait for it");
+    command_run(1, "muster analyze $TMPDIR/messages --json");
+    SAYS("\"counted\": 43,");
+}
+
+Test(analyze, records_of_version_1_keep_their_messages)
+{
+    require_skipped_message("records-1-messages.tar.gz");
+}
+
+/* The two other jobs ran on NCCL 2.32 with eight ranks. One had a socket that delivered nothing. */
+Test(analyze, records_of_version_2_open_whole)
+{
+    require_skipped_message("records-2.tar.gz");
+    command_run(1, "muster analyze $TMPDIR/link --stall 2");
+    SAYS("\ncause: the link between rank 1 (vm, GPU 0, pid 712) and rank 2 (vm, GPU 0, pid 719) "
+         "deli");
+    SAYS("\nranks 0 and 3-7 wait for it");
+    command_run(0, "muster analyze $TMPDIR/healthy");
+    SAYS("\nsummary of 251 operations in 2.3 s, which is the whole job\n");
+    REQUIRE(!*command.err && occurrences(command.out, "all_gather         64 KiB        40") == 2);
+}
+
 /* Only the last two ranks get a record. */
 static void move_to_the_end(struct record *record, int rank)
 {
@@ -422,6 +452,15 @@ Test(analyze, a_job_is_summarized_and_held_to_the_references)
                                   "collective=all_reduce 64M=100 256M=100\n");
     command_run(0, ANALYZE " --references $TMPDIR/ours.txt");
     SAYS("175.00       100  175%\n");
+}
+
+Test(analyze, a_failure_without_a_culprit_is_in_the_metrics_and_outlasts_a_lost_timeline)
+{
+    synthetic_job_write(&(struct synthetic_job){1, 2, 2, 10, .frozen = true});
+    command_run(1, ANALYZE " --prometheus $TMPDIR/job.prom");
+    command_run(0, "grep -x 'muster_analyze_failed{.*} 1' $TMPDIR/job.prom");
+    command_run(0, "sh -c '! " ANALYZE " --trace $TMPDIR/job.prom/trace.json'");
+    SAYS("no culprit: time is up");
 }
 
 Test(analyze, options_that_make_no_sense_are_refused)
