@@ -106,15 +106,15 @@ Test(analyze_job, on_the_engine_the_culprit_alone_is_named_and_nobody_in_a_healt
 
 Test(analyze_job, the_summary_covers_more_operations_than_a_record_holds)
 {
-    enum { STEPS = 800 };
+    const json_int_t steps = 800;
     json_t *result =
-        analyze(&(struct simulated_job){1, 8, 2, STEPS, SIMULATED_ENDS, .from_nccl = true});
+        analyze(&(struct simulated_job){1, 8, 2, (int)steps, SIMULATED_ENDS, .from_nccl = true});
     const json_t *rows = json_object_get(result, "summary");
     json_int_t called = 0, counted = 0, all_reduces = 0;
     cr_assert_eq(
         json_unpack(result, "{s:{s:I, s:I}}", "coverage", "called", &called, "counted", &counted),
         0);
-    cr_assert(called == STEPS * (1 + 2 * 3 + 8 * 2) && counted == called, "%lld of %lld", counted,
+    cr_assert(called == steps * (1 + 2 * 3 + 8 * 2) && counted == called, "%lld of %lld", counted,
               called);
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
@@ -127,7 +127,7 @@ Test(analyze_job, the_summary_covers_more_operations_than_a_record_holds)
         cr_expect_gt(json_real_value(json_object_get(row, "reference_busbw")), 200);
         cr_expect(json_is_true(json_object_get(row, "slow")));
     }
-    cr_assert_eq(all_reduces, 2 * 3 * STEPS);
+    cr_assert_eq(all_reduces, steps * 2 * 3);
     json_decref(result);
 }
 

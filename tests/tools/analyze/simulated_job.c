@@ -189,6 +189,8 @@ static void simulate(struct simulation *sim, const struct simulated_job *job)
 {
     *sim = (struct simulation){job, rng_create(job->seed),
                                .ranks = job->tensor_ranks * job->data_ranks};
+    if (sim->ranks <= job->culprit || job->culprit < 0)
+        abort();
     sim->all = calloc((size_t)sim->ranks, sizeof *sim->all);
     sim->fault_call =
         CALLS_PER_STEP + (int)rng_below(&sim->rng, (uint64_t)(job->steps - 3) * CALLS_PER_STEP);

@@ -454,13 +454,20 @@ Test(analyze, a_job_is_summarized_and_held_to_the_references)
     SAYS("175.00       100  175%\n");
 }
 
+static void fill_the_disk(struct record *record, int rank)
+{
+    (void)rank;
+    record->front.failure =
+        (struct record_failure){record->front.heartbeat.beat_ns, MUSTER_SYSTEM, "disk full"};
+}
+
 Test(analyze, a_failure_without_a_culprit_is_in_the_metrics_and_outlasts_a_lost_timeline)
 {
-    synthetic_job_write(&(struct synthetic_job){1, 2, 2, 10, .frozen = true});
+    synthetic_job_write(&(struct synthetic_job){1, 2, 2, 10, .edit = fill_the_disk});
     command_run(1, ANALYZE " --prometheus $TMPDIR/job.prom");
     command_run(0, "grep -x 'muster_analyze_failed{.*} 1' $TMPDIR/job.prom");
     command_run(0, "sh -c '! " ANALYZE " --trace $TMPDIR/job.prom/trace.json'");
-    SAYS("no culprit: time is up");
+    SAYS("no culprit: disk full");
 }
 
 Test(analyze, options_that_make_no_sense_are_refused)
