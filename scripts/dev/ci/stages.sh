@@ -160,6 +160,7 @@ stage_address() {
 stage_thread() {
     build_alone || return 0
     local suites='fifo* property* bootstrap* engine_failure engine_split log net_* profiler_events'
+    suites+=' proxy_thread'
     ((VERBS == 0)) || suites+=' verbs_traffic'
     run_suites "$suites" "${fixed_addresses[@]}" "$variant/muster_tests"
 }

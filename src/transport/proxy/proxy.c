@@ -324,6 +324,7 @@ static bool release_held_slots(struct proxy *proxy)
     const uint64_t deadline = clock_add(clock_now(), bootstrap_config(bootstrap)->timeout_ns);
     for (;;) {
         relay_set_scan(&proxy->relays, true, send_message, proxy->network);
+        relay_set_decline(&proxy->relays, send_message, proxy->network);
         const int peer = find_awaited_peer(proxy);
         if (peer < 0)
             return true;

@@ -118,14 +118,19 @@ static bool next_slot(const struct relay_view *view, struct net_message *message
     return true;
 }
 
+struct net_message relay_readiness(enum traffic_class traffic_class, bool declines)
+{
+    return (struct net_message){.tag = {{declines, (uint64_t)traffic_class << TRAFFIC_CLASS_SHIFT |
+                                                       UINT64_C(1) << READY_SHIFT}}};
+}
+
 static bool say_ready(struct relay *relay, uint32_t channel, relay_send_fn *sink, void *context)
 {
     const struct relay_view first = view_at(relay, channel, 0);
     if (!relay->peer_ready && !relay_channel_may_have_work(first.fifo, first.remote_fifo.ctrl))
         return false;
-    const uint64_t word =
-        (uint64_t)relay->traffic_class << TRAFFIC_CLASS_SHIFT | UINT64_C(1) << READY_SHIFT;
-    sink(context, relay->peer, &(struct net_message){.tag = {{0, word}}});
+    const struct net_message message = relay_readiness(relay->traffic_class, false);
+    sink(context, relay->peer, &message);
     relay->said_ready = true;
     return true;
 }
@@ -200,10 +205,13 @@ bool relay_deliver(struct relay *relay, struct net_tag tag)
     const uint64_t word = tag.words[1];
     const uint32_t channel = relay_tag_channel(tag);
     const bool says_ready = relay_tag_says_ready(tag);
-    if (channel >= relay->link.sizes.channels || says_ready == relay->peer_ready)
+    if (channel >= relay->link.sizes.channels || says_ready == relay->peer_ready || relay->declined)
         return false;
-    if (says_ready)
-        return relay->peer_ready = true;
+    if (says_ready) {
+        relay->declined = tag.words[0];
+        relay->peer_ready = !relay->declined;
+        return true;
+    }
     const struct relay_view view = view_at(relay, channel, word >> PROTOCOL_SHIFT & 1);
     struct relay_fifo *fifo = view.fifo;
     const uint32_t freed = (uint32_t)word - (uint32_t)fifo->credit_received;

@@ -62,11 +62,12 @@ struct relay {
      * send says that it is ready, and holds its slots until the other end has said so too.
      */
     bool said_ready, peer_ready;
+    bool declined; /* the peer is closing, and will never be ready */
 };
 
 static inline bool relay_is_holding(const struct relay *relay)
 {
-    return relay->said_ready && !relay->peer_ready;
+    return relay->said_ready && !relay->peer_ready && !relay->declined;
 }
 
 typedef void relay_send_fn(void *context, int peer, const struct net_message *message);
@@ -76,6 +77,9 @@ bool relay_scan(struct relay *relay, uint32_t channel, relay_send_fn *sink, void
 
 /* Shows the executor what a tag announces. False if no relay could have sent it. */
 bool relay_deliver(struct relay *relay, struct net_tag tag);
+
+/* The message with which an end says that it is ready, or else that it never will be. */
+struct net_message relay_readiness(enum traffic_class traffic_class, bool declines);
 
 /* A tag comes from the network, so its traffic class and its channel may be out of range. */
 uint32_t relay_tag_traffic_class(struct net_tag tag);

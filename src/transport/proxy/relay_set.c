@@ -261,6 +261,17 @@ bool relay_set_scan(struct relay_set *set, bool scan_all, relay_send_fn *sink, v
     return scan.moved;
 }
 
+void relay_set_decline(struct relay_set *set, relay_send_fn *sink, void *context)
+{
+    for (int link = 0; link < TRAFFIC_CLASS_COUNT * set->ranks; link++) {
+        if (!set->requested[link] || set->by_link[link])
+            continue;
+        const struct net_message message = relay_readiness(link / set->ranks, true);
+        sink(context, link % set->ranks, &message);
+        set->requested[link] = false;
+    }
+}
+
 bool relay_set_deliver(struct relay_set *set, int peer, struct net_tag tag, int *requested)
 {
     const uint32_t traffic_class = relay_tag_traffic_class(tag);

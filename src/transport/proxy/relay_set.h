@@ -72,6 +72,9 @@ muster_status relay_set_add(struct relay_set *set, int link, const struct relay_
 /* As relay_scan, for all channels. Without `scan_all`, it visits only some of the idle channels. */
 bool relay_set_scan(struct relay_set *set, bool scan_all, relay_send_fn *sink, void *context);
 
+/* For a rank that is closing. Tells the peers that wait for links without memory to give up. */
+void relay_set_decline(struct relay_set *set, relay_send_fn *sink, void *context);
+
 /* As relay_deliver. If the peer is ready before the link has a relay, it sets `requested`. */
 bool relay_set_deliver(struct relay_set *set, int peer, struct net_tag tag, int *requested);
 

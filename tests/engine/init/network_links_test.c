@@ -136,6 +136,21 @@ Test(network_links, a_held_message_delays_no_collective_and_its_sender_waits_bef
     fake_cluster_run_processes(4, receive_late);
 }
 
+static void send_in_a_circle(struct test_rank *self, muster_comm *comm)
+{
+    char byte = 0;
+    CHECK_COMM(comm, muster_send(comm, &byte, 1, (self->rank + 2) % RANKS, NULL));
+    const uint64_t began = clock_now();
+    proxy_close(comm->transports.proxy, true);
+    comm->transports.proxy = NULL;
+    CHECK(clock_now() - began < comm->timeout_ns / 2);
+}
+
+Test(network_links, ranks_whose_messages_are_never_received_do_not_wait_for_each_other_to_leave)
+{
+    fake_cluster_run_processes(RANKS, send_in_a_circle);
+}
+
 static void fail_to_pin(struct test_rank *self, muster_comm *comm)
 {
     char byte = 0;
