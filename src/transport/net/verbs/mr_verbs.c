@@ -151,7 +151,8 @@ static void dereg_port_mr(struct verbs_port *port, int index)
     if (port->mrs[index])
         port->provider->library.dereg_mr(port->mrs[index]);
     port->mrs[index] = NULL;
-    port->uses_mirror &= index != REGION_DATA;
+    if (index == REGION_DATA)
+        port->uses_mirror = false;
 }
 
 void verbs_dereg_mr(struct verbs_provider *provider, int index)

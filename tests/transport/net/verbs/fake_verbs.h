@@ -92,7 +92,8 @@ struct fake {
     bool holds_reads;
     enum ibv_wc_status read_status;
 
-    int doorbells, signals, reads, inlined, event_calls;
+    int doorbells, signals, reads, inlined;
+    _Atomic int event_calls;
     void (*tamper)(struct ibv_wc *completion); /* with each immediate */
 };
 
