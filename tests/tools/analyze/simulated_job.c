@@ -32,7 +32,7 @@ struct simulation {
     struct rng rng;
     int ranks, fault_call, run_ahead;
     struct rank *all;
-    uint64_t fault_ns, read_ns;
+    uint64_t fault_ns, last_end_ns, read_ns;
 };
 
 static int size_of(const struct simulation *sim, enum group group)
@@ -126,6 +126,7 @@ static bool run_call(struct simulation *sim, int index)
         sim->all[other].calls[sim->all[other].next++].end_ns = end_ns;
         start_next(sim, other, end_ns);
     }
+    sim->last_end_ns = size_max(sim->last_end_ns, end_ns);
     return true;
 }
 
@@ -165,8 +166,7 @@ static void end_ranks(struct simulation *sim)
     const bool finishes = culprit->next == culprit->count && job->fault != SIMULATED_RUNS &&
                           job->fault != SIMULATED_ALL_KILLED;
     const bool is_cut_off = job->fault == SIMULATED_RUNS || job->fault == SIMULATED_ALL_KILLED;
-    sim->read_ns = (finishes ? culprit->calls[culprit->count - 1].end_ns : sim->fault_ns) +
-                   (is_cut_off ? 0 : 12 * NS_PER_S);
+    sim->read_ns = (finishes ? sim->last_end_ns : sim->fault_ns) + (is_cut_off ? 0 : 12 * NS_PER_S);
     for (struct rank *rank = sim->all; rank < sim->all + sim->ranks; rank++) {
         rank->stop_ns = sim->read_ns - jitter(sim, 20);
         rank->is_closed = job->fault == SIMULATED_ENDS && !job->is_torn_down;
@@ -189,8 +189,6 @@ static void simulate(struct simulation *sim, const struct simulated_job *job)
 {
     *sim = (struct simulation){job, rng_create(job->seed),
                                .ranks = job->tensor_ranks * job->data_ranks};
-    if (sim->ranks <= job->culprit || job->culprit < 0)
-        abort();
     sim->all = calloc((size_t)sim->ranks, sizeof *sim->all);
     sim->fault_call =
         CALLS_PER_STEP + (int)rng_below(&sim->rng, (uint64_t)(job->steps - 3) * CALLS_PER_STEP);
