@@ -9,7 +9,7 @@
 static muster_status is_first_on_network(struct process_group *group, bool *is_first,
                                          muster_error *error)
 {
-    uint64_t stacks[BOOTSTRAP_MAX_RANKS];
+    uint64_t stacks[group->launch.processes];
     const uint64_t mine = host_boot_hash() ^ host_net_namespace();
     TRY(process_group_all_gather(group, &mine, sizeof mine, stacks, error));
     *is_first = true;
@@ -101,12 +101,10 @@ static muster_status add_page(struct counter_report *report, struct report_page 
 static muster_status gather_pages(struct counter_report *report, struct bootstrap *bootstrap,
                                   int count, struct report_page *all, muster_error *error)
 {
-    int counts[BOOTSTRAP_MAX_RANKS], pages = 1;
-    const int own = (int)size_max(size_divide_up(report->rise_count, RISES_OF_A_PAGE),
+    const uint64_t own = size_max(size_divide_up(report->rise_count, RISES_OF_A_PAGE),
                                   size_divide_up(report->gap_count, GAPS_OF_A_PAGE));
-    TRY(bootstrap_all_gather(bootstrap, &own, sizeof own, counts, error));
-    for (int member = 1; member < count; member++)
-        pages = (int)size_max(pages, counts[member]);
+    int64_t pages = all ? 1 : (int64_t)own;
+    TRY(bootstrap_max(bootstrap, &pages, error));
     for (int number = 0; number < pages; number++) {
         struct report_page mine;
         fill_page(&mine, report, number);

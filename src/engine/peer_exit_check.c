@@ -43,7 +43,6 @@ static void probe_rank(struct peer_exit_check *check, int rank)
     const struct unique_id *id = &check->ids[rank];
     check->probed_rank = rank;
     check->probed_at = clock_now();
-    check->next_probe[rank] = check->probed_at + PROBE_INTERVAL_NS;
     if (rank_infos[rank].pid_namespace == check->record->front.head.rank_info.pid_namespace &&
         host_process_state(rank_infos[rank].pid, rank_infos[rank].process) == PROCESS_GONE) {
         bootstrap_mark_departed(check->bootstrap, rank);
@@ -60,18 +59,21 @@ static void probe_rank(struct peer_exit_check *check, int rank)
     continue_probe(check);
 }
 
+/* A pass over the ranks may take several runs. */
 static void probe_ranks(struct peer_exit_check *check)
 {
     if (check->dialer)
         continue_probe(check);
     const uint64_t start = clock_now();
-    const int ranks = (int)check->record->front.head.ranks;
-    const int first = check->probed_rank + 1;
-    for (int i = 0; i < ranks && !check->dialer && clock_now() < start + DIAL_SLICE_NS; i++) {
-        const int rank = (first + i) % ranks;
-        if (start >= check->next_probe[rank] &&
-            bootstrap_take_departure_query(check->bootstrap, rank))
-            probe_rank(check, rank);
+    if (check->next_rank == 0 && start < check->next_pass)
+        return;
+    while (!check->dialer && clock_now() < start + DIAL_SLICE_NS) {
+        const int rank = bootstrap_take_departure_query(check->bootstrap, check->next_rank);
+        check->next_rank = rank + 1;
+        if (rank < 0)
+            return;
+        check->next_pass = start + PROBE_INTERVAL_NS;
+        probe_rank(check, rank);
     }
 }
 

@@ -26,7 +26,8 @@ struct peer_exit_check {
     struct dialer *dialer;
     int probed_rank;
     uint64_t probed_at;
-    uint64_t next_probe[PLAN_MAX_RANKS];
+    int next_rank;
+    uint64_t next_pass;
 };
 
 /* Call it after each heartbeat. Returns a wait that can no longer end, or NULL. */

@@ -215,6 +215,20 @@ class Rails(Case):
         self.expect(False, [(r'((8192|4096) \d+ 1", "peak) \d+', r"\1 20480")],
                     "MISSED its memory grows at most 8x from 8 to 64 ranks: 10.00x")
 
+    def test_the_large_job_needs_its_ranks_and_right_values(self):
+        def run(ranks, wrong):
+            row = dict(out_of_place=dict(nwrong=0), in_place=dict(nwrong=wrong))
+            return ["scale", dict(
+                stderr=[["used 9 1 2 1048576"]] * 2,
+                traffic=[f"# h:1 [{rank}] 3000000 bytes with the root, 500000 in the tree"
+                         for rank in (0, 10)],
+                results=dict(config=dict(devices=[0] * ranks), results=[row]))]
+        good = self.runs
+        for ranks, wrong, verdict in (2048, 0, "met"), (2048, 1, "MISSED"), (2047, 0, "MISSED"):
+            self.runs = [*good, run(ranks, wrong)]
+            self.expect(verdict == "met", [], f"{verdict} 2,048 ranks pass",
+                        "9 s, 6 s of CPU time, at most 2.0 GiB, and 6.5 MB")
+
     def test_too_few_runs_or_another_transport_give_no_verdict(self):
         with self.assertRaisesRegex(ValueError, "needs 3 runs"):
             self.judge(self.runs[1:])

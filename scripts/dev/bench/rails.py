@@ -1,4 +1,5 @@
 """The parts of scripts/bench-rails: what each keeps of a run of run-rails, and its targets."""
+import re
 from typing import Any, Callable, NamedTuple
 
 from dev.bench.verdicts import Verdicts
@@ -41,6 +42,28 @@ def add_growth(samples: Samples, run: Any) -> None:
     samples.add(Key("memory_kib", ranks=ranks), max(peaks))
 
 
+def add_scale(samples: Samples, run: Any) -> None:
+    """The figures are of all processes together. Memory that they share counts for each."""
+    lines = [line.split() for stream in run["stderr"] for line in stream]
+    used = [[float(word) for word in words[1:]] for words in lines if words[:1] == ["used"]]
+    ranks = len(run["results"]["config"]["devices"])
+    [row] = run["results"]["results"]
+    through_rank_0 = 0
+    for line in run["traffic"]:
+        counts = re.search(r"\[(\d+)\].* (\d+) bytes with the root, (\d+) in the tree", line)
+        if not counts:
+            raise RunError(f"a log has an unknown line: {line}")
+        through_rank_0 += int(counts[2]) + (int(counts[3]) if counts[1] == "0" else 0)
+    figures = {"scale_wrong": row["out_of_place"]["nwrong"] + row["in_place"]["nwrong"],
+               "scale_processes": len(used),
+               "scale_wall_s": max(wall for wall, _, _, _ in used),
+               "scale_cpu_s": sum(user + system for _, user, system, _ in used),
+               "scale_memory_kib": sum(peak for _, _, _, peak in used),
+               "scale_rank_0_bytes": through_rank_0}
+    for name, value in figures.items():
+        samples.add(Key(name, ranks=ranks), value)
+
+
 def report_rails(summary: Summary, verdicts: Verdicts) -> None:
     one, two = summary.median(ONE_RAIL), summary.median(TWO_RAILS)
     print(f"all_reduce over rate-limited TCP: {one:.1f} MB/s on one rail, {two:.1f} on two\n")
@@ -70,6 +93,19 @@ def report_growth(summary: Summary, verdicts: Verdicts) -> None:
         verdicts.target(ratio <= 8, f"{name} grows at most 8x from 8 to 64 ranks: {ratio:.2f}x")
 
 
+def report_scale(summary: Summary, verdicts: Verdicts) -> None:
+    for key in summary.keys("scale_wrong"):
+        ranks = key.ranks
+        wrong, processes, wall, cpu, memory, moved = (
+            summary.figures[Key(f"scale_{name}", ranks=ranks)].most
+            for name in ("wrong", "processes", "wall_s", "cpu_s", "memory_kib", "rank_0_bytes"))
+        print(f"{ranks} ranks in {processes:.0f} processes, on {summary.note('cores')} cores: "
+              f"{wall:.0f} s, {cpu:.0f} s of CPU time, at most {memory / 2**20:.1f} GiB, and "
+              f"{moved / 1e6:.1f} MB of the bootstrap through rank 0\n")
+        verdicts.target(ranks >= 2048 and wrong == 0,
+                        f"2,048 ranks pass: {ranks} ranks, {wrong:.0f} wrong values")
+
+
 class Part(NamedTuple):
     transport: str
     hosts: int
@@ -83,4 +119,5 @@ PARTS = {
     "rails": Part("tcp", 2, [], add_rails, ONE_RAIL.measurement, report_rails),
     "verbs": Part("verbs", 2, ["perftest"], add_verbs, MUSTER.measurement, report_verbs),
     "growth": Part("tcp", 16, ["time"], add_growth, "wall_s", report_growth),
+    "scale": Part("tcp", 1, ["time"], add_scale, "scale_wrong", report_scale),
 }

@@ -22,6 +22,13 @@ enum { SPINS = 200, YIELDS = 4000, SLEEP_NS = 100 * NS_PER_US };
 #define MAX_SLEEP_NS (10 * NS_PER_MS)
 enum { WAIT_TO_SLEEP_RATIO = 1024 };
 
+/*
+ * Thousands of waiting ranks on a few cores leave no time for the ranks that have work, and then
+ * sleeps end late. So in a large job a sleep is at least twice as long as any has been late.
+ */
+enum { FEW_RANKS = 256 };
+#define CROWDED_SLEEP_NS_FOR_EACH_RANK (100 * NS_PER_US)
+
 /* A poll of the network is a system call, and takes as long as this many spins. */
 enum { SPINS_PER_POLL = 20 };
 
@@ -30,19 +37,30 @@ enum { SPINS_PER_POLL = 20 };
 
 #define SELFTEST_TIMEOUT_NS (10 * NS_PER_S)
 
-/* `since` is when the spins of this wait ended, or 0. */
-static void back_off(uint64_t idle_polls, uint64_t *since)
+struct idle_wait {
+    uint64_t polls;
+    uint64_t since; /* when the spins of this wait ended, or 0 */
+    uint64_t latest_ns;
+};
+
+static void back_off(struct idle_wait *wait, int ranks)
 {
-    if (idle_polls < SPINS) {
-        *since = 0;
+    if (wait->polls < SPINS) {
+        wait->since = 0;
         return;
     }
     const uint64_t now = clock_now();
-    *since = *since ? *since : now;
-    if (idle_polls < SPINS + YIELDS && now - *since < YIELDING_NS)
+    wait->since = wait->since ? wait->since : now;
+    if (wait->polls < SPINS + YIELDS && now - wait->since < YIELDING_NS) {
         sched_yield();
-    else
-        clock_sleep(size_min(SLEEP_NS + (now - *since) / WAIT_TO_SLEEP_RATIO, MAX_SLEEP_NS));
+        return;
+    }
+    const uint64_t usual =
+        size_min(SLEEP_NS + (now - wait->since) / WAIT_TO_SLEEP_RATIO, MAX_SLEEP_NS);
+    const uint64_t most = (size_max(ranks, FEW_RANKS) - FEW_RANKS) * CROWDED_SLEEP_NS_FOR_EACH_RANK;
+    const uint64_t sleep = size_max(usual, size_min(2 * wait->latest_ns, most));
+    clock_sleep(sleep);
+    wait->latest_ns = size_max(wait->latest_ns + sleep, clock_now() - now) - sleep;
 }
 
 static bool polls_proxy(const muster_comm *comm)
@@ -84,8 +102,7 @@ void progress_run(muster_comm *const *comms, int count, progress_refill_fn *refi
         comms[i]->dispatch.progress.phase = PHASE_RUNNING;
         weight = polls_proxy(comms[i]) ? SPINS_PER_POLL : weight;
     }
-    uint64_t idle_polls = 0;
-    uint64_t since = 0;
+    struct idle_wait wait = {0};
     for (int left = count; left > 0;) {
         bool moved = false;
         for (int i = 0; i < count; i++) {
@@ -97,9 +114,9 @@ void progress_run(muster_comm *const *comms, int count, progress_refill_fn *refi
             if (comms[i]->dispatch.progress.phase == PHASE_DONE && --left > 0)
                 (void)muster_comm_status(comms[i]);
         }
-        idle_polls = moved ? 0 : idle_polls + (idle_polls < SPINS ? weight : 1);
+        wait.polls = moved ? 0 : wait.polls + (wait.polls < SPINS ? weight : 1);
         if (!moved)
-            back_off(idle_polls, &since);
+            back_off(&wait, comms[0]->ranks);
     }
 }
 
@@ -108,7 +125,9 @@ muster_status progress_run_selftest(muster_comm *comm, const struct executor_bat
                                     muster_error *error)
 {
     const struct rank_device *device = &comm->device;
-    const uint64_t timeout_ns = size_min(SELFTEST_TIMEOUT_NS, comm->timeout_ns / 2);
+    const uint64_t turns =
+        device->number == MUSTER_HOST ? size_divide_up(comm->ranks, FEW_RANKS) : 1; /* for cores */
+    const uint64_t timeout_ns = size_min(turns * SELFTEST_TIMEOUT_NS, comm->timeout_ns / 2);
     device->executor->endpoint.timeout_ns = timeout_ns;
     TRY(device->executor_ops->submit(device->executor, batch, error));
     progress_run(&comm, 1, NULL);

@@ -162,7 +162,7 @@ muster_status count_local_processes(const struct acceptance *acceptance,
                                     struct process_group *group, int *processes,
                                     muster_error *error)
 {
-    uint64_t hosts[BOOTSTRAP_MAX_RANKS];
+    uint64_t hosts[group->launch.processes];
     const uint64_t mine = host_hash(&acceptance->options.local);
     TRY(process_group_all_gather(group, &mine, sizeof mine, hosts, error));
     for (int process = group->launch.processes - 1; process >= 0; process--)

@@ -155,7 +155,7 @@ static muster_status exchange_rank_infos(struct links_job *job, const struct pro
 
 static muster_status assign_gpus(struct links_job *job, muster_error *error)
 {
-    struct process_info mine = {0}, infos[BOOTSTRAP_MAX_RANKS];
+    struct process_info mine = {0}, infos[job->group.launch.processes];
     int max_ranks = 1;
     TRY(process_group_agree(&job->group, describe_process(job, &mine, error), error));
     const uint64_t options = (job->device != &device_host) | job->quick << 1 |

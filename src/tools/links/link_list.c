@@ -500,6 +500,13 @@ static muster_status add_rails(struct link_graph *graph, struct host_nics *all,
 muster_status link_list_add_rails(struct link_graph *graph, const struct nic_list *lists,
                                   const struct rail_end *ends, muster_error *error)
 {
+    /* Every rank holds all links, and there is a round for each host. */
+    enum { MAX_HOSTS_IN_ALL_PAIRS = 1024 };
+    if (graph->host_count > MAX_HOSTS_IN_ALL_PAIRS && !graph->has_pairs)
+        return FAIL(error, MUSTER_INVALID,
+                    "the rails between all pairs are measured for at most %d hosts, not %d; use "
+                    "--pairs, --no-rails or `muster fleet run`",
+                    MAX_HOSTS_IN_ALL_PAIRS, graph->host_count);
     struct host_nics *all = calloc((size_t)graph->host_count, sizeof *all);
     if (!all)
         return FAIL(error, MUSTER_NO_MEMORY, "no memory for the hosts' NICs");

@@ -198,7 +198,9 @@ static muster_status run_retests(struct rounds_ctx *ctx, uint64_t rounds_ns, mus
         struct retest_step step = {.round = -1};
         if (ctx->reports && clock_now() < deadline)
             TRY(choose_step(ctx, &step, error));
-        TRY(bootstrap_broadcast(state->bootstrap, 0, &step, sizeof step, error));
+        const size_t bytes =
+            offsetof(struct retest_step, ranks) + size_divide_up(state->graph.rank_count, 8);
+        TRY(bootstrap_broadcast(state->bootstrap, 0, &step, bytes, error));
         if (step.round < 0)
             return MUSTER_OK;
         watchdog_set_activity(state->job->watchdog, "measuring links of round %d again",

@@ -52,6 +52,7 @@ struct bootstrap {
     muster_error failure;
     atomic_bool published;
 
+    atomic_int queries; /* the ranks that are `queried` */
     struct {
         atomic_bool left, queried;
     } peers[]; /* by rank, for any thread */
@@ -700,14 +701,21 @@ void bootstrap_withdraw(struct bootstrap *bootstrap)
 bool bootstrap_has_left(struct bootstrap *bootstrap, int rank)
 {
     const bool left = bootstrap->peers[rank].left;
-    bootstrap->peers[rank].queried = !left;
+    if (atomic_exchange(&bootstrap->peers[rank].queried, !left) != !left)
+        bootstrap->queries += left ? -1 : 1;
     return left;
 }
 
-bool bootstrap_take_departure_query(struct bootstrap *bootstrap, int rank)
+int bootstrap_take_departure_query(struct bootstrap *bootstrap, int from)
 {
-    return bootstrap->peers[rank].queried &&
-           atomic_exchange(&bootstrap->peers[rank].queried, false);
+    for (int rank = from; rank < bootstrap->config.ranks && bootstrap->queries > 0; rank++) {
+        atomic_bool *queried = &bootstrap->peers[rank].queried;
+        if (*queried && atomic_exchange(queried, false)) {
+            bootstrap->queries--;
+            return rank;
+        }
+    }
+    return -1;
 }
 
 void bootstrap_mark_departed(struct bootstrap *bootstrap, int rank)

@@ -206,7 +206,7 @@ void bootstrap_withdraw(struct bootstrap *bootstrap);
  * rank directly, and mark it as departed.
  */
 bool bootstrap_has_left(struct bootstrap *bootstrap, int rank);
-bool bootstrap_take_departure_query(struct bootstrap *bootstrap, int rank);
+int bootstrap_take_departure_query(struct bootstrap *bootstrap, int from); /* a rank, or -1 */
 void bootstrap_mark_departed(struct bootstrap *bootstrap, int rank);
 bool bootstrap_root_is_gone(const struct bootstrap *bootstrap);
 
