@@ -161,7 +161,7 @@ static void blame_lost_processes(struct diagnosis_ctx *ctx)
 /* This comes last, because a firewall can hide a rank that has no part in the failure. */
 static void blame_unreachable(struct diagnosis_ctx *ctx)
 {
-    bool by_others = ctx->stalled;
+    bool by_others = ctx->stalled || ctx->evidence->awaits_missing_rank;
     for (int rank = 0; rank < ctx->evidence->ranks; rank++)
         by_others |= running_snapshot(ctx, rank) &&
                      running_snapshot(ctx, rank)->front.failure.status == MUSTER_PEER;

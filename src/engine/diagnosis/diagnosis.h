@@ -25,6 +25,7 @@ struct evidence {
      */
     const struct snapshot *siblings[MAX_SIBLINGS];
     int sibling_count;
+    bool awaits_missing_rank; /* a rank has stalled in a wait for a rank that has no record */
 
     /* Waits form a circle through several communicators, which has begun, or may have begun, here.
      */

@@ -206,6 +206,7 @@ void job_comm_evidence(const struct job_records *job, const struct job_comm *com
     evidence->ranks = comm->ranks;
     evidence->rank_infos = rank_infos;
     evidence->stall_ns = job_stall_ns(job, comm);
+    evidence->awaits_missing_rank = job->awaits_missing_rank;
     evidence->circle = comm->circle;
     memset(evidence->snapshots, 0, (size_t)comm->ranks * sizeof(struct snapshot *));
     memset(evidence->liveness, LIVENESS_UNKNOWN, (size_t)comm->ranks);

@@ -49,6 +49,7 @@ struct job_records {
     int record_count;
     struct job_rank *ranks;
     int rank_count;
+    bool awaits_missing_rank; /* as in struct evidence */
 };
 
 /*

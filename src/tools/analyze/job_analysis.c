@@ -49,7 +49,11 @@ static void find_longest_waits(struct job_analysis *analysis)
     struct job_records *job = &analysis->records;
     for (struct job_record *at = job->records; at < job->records + job->record_count; at++) {
         const struct record_wait *wait = snapshot_longest_wait(at->snapshot);
+        const struct job_comm *comm = &job->comms[at->comm];
         struct job_rank *rank = at->owner;
+        job->awaits_missing_rank |= wait && wait_length(wait) >= job_stall_ns(job, comm) &&
+                                    wait->peer != RECORD_ANY_PEER &&
+                                    !job_comm_record(comm, wait->peer);
         if (wait && (!rank->wait || wait_length(wait) > wait_length(rank->wait))) {
             rank->wait = wait;
             rank->wait_comm = at->comm;

@@ -199,10 +199,11 @@ Test(analyze_job, a_rank_of_the_engine_that_exits_after_its_timeout_has_not_died
 /* The second host has answered before, or it has never answered. */
 Test(analyze_job, the_ranks_of_a_silent_host_are_out_of_reach)
 {
-    for (int has_answered = 0; has_answered < 2; has_answered++) {
+    for (uint64_t seed = 0; seed < 12; seed++) {
+        const bool has_answered = seed % 2;
         struct record_index all, seen = {.silent_hosts = json_pack("{s:n}", "node1")};
         simulated_job_index(
-            &(struct simulated_job){1, 8, 2, 30, SIMULATED_DIES, 9, .from_nccl = true}, &all);
+            &(struct simulated_job){seed, 8, 2, 30, SIMULATED_DIES, 9, .from_nccl = true}, &all);
         for (const struct indexed_record *at = all.records; at < all.records + all.count; at++) {
             const bool is_silent = strcmp(at->head.rank_info.host, "node1") == 0;
             if (!is_silent || has_answered)
