@@ -80,4 +80,4 @@ def report(summary: Summary, timed: bool) -> tuple[bool, str]:
         print(f"{key.size:11}  {key.subset:8}{figures.runs:7}"
               f"{figures.median:16.0f}{figures.most:6.0f}")
     missed = sum(print_shares(summary, given) for given in givens)
-    return missed == 0, f"{missed} targets are missed"
+    return missed == 0, f"missed targets: {missed}"
