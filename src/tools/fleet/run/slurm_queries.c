@@ -169,6 +169,7 @@ void slurm_explain(const struct fleet_run *run, const struct fleet_job *job,
         is_excused |= strstr(answer, excuses[i]) != NULL;
     if (is_excused) {
         outcome->end = END_NOT_RUN;
+        outcome->is_final = answer && text_begins_with(answer, "PENDING");
         outcome->reason = status != MUSTER_OK ? phrase("%s; %s", outcome->reason.text, failure.text)
                           : answer
                               ? phrase("Slurm has the job as %.*s: %s", (int)strcspn(answer, "\n"),
