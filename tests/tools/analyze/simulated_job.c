@@ -147,8 +147,8 @@ static void tear_down(struct simulation *sim)
             sim->fault_ns + (lost_a_rank ? 0 : TIMEOUT_NS + jitter(sim, 5000));
         const uint64_t killed_ns = ended_ns + 100 * NS_PER_MS + jitter(sim, 900);
         bool has_ended = lost_a_rank;
-        for (struct rank *rank = &sim->all[first];
-             rank < sim->all + size_min(first + HOST_RANKS, sim->ranks); rank++) {
+        for (int index = first; index < first + HOST_RANKS && index < sim->ranks; index++) {
+            struct rank *rank = &sim->all[index];
             const bool times_out = !has_ended && rank->calls[rank->next].start_ns;
             has_ended |= times_out;
             rank->state = PROCESS_GONE;
