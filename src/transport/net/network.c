@@ -305,6 +305,11 @@ bool network_is_flushed(const struct network *network)
     return bond_is_flushed(network->bond);
 }
 
+bool network_has_left(const struct network *network, int peer)
+{
+    return bond_has_left(network->bond, peer) || bootstrap_has_left(network->bootstrap, peer);
+}
+
 int network_descriptor(const struct network *network)
 {
     return network->epoll_fd;

@@ -118,6 +118,9 @@ bool network_progress(struct network *network);
 /* Every queued message is with the kernel or the NIC, and will leave without further progress. */
 bool network_is_flushed(const struct network *network);
 
+/* Whether the peer has said goodbye, by the network or by the bootstrap. */
+bool network_has_left(const struct network *network, int peer);
+
 /*
  * Readable when network_progress may have work; any thread may poll it. Verbs completions, what
  * TCP's threads have read, and timers do not show here, so call network_progress at least every few

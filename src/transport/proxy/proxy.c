@@ -311,8 +311,7 @@ int proxy_nic_bytes(const struct proxy *proxy, struct nic_bytes *nics)
 static int find_awaited_peer(const struct proxy *proxy)
 {
     for (const struct relay_entry *entry = proxy->relays.others.first; entry; entry = entry->next)
-        if (relay_is_holding(&entry->relay) &&
-            !bootstrap_has_left(proxy->config.network.bootstrap, entry->relay.peer))
+        if (relay_is_holding(&entry->relay) && !network_has_left(proxy->network, entry->relay.peer))
             return entry->relay.peer;
     return -1;
 }

@@ -140,15 +140,13 @@ static void send_in_a_circle(struct test_rank *self, muster_comm *comm)
 {
     char byte = 0;
     CHECK_COMM(comm, muster_send(comm, &byte, 1, (self->rank + 2) % RANKS, NULL));
-    const uint64_t began = clock_now();
-    proxy_close(comm->transports.proxy, true);
-    comm->transports.proxy = NULL;
-    CHECK(clock_now() - began < comm->timeout_ns / 2);
 }
 
 Test(network_links, ranks_whose_messages_are_never_received_do_not_wait_for_each_other_to_leave)
 {
+    const uint64_t began = clock_now();
     fake_cluster_run_processes(RANKS, send_in_a_circle);
+    cr_assert_lt(clock_now() - began, 40 * NS_PER_S, "the communicators' timeout is 60 s");
 }
 
 static void fail_to_pin(struct test_rank *self, muster_comm *comm)

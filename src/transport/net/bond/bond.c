@@ -217,6 +217,11 @@ bool bond_is_flushed(const struct bond *bond)
     return true;
 }
 
+bool bond_has_left(const struct bond *bond, int peer_rank)
+{
+    return bond->peers[peer_rank] && bond->peers[peer_rank]->left_at;
+}
+
 void bond_leave(struct bond *bond, bool now)
 {
     bond->leaving = true;

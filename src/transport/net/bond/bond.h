@@ -76,6 +76,7 @@ void bond_announce_ranges(struct bond *bond, int peer_rank);
 void bond_send(struct bond *bond, int peer_rank, const struct net_message *message);
 bool bond_progress(struct bond *bond);
 bool bond_is_flushed(const struct bond *bond);
+bool bond_has_left(const struct bond *bond, int peer_rank);
 muster_status bond_status(const struct bond *bond, muster_error *error);
 bool bond_failover(struct bond *bond, int index, struct failover *failover);
 
