@@ -11,8 +11,9 @@
 static int roots_of(const struct plan_store *store, int index)
 {
     const struct algorithm *algorithm = algorithms[index];
-    const bool is_optional =
-        algorithm->family == ALGORITHM_RAIL_RINGS || algorithm == &alltoall_two_phase;
+    const bool is_optional = algorithm->family == ALGORITHM_RAIL_RINGS ||
+                             algorithm->family == ALGORITHM_NVLS_TREE ||
+                             algorithm == &alltoall_two_phase;
     if (!algorithm->applies(store->layout) || (is_optional && !store->wanted[index]))
         return 0;
     return collective_has_root(algorithm->operation) ? store->layout->ranks : 1;

@@ -14,7 +14,8 @@ enum root_state { ROOT_ABSENT, ROOT_IN_HOST_MEMORY, ROOT_ON_DEVICE };
 
 /* Start from zeros. */
 struct plan_store {
-    bool wanted[ALGORITHM_COUNT]; /* the rails' rings and the two-phase alltoall need this set */
+    bool
+        wanted[ALGORITHM_COUNT]; /* the rails' rings, NVLSTree and the two-phase alltoall need it */
     bool defers_roots;
 
     /*

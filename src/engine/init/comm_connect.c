@@ -66,8 +66,10 @@ static muster_status open_device(muster_comm *comm, muster_error *error)
 
 static muster_status install_plans(muster_comm *comm, muster_error *error)
 {
-    for (int i = 0; i < ALGORITHM_COUNT; i++)
-        comm->plans.wanted[i] = methods_use(&comm->methods, algorithms[i]);
+    const struct methods *methods = &comm->methods;
+    for (int i = 0; i < methods->starts[COLLECTIVE_COUNT]; i++)
+        comm->plans.wanted[methods->allowed[i].algorithm] =
+            comm->plans.wanted[methods->allowed[i].pipelined_variant] = true;
     comm->plans.defers_roots = true;
     TRY(plan_store_build(&comm->plans, &comm->link_map.layout, comm->rank, comm->methods.plans,
                          error));

@@ -24,6 +24,18 @@ const struct peer_entry *peer_table_entry(const struct peer_table *table, int ra
     return entry_at(table, rank);
 }
 
+static struct ip_address *addresses_of(const struct peer_entry *entry)
+{
+    return (struct ip_address *)(entry->nics + entry->nic_count);
+}
+
+static size_t entry_size(size_t nics, size_t addresses)
+{
+    return size_round_up(sizeof(struct peer_entry) + nics * sizeof(struct nic) +
+                             addresses * sizeof(struct ip_address),
+                         _Alignof(struct peer_entry));
+}
+
 /* The NICs beyond the level, for a rank that uses GPUDirect RDMA by its own NICs. */
 static uint32_t distant_nics(const struct peer_entry *entry)
 {
@@ -54,9 +66,10 @@ static muster_status fill_entry(const struct peer_table *table, const struct net
     struct ip_interface found[IP_MAX_INTERFACES];
     int count = 0;
     TRY(ip_interfaces(config->settings, found, &count, error));
+    entry->nic_count = (uint8_t)table->provider->nic_count;
     entry->address_count = (uint8_t)count;
     for (int i = 0; i < count; i++) {
-        entry->addresses[i] = found[i].address;
+        addresses_of(entry)[i] = found[i].address;
         entry->last_resorts |= (uint32_t)found[i].last_resort << i;
     }
     const struct net_provider *provider = table->provider;
@@ -65,7 +78,6 @@ static muster_status fill_entry(const struct peer_table *table, const struct net
     entry->conns = (uint8_t)size_min((uint64_t)provider->conns_per_pair, MAX_CONNS_PER_PAIR);
     entry->threaded = provider->threads > 0;
     entry->same_rail_only = config->settings->cross_nic == 0;
-    entry->nic_count = (uint8_t)provider->nic_count;
     for (int i = 0; i < provider->nic_count; i++) {
         entry->nics[i] = provider->nics[i];
         entry->distances[i] =
@@ -79,12 +91,12 @@ static muster_status fill_entry(const struct peer_table *table, const struct net
     return MUSTER_OK;
 }
 
-static muster_status check_entries(const struct peer_table *table, int most_nics,
-                                   muster_error *error)
+static muster_status check_entries(const struct peer_table *table, muster_error *error)
 {
     for (int rank = 0; rank < table->ranks; rank++) {
         struct peer_entry *entry = entry_at(table, rank);
-        if (entry->nic_count == 0 || entry->nic_count > most_nics ||
+        if (entry->nic_count == 0 || entry->nic_count > MAX_NICS ||
+            entry_size(entry->nic_count, entry->address_count) > table->entry_bytes ||
             (!table->rdma && entry->conns <= entry->threaded) ||
             entry->conns > MAX_CONNS_PER_PAIR || entry->address_count > IP_MAX_INTERFACES)
             return FAIL(error, MUSTER_PEER, "rank %d described its NICs wrongly", rank);
@@ -197,6 +209,19 @@ static void check_own_nics(const struct peer_table *table, const struct network_
     }
 }
 
+static muster_status gather_entries(struct peer_table *table, const struct peer_entry *mine,
+                                    muster_error *error)
+{
+    int64_t bytes = (int64_t)entry_size(mine->nic_count, mine->address_count);
+    TRY(bootstrap_max(table->bootstrap, &bytes, error));
+    table->entry_bytes = size_min(bytes, entry_size(MAX_NICS, IP_MAX_INTERFACES));
+    table->entries = calloc((size_t)table->ranks, table->entry_bytes);
+    if (!table->entries)
+        return FAIL_MEMORY(error, "no memory for the ranks' NICs");
+    TRY(bootstrap_all_gather(table->bootstrap, mine, table->entry_bytes, table->entries, error));
+    return check_entries(table, error);
+}
+
 muster_status peer_table_open(struct peer_table *table, const struct network_config *config,
                               uint16_t port, struct network_facts *facts, muster_error *error)
 {
@@ -206,20 +231,16 @@ muster_status peer_table_open(struct peer_table *table, const struct network_con
                                  .facts = config->facts,
                                  .bootstrap = config->bootstrap};
     *facts = (struct network_facts){0};
-    int most_nics = 0;
-    TRY(net_select_provider(table, config, facts, &most_nics, error));
-    table->entry_bytes =
-        size_round_up(sizeof(struct peer_entry) + (size_t)most_nics * sizeof(struct nic),
-                      _Alignof(struct peer_entry));
-    /* This rank's own entry lies after the others during the all-gather. */
-    table->entries = calloc((size_t)table->ranks + 1, table->entry_bytes);
-    if (!table->entries)
+    TRY(net_select_provider(table, config, facts, error));
+    struct peer_entry *mine = calloc(1, entry_size(MAX_NICS, IP_MAX_INTERFACES));
+    if (!mine)
         return FAIL_MEMORY(error, "no memory for the ranks' NICs");
-    struct peer_entry *mine = entry_at(table, table->ranks);
     mine->port = port;
-    TRY(fill_entry(table, config, mine, error));
-    TRY(bootstrap_all_gather(config->bootstrap, mine, table->entry_bytes, table->entries, error));
-    TRY(check_entries(table, most_nics, error));
+    muster_status status = fill_entry(table, config, mine, error);
+    if (status == MUSTER_OK)
+        status = gather_entries(table, mine, error);
+    free(mine);
+    TRY(status);
     TRY(gather_nic_health(table, config, facts, error));
     log_line(config->log, LOG_INFO, "network: %s; listening at port %u", facts->transport, port);
     check_own_nics(table, config, facts);
@@ -426,11 +447,11 @@ enum address_class { ADDRESS_IN_SUBNET, ADDRESS_ROUTED, ADDRESS_LAST_RESORT, ADD
 static enum address_class class_of(const struct peer_entry *mine, const struct peer_entry *theirs,
                                    int index)
 {
-    const struct ip_address *address = &theirs->addresses[index];
+    const struct ip_address *address = &addresses_of(theirs)[index];
     bool is_own = ip_is_loopback(address), in_subnet = false;
     for (int i = 0; i < mine->address_count; i++) {
-        is_own |= memcmp(&mine->addresses[i], address, sizeof *address) == 0;
-        in_subnet |= ip_same_subnet(&mine->addresses[i], address);
+        is_own |= memcmp(&addresses_of(mine)[i], address, sizeof *address) == 0;
+        in_subnet |= ip_same_subnet(&addresses_of(mine)[i], address);
     }
     if (is_own && mine->net_namespace != theirs->net_namespace)
         return ADDRESS_OF_OWN_HOST;
@@ -446,5 +467,5 @@ void peer_table_add_targets(const struct peer_table *table, int peer, uint16_t p
     for (enum address_class wanted = ADDRESS_IN_SUBNET; wanted < ADDRESS_OF_OWN_HOST; wanted++)
         for (int i = 0; i < theirs->address_count; i++)
             if (class_of(mine, theirs, i) == wanted)
-                dialer_add(dialer, &theirs->addresses[i], port, NULL, NULL);
+                dialer_add(dialer, &addresses_of(theirs)[i], port, NULL, NULL);
 }

@@ -6,20 +6,19 @@
 #include "transport/net/provider.h"
 #include "transport/socket/dialer.h"
 
-/* Every entry has room for as many NICs as the rank with the most has. */
+/* The addresses of its listener follow its NICs. Every entry has the size of the largest. */
 struct peer_entry {
     uint64_t host, net_namespace;
     uint32_t own, assigned, refused; /* as in a nic_list */
     uint32_t gdr_nics;               /* the NICs that should be able to reach its GPU's memory */
     uint32_t beyond_level;           /* the NICs that are beyond its NCCL_NET_GDR_LEVEL */
     uint32_t mirrored;               /* the NICs that use the mirror of its GPU memory */
-    uint32_t last_resorts;           /* a bit for each of `addresses` */
+    uint32_t last_resorts;           /* a bit for each address */
     uint16_t port;
     uint8_t conns; /* as net_provider.conns_per_pair */
     uint8_t nic_count, address_count;
     uint8_t threaded, same_rail_only;
     uint8_t distances[MAX_NICS];
-    struct ip_address addresses[IP_MAX_INTERFACES]; /* of its listener */
     struct nic nics[];
 };
 
@@ -59,8 +58,8 @@ uint32_t peer_table_distant_nics(const struct peer_table *table, int rank);
 void peer_table_add_targets(const struct peer_table *table, int peer, uint16_t port,
                             struct dialer *dialer);
 
-/* In select_provider.c. Collective. Sets the provider, and finds the most NICs of any rank. */
+/* In select_provider.c. Collective. Sets the provider. */
 muster_status net_select_provider(struct peer_table *table, const struct network_config *config,
-                                  struct network_facts *facts, int *most_nics, muster_error *error);
+                                  struct network_facts *facts, muster_error *error);
 
 #endif

@@ -7,7 +7,7 @@
 #include "transport/net/peer_table.h"
 
 struct provider_vote {
-    uint8_t verbs_nics, tcp_nics;
+    uint8_t verbs_nics;
     uint8_t disabled, required;
     uint8_t degraded; /* this rank cannot use RDMA hardware that it has, or that a setting names */
     char host[HOST_NAME_SIZE];
@@ -41,15 +41,14 @@ static void try_verbs(const struct network_config *config, struct net_provider *
     SET_TEXT(vote->reason, why.text);
 }
 
-static int count_votes(struct provider_vote *votes, int ranks, struct network_facts *facts)
+static void count_votes(struct provider_vote *votes, int ranks, struct network_facts *facts)
 {
     int against = -1, degraded = -1, alike = 0;
-    uint64_t max_verbs = 0, max_tcp = 0;
+    uint64_t max_verbs = 0;
     for (int rank = ranks - 1; rank >= 0; rank--) {
         struct provider_vote *vote = &votes[rank];
         vote->host[sizeof vote->host - 1] = vote->reason[sizeof vote->reason - 1] = '\0';
         max_verbs = size_max(max_verbs, vote->verbs_nics);
-        max_tcp = size_max(max_tcp, vote->tcp_nics);
         if (vote->degraded)
             degraded = rank;
         /* A rank that lacks RDMA is named before one that has switched it off. */
@@ -74,7 +73,6 @@ static int count_votes(struct provider_vote *votes, int ranks, struct network_fa
         error_format(&text, "RDMA, but rank %d on %s cannot use %s, which NCCL_IB_HCA names",
                      degraded, votes[degraded].host, votes[degraded].reason);
     SET_TEXT(facts->transport, text.text);
-    return (int)size_min(facts->rdma ? max_verbs : max_tcp, MAX_NICS);
 }
 
 static void record_votes(const struct provider_vote *votes, int ranks, struct fact_list *facts)
@@ -117,11 +115,11 @@ static muster_status refuse_tcp_if_asked(const struct provider_vote *votes, int 
 
 muster_status net_select_provider(struct peer_table *peer_table,
                                   const struct network_config *config, struct network_facts *facts,
-                                  int *most_nics, muster_error *error)
+                                  muster_error *error)
 {
     struct net_provider *tcp = NULL, *verbs = NULL;
     TRY(net_provider_tcp.open(&tcp, config->settings, config->log, error));
-    struct provider_vote mine = {.tcp_nics = (uint8_t)tcp->nic_count};
+    struct provider_vote mine = {0};
     host_name(mine.host);
     try_verbs(config, &verbs, &mine);
 
@@ -130,7 +128,7 @@ muster_status net_select_provider(struct peer_table *peer_table,
         votes ? bootstrap_all_gather(config->bootstrap, &mine, sizeof mine, votes, error)
               : FAIL_MEMORY(error, "no memory to choose a transport");
     if (status == MUSTER_OK) {
-        *most_nics = count_votes(votes, peer_table->ranks, facts);
+        count_votes(votes, peer_table->ranks, facts);
         record_votes(votes, peer_table->ranks, config->facts);
         status = refuse_tcp_if_asked(votes, peer_table->ranks, error);
     }
