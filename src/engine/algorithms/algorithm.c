@@ -5,7 +5,8 @@
 
 bool on_any_layout(const struct layout *layout)
 {
-    return layout->ranks <= PLAN_MAX_RANKS;
+    (void)layout;
+    return true;
 }
 
 bool on_one_island(const struct layout *layout)

@@ -210,6 +210,7 @@ Test(forecast, across_hosts_a_zero_copy_plan_and_its_fallback_send_the_same_slic
         int zero_copy = 0;
         job(i % 2 ? "h100" : "a100", 2 + (int)i / 4, 0, settings[i / 2]);
         const struct layout layout = islands_of(phrase("%dx8", scenario->job_counts.islands).text);
+        memset(store.wanted, true, sizeof store.wanted);
         cr_assert_eq(plan_store_build(&store, &layout, 0, scenario->methods.plans, NULL),
                      MUSTER_OK);
         for (int operation = 0; operation <= OPERATION_REDUCE_SCATTER; operation++)
