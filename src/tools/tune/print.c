@@ -92,8 +92,9 @@ void tune_print_text(const struct tune_result *tuning)
            tuning->engine, first->engine_version, first->job.ranks,
            first->job.on_gpu ? "on GPUs" : "in host memory", first->bytes[0],
            first->bytes[first->sizes - 1]);
-    printf("# Tried %d settings in %d runs; the noise is %.1f%% over %d runs of the baseline\n",
-           result->tried, result->experiment_count, percent(result->noise), result->baseline_runs);
+    printf("# Tried %d setting%s in %d runs; the noise is %.1f%% over %d runs of the baseline\n",
+           result->tried, result->tried == 1 ? "" : "s", result->experiment_count,
+           percent(result->noise), result->baseline_runs);
     print_omissions(tuning);
     if (result->verdict == SEARCH_GAIN) {
         print_gain(tuning);
