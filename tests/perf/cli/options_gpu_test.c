@@ -62,3 +62,12 @@ Test(gpu_options, groups_share_a_gpu)
     REQUIRE(text_output_require_clean(4, 1)->rows[0].count == 131072);
     REQUIRE(strstr(command.out, "# 2 groups run at once"));
 }
+
+Test(gpu_options, a_graph_shows_its_method_and_repeats_its_bits)
+{
+    require_gpu();
+    command_run(0,
+                "all_reduce_perf" SHARING " -g 4 -G 2 -U 1 -B 2 -d half -b 1K -e 16M -f 128 -n 2");
+    REQUIRE(strstr(command.out, "  GEN   ") && strstr(command.out, "  LL  "));
+    REQUIRE(strstr(command.out, "# Bitwise mismatches   : 0 OK\n"));
+}

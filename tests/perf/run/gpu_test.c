@@ -209,3 +209,34 @@ Test(gpu_perf, nccl_runs_on_registered_buffers)
     command_run(0, "sendrecv_perf %s -R 1", options);
     text_output_require_clean(2, 4);
 }
+
+Test(gpu_perf, nccl_tells_its_algorithm_and_repeats_its_bits)
+{
+    require_nccl();
+    command_run(0, ALL_REDUCE_GPU " --engine nccl -g 3 -U 1 -B 2 -x 1 -b 1K -e 16M -f 128 -n 2");
+    REQUIRE(strstr(command.out, "  GEN   ") && strstr(command.out, "  LL  "));
+    REQUIRE(strstr(command.out, "# Bitwise mismatches   : 0 OK\n"));
+}
+
+#define COMM_OPS_GPU "comm_ops_perf %s --oversubscribe -T 15 -g 2 -s fixed -w 0 -i 1 --engine %s"
+
+static void require_timed(const char *test, const char *engine, const char *call)
+{
+    command_run(0, COMM_OPS_GPU, test, engine);
+    REQUIRE(strstr(command.out, call) && strstr(command.out, "# Out of bounds values : 0 OK\n"));
+}
+
+Test(gpu_perf, comm_ops_splits_and_shrinks_musters_communicators)
+{
+    require_gpu();
+    require_timed("split", "muster", "ncclCommSplit: Max");
+    require_timed("shrink", "muster", "ncclCommShrink: Max");
+}
+
+Test(gpu_perf, comm_ops_splits_shrinks_and_grows_nccls_communicators)
+{
+    require_nccl();
+    require_timed("split", "nccl", "ncclCommSplit: Max");
+    require_timed("shrink", "nccl", "ncclCommShrink: Max");
+    require_timed("grow", "nccl", "ncclCommGrow: Max");
+}
