@@ -106,7 +106,7 @@ void check_neighbours(struct check_ctx *ctx)
                enough);
     if (demand.rails == 0)
         check_report_default(ctx, OUTCOME_NOT_APPLICABLE, "only RoCE needs the neighbour table");
-    else if (limit > 0 && needed > (double)limit)
+    else if (limit > 0 && demand.per_host > 0 && needed > (double)limit)
         check_report(ctx, OUTCOME_WARNING, "", fix.text,
                      "gc_thresh3 lets the neighbour table hold %ld addresses, so an alltoall among "
                      "more than %ld hosts of the RoCE ports' subnets may fail to connect",

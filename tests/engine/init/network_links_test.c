@@ -214,7 +214,7 @@ static void add_communicators(struct test_rank *self, muster_comm *comm)
         CHECK_COMM(children[i], muster_comm_end(children[i]));
         sum_ranks(children[i]);
     }
-    await_threads(before + CHILDREN * (self->rank == 0 ? BOOTSTRAP_THREADS : 1));
+    await_threads(before + (size_t)CHILDREN * (self->rank == 0 ? BOOTSTRAP_THREADS : 1));
     CHECK_STATUS(self, barrier(self), MUSTER_OK);
     for (int i = 0; i < CHILDREN; i++)
         muster_comm_destroy(children[i]);

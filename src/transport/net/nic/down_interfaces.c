@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "common/error.h"
+#include "common/exec/plan.h"
 #include "transport/net/nic/nic_health.h"
 #include "transport/net/peer_table.h"
 
@@ -148,7 +149,7 @@ bool down_interfaces_report(const struct nic_health *healths, int ranks, struct 
     error_format(note, "%s",
                  degraded ? "A network interface that should be a rail cannot be used"
                           : "A network interface that may be meant as a rail is not used");
-    bool repeats[ranks];
+    bool repeats[PLAN_MAX_RANKS];
     find_repeats(healths, ranks, repeats);
     int hosts = 0;
     for (int rank = 0; rank < ranks; rank++) {

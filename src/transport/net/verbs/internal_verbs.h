@@ -297,7 +297,7 @@ bool verbs_reaches_gpu(struct net_provider *base, int nic, enum pci_distance dis
                        bool gpu_has_dma_buf, muster_error *why);
 muster_status verbs_reg_mr(struct net_provider *base, enum net_region_kind kind,
                            const struct net_region *region, muster_error *error);
-void verbs_dereg_mr(struct verbs_provider *provider, int region);
+void verbs_dereg_mr(struct verbs_provider *provider, int index);
 
 /* What a peer needs to write a range by this port. False if the port has not registered it all. */
 bool verbs_describe_range(const struct verbs_port *port, const struct net_remote_range *range,

@@ -21,7 +21,7 @@
 TestSuite(verbs_gdr_level, .timeout = 60, .fini = temp_folder_remove);
 TestSuite(gpu_verbs_gdr_level, .timeout = 60, .fini = temp_folder_remove);
 
-enum { MAX_RANKS = 4, NICS = 8, NEAR_NICS = 2, LARGEST = 256 << 10 };
+enum { MAX_RANKS = 6, NICS = 8, NEAR_NICS = 2, LARGEST = 256 << 10 };
 
 /* The even ranks are on one host, and the odd ranks on the other. */
 struct scenario {
@@ -208,7 +208,7 @@ static void run_job(struct scenario wanted)
                                            .arena_bytes = 32 * (size_t)LARGEST,
                                            .protocol = "Simple",
                                            .channels = "2",
-                                           .hosts = ranks == 2 ? "ab" : "abab",
+                                           .hosts = &"ababab"[MAX_RANKS - ranks],
                                            .same_gpu = true};
     test_job_run(&config, run_rank, NULL);
     cr_assert_eq(fake.live, 0);
@@ -264,6 +264,31 @@ Test(verbs_gdr_level, a_link_that_gets_its_memory_after_a_failover_has_a_mirror_
     run_job((struct scenario){
         .gpus = "00", .opens_on_first_use = true, .run = lose_near_nics_before_the_first_send});
     cr_assert(gpu_mrs[0][1] == 0 && allocations == 4 && copies > 0);
+}
+
+static void shift_to_other_host(struct test_job *job)
+{
+    struct call_list list = {.job = job};
+    call_list_add(&list,
+                  (struct test_call){CALL_SHIFT, MUSTER_UINT8, .count = LARGEST, .distance = 3});
+    call_list_run(&list);
+}
+
+/* No plan joins ranks 0 and 3. */
+static void lose_near_nics_between_sends(struct test_job *job)
+{
+    CHECK(own_rank != 0 || !job->locals[0].comm->plans.peers[3]);
+    shift_to_other_host(job);
+    CHECK(copies == 0);
+    cut_near_nics(job);
+    shift_to_other_host(job);
+}
+
+Test(verbs_gdr_level, a_link_without_a_standby_connects_one_when_it_loses_its_rail)
+{
+    run_job((struct scenario){
+        .gpus = "002244", .opens_on_first_use = true, .run = lose_near_nics_between_sends});
+    cr_assert_gt(copies, 0);
 }
 
 /* With a period of more than an hour, the link cannot have waited for the attempt to fail. */
@@ -335,7 +360,7 @@ Test(verbs_gdr_level, without_cross_rail_connections_only_the_links_between_rail
 {
     setenv("NCCL_CROSS_NIC", "0", 1);
     run_job((struct scenario){.gpus = "0440"});
-    for (int rank = 0; rank < MAX_RANKS; rank++) {
+    for (int rank = 0; rank < 4; rank++) {
         cr_assert(gpu_mrs[rank][rank ^ 1] == 0 && gpu_mrs[rank][3 - rank] == NEAR_NICS);
         cr_assert(facts[rank].gpu_direct && facts[rank].staged_peer == (rank ^ 1));
     }
