@@ -217,12 +217,12 @@ void transports_log_memory(muster_comm *comm)
     const struct proxy_memory network =
         transports->proxy ? proxy_memory(transports->proxy) : (struct proxy_memory){0};
     const double mib = 1.0 / MIB;
-    const double island = (double)transports->links.device_bytes * mib;
+    const double island = (double)(transports->links.device_bytes + comm->plans.device_bytes) * mib;
     const double across = (double)(network.on_gpu + transports->network_links.cursor_bytes) * mib;
     const double scratch = comm->nvls.scratch ? (double)comm->nvls.scratch->bytes * mib : 0;
     if (comm->device.number != MUSTER_HOST)
         log_line(&comm->log, LOG_INFO,
-                 "GPU memory: %.1f MiB, of which %.1f for links in the host, %.1f for links across "
-                 "hosts and %.1f for NVLS; pinned for the network: %.1f MiB",
+                 "GPU memory: %.1f MiB, of which %.1f for plans and links in the host, %.1f for "
+                 "links across hosts and %.1f for NVLS; pinned for the network: %.1f MiB",
                  island + across + scratch, island, across, scratch, (double)network.in_host * mib);
 }

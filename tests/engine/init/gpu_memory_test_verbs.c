@@ -79,8 +79,10 @@ static uint64_t growing_bytes_among(const muster_comm *real, int hosts)
     for (int i = 0; i < ALGORITHM_COUNT; i++)
         comm->plans.wanted[i] = methods_use(&comm->methods, algorithms[i]);
     comm->transports.network_links.two_phase = methods_use(&comm->methods, &alltoall_two_phase);
+    comm->plans.defers_roots = real->plans.defers_roots;
     CHECK(plan_store_build(&comm->plans, layout, comm->rank, comm->methods.plans, NULL) ==
           MUSTER_OK);
+    CHECK(plan_store_upload(&comm->plans, &device_host, NULL, NS_PER_S, NULL) == MUSTER_OK);
     const uint64_t bytes = growing_bytes(comm);
     plan_store_free(&comm->plans, &device_host);
     free(keys);
