@@ -125,7 +125,7 @@ static bool accept_message(struct bootstrap *bootstrap, struct wire_reader *mess
         accepted = true;
     } else if (wire_unpack(message, WIRE_FORWARD_ORDER, &bootstrap->order,
                            sizeof bootstrap->order)) {
-        accepted = bootstrap->has_order = true;
+        accepted = bootstrap->has_order = result_tree_exists(bootstrap->config.ranks);
     } else if (message->header.kind == WIRE_HISTORY_ACK) {
         bootstrap->comparing = false;
         accepted = true;
@@ -503,9 +503,9 @@ static muster_status choose_best(struct bootstrap *bootstrap, struct wire_candid
                     error));
     trace(bootstrap, "reduction", has_data ? bytes : 0);
     *candidate = best.head;
-    if (has_data)
+    if (has_data && data)
         memcpy(data, best.data, bytes);
-    else if (bytes > 0)
+    else if (data)
         memset(data, 0, bytes);
     return MUSTER_OK;
 }

@@ -30,7 +30,7 @@ bool result_tree_carries(int ranks, size_t bytes_of_each_rank)
 
 static int forwarder_of(int group, int ranks)
 {
-    return (int)size_min((group + 1) * GROUP_RANKS, ranks) - 1;
+    return (int)size_min((uint64_t)(group + 1) * GROUP_RANKS, ranks) - 1;
 }
 
 int result_tree_parent(int rank, int ranks)

@@ -106,7 +106,7 @@ static muster_status open_socket(struct fd_passing *passing, struct fd_peer *inf
 
 static muster_status gather_peers(struct fd_passing *passing, muster_error *error)
 {
-    int64_t most = size_max(passing->sends.count, passing->receives.count);
+    int64_t most = (int64_t)size_max(passing->sends.count, passing->receives.count);
     TRY(bootstrap_max(passing->bootstrap, &most, error));
     if (most == 0)
         return MUSTER_OK;

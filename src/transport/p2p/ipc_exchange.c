@@ -70,7 +70,7 @@ muster_status ipc_exchange_handles(struct bootstrap *bootstrap, muster_status st
         status = bootstrap_all_gather(bootstrap, &offer, sizeof offer, swap.offers, error);
 
     /* This last exchange also keeps the descriptor open until this process's ranks have used it. */
-    if (status == MUSTER_OK)
+    if (status == MUSTER_OK && swap.offers)
         status = bootstrap_agree(bootstrap, import_offers(&swap, bootstrap, with, error), error);
     if (handle->descriptor >= 0)
         close(handle->descriptor);

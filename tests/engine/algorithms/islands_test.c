@@ -466,11 +466,14 @@ Test(islands, ranks_agree_on_who_their_peers_are)
 
 static void expect_same_image(const struct plan *one, const struct plan *other)
 {
-    if (one->variants != other->variants || plan_image_bytes(one) != plan_image_bytes(other) ||
-        memcmp(one->image, other->image, plan_image_bytes(one)) != 0)
-        cr_assert_fail("a deferred plan differs");
-    for (int i = 0; i < one->variants; i++)
-        expect_same_image(&plan_variants(one)[i], &plan_variants(other)[i]);
+    CHECK(one->variants == other->variants);
+    for (int i = 0; i < one->variants || i == 0; i++) {
+        const struct plan *a = one->variants ? &plan_variants(one)[i] : one;
+        const struct plan *b = one->variants ? &plan_variants(other)[i] : other;
+        if (plan_image_bytes(a) != plan_image_bytes(b) ||
+            memcmp(a->image, b->image, plan_image_bytes(a)) != 0)
+            cr_assert_fail("a deferred plan differs");
+    }
 }
 
 /* Adding a root fails if its plans name a peer on another island that the first plans did not. */

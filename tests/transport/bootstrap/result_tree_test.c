@@ -75,7 +75,7 @@ static muster_status gather_with_signal(struct test_rank *self, int victim, int 
     CHECK_STATUS(self, barrier(self), MUSTER_OK);
     stop_before_result(self, victim);
     struct later_signal later = {pid_of(victim), number, after_ns};
-    pthread_t thread;
+    pthread_t thread = 0;
     if (self->rank == 1)
         CHECK(pthread_create(&thread, NULL, send_later, &later) == 0);
     const muster_status status = gather(self, 1);
