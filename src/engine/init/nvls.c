@@ -317,7 +317,7 @@ static muster_status check_selftest(muster_comm *comm, struct nvls_selftest *tes
                                     muster_error *error)
 {
     struct nvls *nvls = &comm->nvls;
-    if (!nvls->passed)
+    if (!test->values || !nvls->passed)
         return MUSTER_OK;
     muster_error reason;
     (void)comm->device.driver->take_error(); /* drops that of a first attempt */

@@ -161,6 +161,6 @@ Test(slow_startup_traffic, rank_0_moves_few_bytes_in_the_largest_job)
 
         /* The target is 50 MB. The rest is left for GPUs, whose NICs and NVLS add exchanges. */
         if (ranks == 1024)
-            cr_expect(traffic.rank_0 < 35 * MB && traffic.busiest < 55 * MB);
+            cr_expect(traffic.rank_0 < 35 * MB && traffic.busiest < 35 * MB);
     }
 }
