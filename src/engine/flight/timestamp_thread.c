@@ -19,8 +19,9 @@ struct timestamp_thread {
 
     /* Only the task uses these fields. */
     bool has_graphs;      /* the record is not told of their launches */
-    uint64_t fetch_since; /* 0 unless a fetch is under way */
+    uint64_t fetch_since; /* 0 unless a fetch is under way; a request renews it */
     uint64_t fetch_serves;
+    uint64_t last_asked;
 };
 
 static bool may_have_timestamps(struct timestamp_thread *state)
@@ -49,7 +50,11 @@ static uint64_t run(void *context)
         (void)config->device_ops->select(front->head.rank_info.device, NULL);
         state->fetch_since = clock_now();
         state->fetch_serves = asked;
+    } else if (asked != state->last_asked) {
+        /* The fetch may be behind a kernel that a failure is about to end. */
+        state->fetch_since = clock_now();
     }
+    state->last_asked = asked;
     const bool answered = config->executor_ops->fetch_timestamps(config->executor, config->stream,
                                                                  clock_now() + FETCH_TURN_NS);
     if (!answered && clock_now() - state->fetch_since < PAUSE_NS)

@@ -61,3 +61,16 @@ Test(timestamp_thread, only_the_record_whose_fetch_hangs_is_silent_and_only_whil
     timestamp_thread_stop(hung);
     timestamp_thread_stop(sound);
 }
+
+/* A fetch may wait behind a stalled operation. The failure that asks for it also ends that wait. */
+Test(timestamp_thread, a_request_gives_an_overdue_fetch_time_to_end)
+{
+    static struct record record;
+    struct fake_stream stream = {.is_blocked = true};
+    struct timestamp_thread *state = start(&record, &stream);
+    cr_assert(is_silent_after_refresh(state, &record));
+    const uint64_t asked_at = clock_now();
+    cr_assert(is_silent_after_refresh(state, &record));
+    cr_assert_geq(clock_now() - asked_at, 250 * NS_PER_MS);
+    timestamp_thread_stop(state);
+}
