@@ -38,6 +38,36 @@ Test(links_schedule, every_pair_and_rail_runs_once_and_n_hosts_take_about_n_roun
     }
 }
 
+/* Each host has one rank and no NIC. With pairs, host 2n has the partner 2n + 1. */
+static muster_status add_rails_of(int hosts, bool has_pairs, muster_error *error)
+{
+    struct link_graph graph = {.host_count = hosts,
+                               .rank_count = hosts,
+                               .hosts = calloc(hosts, sizeof *graph.hosts),
+                               .ranks = calloc(hosts, sizeof *graph.ranks),
+                               .has_pairs = has_pairs};
+    struct nic_list *lists = calloc(hosts, sizeof *lists);
+    struct rail_end *ends = calloc(hosts, sizeof *ends);
+    cr_assert(graph.hosts && graph.ranks && lists && ends);
+    for (int host = 0; host < hosts; host++) {
+        graph.ranks[host].host = host;
+        graph.hosts[host].partner = host ^ 1;
+    }
+    const muster_status status = link_list_add_rails(&graph, lists, ends, error);
+    link_graph_free(&graph);
+    free(lists);
+    free(ends);
+    return status;
+}
+
+Test(links_schedule, rails_between_all_pairs_are_refused_above_1024_hosts)
+{
+    muster_error error;
+    cr_assert_eq(add_rails_of(1025, false, &error), MUSTER_INVALID);
+    cr_assert(strstr(error.text, "at most 1024 hosts, not 1025; use --pairs"), "%s", error.text);
+    cr_assert_eq(add_rails_of(1026, true, &error), MUSTER_OK, "%s", error.text);
+}
+
 Test(links_schedule, a_distant_nic_is_measured_from_host_memory_and_compared_only_with_its_like)
 {
     cluster_distant_nics = 1U << 1;
