@@ -64,6 +64,12 @@ void verbs_device_read_events(const struct verbs_port *port)
     pthread_mutex_unlock(&port->device->lock);
 }
 
+bool verbs_device_has_failed(const struct verbs_port *port)
+{
+    verbs_device_read_events(port);
+    return port->device->has_failed;
+}
+
 static muster_status find_or_open(const struct verbs_library *library, struct ibv_device *wanted,
                                   struct verbs_device **found, muster_error *why)
 {

@@ -262,6 +262,9 @@ void verbs_device_close(struct verbs_port *port);
 /* Sets the `events` of all ports of this port's device, in every provider. It never blocks. */
 void verbs_device_read_events(const struct verbs_port *port);
 
+/* For any thread. It reads the events first, so it may know before the port is marked as dead. */
+bool verbs_device_has_failed(const struct verbs_port *port);
+
 /* ---- ports_verbs.c */
 
 /* Fills the provider's ports and NICs. */

@@ -199,16 +199,19 @@ static void reg_mirror_mrs(struct verbs_provider *provider)
         dereg_port_mr(&provider->ports[__builtin_ctz(nics)], REGION_DATA);
 }
 
-/* Links may already depend on any NIC that has segment 0, so each must take this segment too. */
+/*
+ * Links may already depend on any NIC that has segment 0, so each must take this segment too. But a
+ * device that has failed refuses every call, and its links move to other NICs.
+ */
 static muster_status reg_later_mr(struct verbs_port *port, int index, muster_error *error)
 {
     struct verbs_provider *provider = port->provider;
     if (!port->mrs[index % REGION_COUNT])
         return MUSTER_OK;
-    if (provider->regions[index].on_gpu && !verbs_uses_mirror(port, index))
-        return reg_gpu_mr(port, index, error);
-    provider->later_locked_bytes += provider->regions[index].bytes;
-    return reg_host_mr(port, index, error);
+    const bool on_gpu = provider->regions[index].on_gpu && !verbs_uses_mirror(port, index);
+    provider->later_locked_bytes += on_gpu ? 0 : provider->regions[index].bytes;
+    const muster_status status = (on_gpu ? reg_gpu_mr : reg_host_mr)(port, index, error);
+    return status != MUSTER_OK && verbs_device_has_failed(port) ? MUSTER_OK : status;
 }
 
 static muster_status reg_port_mr(struct verbs_provider *provider, int nic, int index,

@@ -526,6 +526,26 @@ static void add_later_range(struct verbs_end *end, struct net_remote_range *late
     end->range.later[1] = later;
 }
 
+Test(verbs_traffic, only_a_device_that_has_failed_may_refuse_a_later_segment)
+{
+    static _Alignas(PADDING_BYTES) char memory[PADDING_BYTES];
+    struct net_region region = {memory, PADDING_BYTES, .dma_buf = -1, .segment = 1};
+    add_infiniband();
+    connect_ends();
+    struct verbs_end *end = &ends[0];
+    fake_fail("reg_mr", 0, 3, EIO);
+    cr_assert_eq(net_provider_verbs.reg_mr(end->provider, REGION_DATA, &region, &end->error),
+                 MUSTER_SYSTEM);
+
+    /* Before the failure has been reported, and afterwards. */
+    fake_raise(near, IBV_EVENT_DEVICE_FATAL, 0);
+    REQUIRE_OK(end, net_provider_verbs.reg_mr(end->provider, REGION_DATA, &region, &end->error));
+    ends_await(ends, &conns[0].breaks, 1);
+    region.segment++;
+    REQUIRE_OK(end, net_provider_verbs.reg_mr(end->provider, REGION_DATA, &region, &end->error));
+    close_all();
+}
+
 static void count_arrival(void *count, struct net_conn *conn, const uint64_t words[FRAME_WORDS])
 {
     (void)conn, (void)words;
