@@ -163,8 +163,12 @@ static muster_status add_segment(struct staging *first, enum net_region_kind kin
                                 .segment = number};
     first->later[kind] = segment;
     first->total_bytes[kind] += bytes;
-    return first->regions[kind].on_gpu ? open_in_gpu(segment, bytes, error)
-                                       : open_in_host(segment, kind, bytes, error);
+    const muster_status status = first->regions[kind].on_gpu
+                                     ? open_in_gpu(segment, bytes, error)
+                                     : open_in_host(segment, kind, bytes, error);
+    if (status != MUSTER_OK) /* another thread may ask for room before it learns of this failure */
+        segment->taken[kind] = segment->regions[kind].bytes;
+    return status;
 }
 
 muster_status staging_take(struct staging *staging, const uint64_t bytes[REGION_COUNT],

@@ -114,3 +114,19 @@ Test(staging, gpu_memory_is_tried_by_dma_buf_then_by_peermem_and_a_fallback_has_
         cr_expect_str_eq(fake.calls, cases[i].calls);
     }
 }
+
+Test(staging, a_segment_that_could_not_be_registered_is_never_handed_out)
+{
+    const struct device_ops gpu = {.release = release, .pin = pin, .unpin = unpin};
+    const uint64_t bytes[REGION_COUNT] = {PAGE, PAGE}, most[REGION_COUNT] = {GIB, GIB};
+    struct staging staging = {&gpu, .reg_mr = reg_mr};
+    struct staging_place place;
+    muster_error error;
+    fake.failing = "";
+    cr_assert_eq(staging_open(&staging, bytes, false, &error), MUSTER_OK);
+    cr_assert_eq(staging_take(&staging, bytes, most, &place, &error), MUSTER_OK);
+    fake.failing = "host";
+    for (int attempt = 0; attempt < 2; attempt++)
+        cr_expect_eq(staging_take(&staging, bytes, most, &place, &error), MUSTER_DEVICE);
+    staging_close(&staging);
+}
