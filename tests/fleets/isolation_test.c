@@ -89,6 +89,82 @@ Test(isolation, rounds_grow_as_the_logarithm_of_the_hosts)
     cr_assert_leq(rounds[1], rounds[0] + 4, "%d and %d rounds", rounds[0], rounds[1]);
 }
 
+/* Without a layout, and in random order. */
+static void make_shuffled(int hosts, int leaf_size, int rails)
+{
+    fleet_make(&fleet, hosts, leaf_size, rails);
+    fleet.has_layout = false;
+    for (int host = 0; host < hosts; host++) {
+        const int other = (int)rng_below(&fleet.rng, host + 1);
+        fleet.place[host] = fleet.place[other];
+        fleet.place[other] = host;
+    }
+}
+
+Test(isolation, pairs_that_slow_each_other_are_not_blamed_and_hide_no_slow_nic)
+{
+    for (int i = 0; i < 4; i++) {
+        make_shuffled(300, 16, 4);
+        fleet.is_hashed = i % 2;
+        fleet.blocking = fleet.is_hashed ? 1 : 2;
+        if (i >= 2)
+            plant(FLEET_SLOW_NIC, 50, 4, 0.5);
+        require_exactly_the_faults();
+    }
+}
+
+Test(isolation, in_random_order_a_choked_trunk_is_not_blamed_on_its_hosts)
+{
+    make_shuffled(200, 16, 2);
+    plant(FLEET_CHOKED_LEAF_TRUNK, 3, 3, 0.125);
+    simulate();
+    cr_assert_geq(fleet_score_fault(&fleet, fleet.faults, &isolation), FLEET_NAMED_LOOSELY);
+    for (int i = 0; i < isolation.finding_count; i++)
+        cr_assert_eq(isolation.findings[i].blame, BLAME_TRUNK);
+}
+
+/* The list takes turns between two leaves, so only the pairs or the second pass cross the trunk. */
+Test(isolation, a_choked_trunk_that_the_first_bisection_does_not_cross_does_not_pass)
+{
+    for (int run = 1; run <= 8; run *= 8) {
+        fleet_make(&fleet, 32, 16, 1);
+        fleet.has_layout = false;
+        for (int host = 0; host < fleet.hosts; host++)
+            fleet.place[host] = host / run % 2 * 16 + host / (2 * run) * run + host % run;
+        plant(FLEET_CHOKED_LEAF_TRUNK, 0, 1, 0.5);
+        simulate();
+        cr_assert_geq(fleet_score_fault(&fleet, fleet.faults, &isolation), FLEET_NAMED_LOOSELY,
+                      "runs of %d hosts", run);
+    }
+}
+
+/* The leaf has more hosts than there are quiet rounds. */
+Test(isolation, in_random_order_equally_slow_nics_are_in_doubt_and_fail_only_with_proof)
+{
+    make_shuffled(512, 64, 1);
+    plant(FLEET_SLOW_LEAF, 3, 1, 0.5);
+    simulate();
+    cr_assert_eq(fleet_score_fault(&fleet, fleet.faults, &isolation), FLEET_NAMED_LOOSELY);
+    int failed = 0, unproven = 0;
+    for (int i = 0; i < isolation.finding_count; i++) {
+        const struct fleet_finding *finding = &isolation.findings[i];
+        cr_assert(finding->in_doubt && !(finding->is_unproven && finding->outcome == VERDICT_FAIL));
+        failed += finding->outcome == VERDICT_FAIL;
+        unproven += finding->is_unproven;
+    }
+    cr_assert(failed > 0 && unproven > 0, "%d and %d", failed, unproven);
+    cr_assert_leq(isolation.rounds, 5 * 9, "%d rounds", isolation.rounds);
+}
+
+Test(isolation, without_a_layout_hosts_that_slow_collectives_are_blamed_in_rounds_of_their_own)
+{
+    make_shuffled(64, 16, 2);
+    plant(FLEET_SLOWS_COLLECTIVES, 3, 3, 0.5);
+    plant(FLEET_SLOWS_COLLECTIVES, 43, 3, 0.5);
+    require_exactly_the_faults();
+    cr_assert_neq(isolation.findings[0].job.round, isolation.findings[1].job.round);
+}
+
 Test(isolation, a_fault_of_all_collectives_is_one_finding_and_blames_no_host)
 {
     fleet_make(&fleet, 32, 8, 2);
@@ -117,6 +193,14 @@ Test(isolation, between_two_hosts_either_end_may_be_at_fault)
     simulate();
     cr_assert(isolation.finding_count == 1 && isolation.findings->blame == BLAME_LINK &&
               isolation.findings->in_doubt);
+}
+
+Test(isolation, a_dead_nic_in_every_pair_does_not_pass_for_other_names)
+{
+    fleet_make(&fleet, 4, 16, 4);
+    plant(FLEET_DEAD_NIC, 0, 1, 0);
+    plant(FLEET_DEAD_NIC, 3, 2, 0);
+    require_exactly_the_faults();
 }
 
 Test(isolation, a_host_without_any_partner_does_not_pass)

@@ -3,7 +3,7 @@ from typing import Any, Iterable
 
 from dev.summary import Key, Samples, Summary
 
-# What the user gives. The last is against the manual's advice, and has no targets.
+# What the user gives. The last cannot load every uplink fully, and has no targets.
 LAYOUT, RACK_ORDER, SHUFFLED = "with the layout", "in rack order", "in random order"
 SIZES = 16, 128, 1024, 2000
 NAMINGS = "exactly", "loosely", "not named"

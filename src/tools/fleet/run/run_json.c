@@ -111,6 +111,8 @@ static muster_error describe_flow(const struct fleet_finding *finding)
         [PROBLEM_LOSSY] = "packets are lost",
         [PROBLEM_ERRORS] = "the error counters rise",
         [PROBLEM_UNMEASURED] = "the rate could not be measured"};
+    if (finding->problem == PROBLEM_CONGESTED && finding->kind == JOB_PAIR)
+        return phrase("their NICs are good, but they were slow while other pairs sent");
     if (finding->problem == PROBLEM_CONGESTED)
         return phrase(
             "when all hosts send at once, they get %.0f%% of the rate that they have in pairs",
@@ -164,6 +166,10 @@ static const char *advice_for(const struct named_finding *named)
     const struct fleet_finding *finding = named->finding;
     if (*json_field_text(named->reported, "advice"))
         return json_field_text(named->reported, "advice");
+    if (finding->is_unproven)
+        return "Other pairs may have slowed it. Test again with --topology, or with fewer hosts.";
+    if (finding->blame == BLAME_SWITCH && finding->level == NO_LEVEL)
+        return "Check whether these hosts share a switch; --topology would tell.";
     switch (finding->symptom) {
     case SYMPTOM_NO_HOST_RAN:
         return "Check --launcher, and that the hosts have the programs at the same path or at "

@@ -80,7 +80,7 @@ muster_status stage_add_finding(struct isolation *isolation, const struct fleet_
         struct fleet_finding *known = &isolation->findings[i];
         if (known->kind == finding->kind && known->blame == finding->blame &&
             known->symptom == finding->symptom && known->problem == finding->problem &&
-            known->level == finding->level &&
+            known->level == finding->level && known->is_unproven == finding->is_unproven &&
             (finding->symptom != SYMPTOM_NAMED || known->job.round != finding->job.round) &&
             memcmp(known->hosts, finding->hosts, sizeof known->hosts) == 0) {
             known->rails |= finding->rails;
@@ -225,7 +225,8 @@ static muster_status advance(struct isolation *isolation, muster_error *error)
     TRY(stage->conclude(isolation, state->context, error));
     widen_findings(isolation);
     close_stage(state);
-    if (stage != &stage_load || ++state->level >= isolation->setup.levels)
+    const int passes = isolation->setup.levels ? isolation->setup.levels : PASSES_WITHOUT_LAYOUT;
+    if (stage != &stage_load || ++state->level >= passes)
         state->stage++;
     return MUSTER_OK;
 }

@@ -4,7 +4,8 @@
  * the same rounds. A run resumes by giving it the saved results again.
  *
  * One good result shows that a part is good. A part is blamed only if it stays bad with several
- * partners that are known to be good. All suspects are tested in the same round.
+ * partners that are known to be good, and where our other jobs cannot have slowed it. Suspects
+ * share their rounds, whose number grows with the logarithm of the number of hosts.
  */
 #ifndef MUSTER_TOOLS_JUDGE_FLEET_ISOLATION_H
 #define MUSTER_TOOLS_JUDGE_FLEET_ISOLATION_H
@@ -114,6 +115,7 @@ struct fleet_finding {
     enum blame blame;
     enum verdict outcome;
     bool in_doubt;
+    bool is_unproven;         /* it was slow only while other pairs may have disturbed it */
     struct host_set hosts[2]; /* the second only for the far side of a link or a trunk */
     uint64_t rails;
     int level;       /* of the switches that it names; or NO_LEVEL */

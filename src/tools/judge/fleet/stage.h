@@ -4,6 +4,9 @@
 
 #include "tools/judge/fleet/isolation.h"
 
+/* Of the stage that loads the uplinks. With a layout, each level has one. */
+enum { PASSES_WITHOUT_LAYOUT = 2 };
+
 struct fleet_host {
     bool is_excluded;     /* it is faulty, so no later job uses it */
     bool is_lost;         /* it is excluded because it starts no jobs */
@@ -23,6 +26,7 @@ struct fleet_rail {
     float usual[FLOW_RATES]; /* between two hosts that share nothing with other traffic */
     float tolerance;
     bool is_rated;
+    struct fleet_finding crowding; /* pairs of good NICs were slow together; or its job is zeros */
 };
 
 struct isolation_state {
@@ -37,7 +41,7 @@ struct isolation_state {
 
     /* The present stage. */
     int stage, stage_rounds;
-    int level;
+    int level;     /* or, without a layout, the pass */
     void *context; /* NULL until it is open */
 };
 

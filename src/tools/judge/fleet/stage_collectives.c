@@ -1,7 +1,8 @@
 /*
  * Collectives: first on groups of neighbouring hosts, and then on the whole fleet. A group that
  * fails is repeated, without the hosts that its own judge has blamed. If it fails again it is
- * halved, down to single hosts, which are then tried with partners that have passed.
+ * halved, down to single hosts, which are then tried with partners that have passed. Without a
+ * layout, other jobs may have slowed such a try, so a host's last try has a round to itself.
  */
 #include "common/list.h"
 #include "tools/judge/fleet/stage.h"
@@ -342,28 +343,40 @@ static int choose_partner(const struct isolation *isolation, const struct collec
     return NO_HOST;
 }
 
+static bool needs_own_round(const struct isolation *isolation, const struct group *group)
+{
+    return isolation->setup.levels == 0 && group->count == 1 && group->failures > 0 &&
+           group->last.symptom != SYMPTOM_NO_RESULT && !group->is_grave;
+}
+
+static void add_job(struct isolation *isolation, struct collectives *all, int index)
+{
+    struct group *group = &all->groups[index];
+    const int partner = group->count == 1 ? choose_partner(isolation, all, group) : NO_HOST;
+    if (group->count == 1 &&
+        (partner == NO_HOST || isolation->state->hosts[all->members[group->first]].is_busy))
+        return;
+    group->partner = partner;
+    all->group_of_job[isolation->job_count] = index;
+    stage_add_job(isolation, all->kind);
+    for (int member = 0; member < group->count; member++)
+        stage_add_host(isolation, all->members[group->first + member]);
+    if (partner != NO_HOST)
+        stage_add_host(isolation, partner);
+}
+
 static muster_status plan(struct isolation *isolation, void *context, muster_error *error)
 {
     struct collectives *all = context;
     TRY(settle_all(isolation, all, error));
     if (isolation->state->stage_rounds >= 8 + 2 * stage_log2(all->member_count))
         return MUSTER_OK;
-    for (int i = 0; i < all->group_count; i++) {
-        struct group *group = &all->groups[i];
-        const int partner =
-            group->is_open && group->count == 1 ? choose_partner(isolation, all, group) : NO_HOST;
-        if (!group->is_open ||
-            (group->count == 1 &&
-             (partner == NO_HOST || isolation->state->hosts[all->members[group->first]].is_busy)))
-            continue;
-        group->partner = partner;
-        all->group_of_job[isolation->job_count] = i;
-        stage_add_job(isolation, all->kind);
-        for (int member = 0; member < group->count; member++)
-            stage_add_host(isolation, all->members[group->first + member]);
-        if (partner != NO_HOST)
-            stage_add_host(isolation, partner);
-    }
+    for (int i = 0; i < all->group_count; i++)
+        if (all->groups[i].is_open && !needs_own_round(isolation, &all->groups[i]))
+            add_job(isolation, all, i);
+    for (int i = 0; i < all->group_count && isolation->job_count == 0; i++)
+        if (all->groups[i].is_open)
+            add_job(isolation, all, i);
     return MUSTER_OK;
 }
 

@@ -7,7 +7,8 @@
  *
  * Without a layout, each host is a unit. Every round is then a bisection, because the hosts that
  * share an uplink are not known, and all must send. The second round repeats the first, and later
- * rounds turn one half against the other.
+ * rounds turn one half against the other. A list that is not in rack order loads each uplink only
+ * by chance, so if all this finds nothing, a second pass divides the hosts in another way.
  */
 #include <math.h>
 
@@ -16,7 +17,7 @@
 
 /* The pairs of so many hosts always fit into one word of a command. */
 enum { MAX_LOAD_HOSTS = 2000 };
-enum { MAX_FAILED_ROUNDS = 3, MIN_HOSTS_OF_SET = 3, NEVER = -1 };
+enum { MAX_FAILED_ROUNDS = 3, MIN_HOSTS_OF_SET = 3, MIN_HOSTS_OF_SECOND_PASS = 8, NEVER = -1 };
 
 static const float MIN_TOLERANCE = 0.15F;
 
@@ -136,6 +137,30 @@ static void add_member(const struct isolation *isolation, struct load *load, int
         unit->rails[rail].hosts += (rails_of(isolation, host) & rail_bit(rail)) != 0;
 }
 
+/* If uplinks block, neighbours that have slowed each other show that the list is out of order. */
+static bool needs_second_pass(const struct isolation *isolation, const struct load *load)
+{
+    for (int i = 0; i < isolation->finding_count; i++)
+        if (isolation->findings[i].kind == JOB_LOAD)
+            return false;
+    bool is_crowded = false;
+    for (int rail = 0; rail < isolation->state->rail_count; rail++)
+        is_crowded |= isolation->state->rails[rail].crowding.job.round > 0;
+    return load->member_count >= MIN_HOSTS_OF_SECOND_PASS &&
+           (is_crowded || blocking_of(isolation) <= 1);
+}
+
+/* The second quarter of the list changes places with the third. */
+static void swap_quarters(struct load *load)
+{
+    const int half = load->member_count / 2, quarter = half / 2;
+    for (int i = half - quarter; i < half; i++) {
+        const int host = load->members[i];
+        load->members[i] = load->members[i + quarter];
+        load->members[i + quarter] = host;
+    }
+}
+
 /* Begins the stage, or begins it again after a job has failed. */
 static void list_members(const struct isolation *isolation, struct load *load)
 {
@@ -153,6 +178,10 @@ static void list_members(const struct isolation *isolation, struct load *load)
         load->member_count = 0;
     qsort_r(load->members, (size_t)load->member_count, sizeof *load->members, compare_members,
             (void *)isolation);
+    if (!has_layout(isolation) && isolation->state->level > 0) {
+        load->member_count = needs_second_pass(isolation, load) ? load->member_count : 0;
+        swap_quarters(load);
+    }
     for (int index = 0; index < load->member_count; index++)
         add_member(isolation, load, index);
 }
@@ -654,6 +683,21 @@ static muster_status report_untested(struct isolation *isolation, const struct l
     return load->failed_job.round ? stage_add_finding(isolation, &finding, error) : MUSTER_OK;
 }
 
+/*
+ * Pairs cannot slow each other in a fabric that does not block. If they did, and the bisection has
+ * found nothing, then the order of the list may have kept it from loading that trunk.
+ */
+static muster_status report_crowding(struct isolation *isolation, muster_error *error)
+{
+    uint64_t explained = 0;
+    for (int i = 0; i < isolation->finding_count; i++)
+        explained |= isolation->findings[i].kind == JOB_LOAD ? isolation->findings[i].rails : 0;
+    for (int rail = 0; rail < isolation->state->rail_count; rail++)
+        if (isolation->state->rails[rail].crowding.job.round && !(explained & rail_bit(rail)))
+            TRY(stage_add_finding(isolation, &isolation->state->rails[rail].crowding, error));
+    return MUSTER_OK;
+}
+
 static muster_status conclude(struct isolation *isolation, void *context, muster_error *error)
 {
     const struct load *load = context;
@@ -664,7 +708,8 @@ static muster_status conclude(struct isolation *isolation, void *context, muster
         for (int rail = 0; rail < isolation->state->rail_count && section->unit_count > 1; rail++)
             TRY(has_layout(isolation) ? blame_units(isolation, load, section, rail, error)
                                       : blame_sets(isolation, load, rail, error));
-    return MUSTER_OK;
+    const bool is_last = !has_layout(isolation) && isolation->state->level > 0;
+    return is_last && blocking_of(isolation) <= 1 ? report_crowding(isolation, error) : MUSTER_OK;
 }
 
 const struct fleet_stage stage_load = {sizeof(struct load), open_stage, plan, record, conclude,

@@ -2,6 +2,10 @@
  * The NICs, measured between pairs of hosts. Partners are of the same leaf where possible, so that
  * the pairs share nothing. A NIC is good once it has carried a good flow. Each bad try with a
  * partner whose NIC is good is a strike against it.
+ *
+ * Other pairs may share uplinks, and then slow each other. So a slow flow proves nothing unless it
+ * stayed within a leaf, or was the only slow flow on its rail in its round. The NICs that lack such
+ * a flow are tried again in quiet rounds, which have only as many pairs as the fabric carries.
  */
 #include <limits.h>
 #include <math.h>
@@ -11,9 +15,13 @@
 #include "tools/judge/thresholds/link_thresholds.h"
 
 enum { NO_TRIAL = -1, MIN_HOSTS_OF_SWITCH = 3, ROUNDS_FOR_BAD_RAIL = 4 };
+enum { LONE_FLOWS_FOR_BAD_RAIL = 2 };
 
 /* A NIC that misses its limit by less than this may be one of many that lie around the limit. */
 static const double NARROW_MISS = 0.05;
+
+/* Two rates that differ by less than this may have the same cause. */
+static const float SAME_RATE = 0.1F;
 
 struct pair_trial {
     int hosts[2];
@@ -31,6 +39,9 @@ struct pair_host {
     uint64_t to_try_with_suspect;
     int trial_count;
     uint64_t unexplained;
+    uint64_t slow;                     /* the bad rails that have had a slow flow */
+    uint64_t unproven;                 /* those of them that other pairs may have slowed */
+    float best_share[FLEET_MAX_RAILS]; /* of the usual rate */
 };
 
 struct pairs {
@@ -39,8 +50,13 @@ struct pairs {
     int trial_count;
     struct fleet_flow *flows;
     int flow_count;
+    uint64_t seen;                  /* the rails of all hosts */
     int tested;                     /* hosts that are not excluded */
     int bad_count[FLEET_MAX_RAILS]; /* of those hosts */
+    int rounds, quiet_rounds;       /* of each kind */
+    int width;                      /* of the last quiet round: its most suspects on one rail */
+    int tried, unproven_before;     /* in that round, in NICs */
+    int next_suspect;
 };
 
 static int earlier_trial(const struct pairs *pairs, int trial, int host)
@@ -140,6 +156,7 @@ static void find_bad_rails(struct isolation *isolation, struct pairs *pairs)
         const struct fleet_flow *flow = &pairs->flows[i / 2];
         const int host = flow->hosts[i % 2];
         pairs->hosts[host].seen |= rail_bit(flow->rails[i % 2]);
+        pairs->seen |= pairs->hosts[host].seen;
         hosts[host].good_rails |= is_good(isolation, flow) ? rail_bit(flow->rails[i % 2]) : 0;
         if (__builtin_popcountll(pairs->hosts[host].seen) > __builtin_popcountll(isolation->rails))
             isolation->rails = pairs->hosts[host].seen;
@@ -207,12 +224,19 @@ static void find_open_rails(const struct isolation *isolation, struct pairs *pai
     own->open = own->open_in_leaf = own->to_try_with_suspect = 0;
     for (uint64_t rest = own->bad; rest; rest &= rest - 1) {
         const int rail = __builtin_ctzll(rest);
-        if (is_rail_at_fault(pairs, rail) && isolation->state->stage_rounds >= ROUNDS_FOR_BAD_RAIL)
+        if (is_rail_at_fault(pairs, rail) && pairs->rounds >= ROUNDS_FOR_BAD_RAIL)
             continue;
         const struct strikes strikes = strikes_against(isolation, pairs, host, rail);
         own->open |= strikes.count < needed ? rail_bit(rail) : 0;
         own->open_in_leaf |= strikes.count < needed || !strikes.in_leaf ? rail_bit(rail) : 0;
         own->to_try_with_suspect |= strikes.met_suspect ? 0 : rail_bit(rail);
+    }
+
+    /* If no host has shown all rails, every pair may have lacked one. Other partners will tell. */
+    if (pairs->seen != isolation->rails && own->trial_count < 2 &&
+        !isolation->state->hosts[host].is_excluded) {
+        own->open |= pairs->seen & ~own->seen;
+        own->open_in_leaf |= own->open;
     }
 
     /*
@@ -224,6 +248,83 @@ static void find_open_rails(const struct isolation *isolation, struct pairs *pai
         own->to_try_with_suspect = 0;
 }
 
+static bool may_be_from_traffic(enum link_problem problem)
+{
+    return problem == PROBLEMS || problem == PROBLEM_SLOW || problem == PROBLEM_CONGESTED ||
+           problem == PROBLEM_LOSSY;
+}
+
+static bool is_slow(const struct isolation *isolation, const struct fleet_flow *flow)
+{
+    return may_be_from_traffic(flow->problem) && !is_good(isolation, flow);
+}
+
+static bool share_known_leaf(const struct isolation *isolation, const int *hosts)
+{
+    return isolation->setup.levels > 0 && isolation->setup.domains[0][hosts[0]] != NO_HOST &&
+           stage_in_same_leaf(isolation, hosts[0], hosts[1]);
+}
+
+/*
+ * Takes the flows of one round, and removes from `unproven` what they prove. Two or three hosts may
+ * have no good partner at all. `lone_flows` counts, by rail, the lone flows between two suspects.
+ */
+static void find_proofs(const struct isolation *isolation, struct pairs *pairs,
+                        const struct fleet_flow *first, const struct fleet_flow *end,
+                        int *lone_flows)
+{
+    int slow_flows[FLEET_MAX_RAILS] = {0};
+    for (const struct fleet_flow *flow = first; flow < end; flow++)
+        slow_flows[flow->rails[0]] += is_slow(isolation, flow);
+    for (const struct fleet_flow *flow = first; flow < end; flow++) {
+        const bool slow = is_slow(isolation, flow),
+                   is_lone = slow && slow_flows[flow->rails[0]] == 1;
+        for (int side = 0; side < 2; side++) {
+            struct pair_host *own = &pairs->hosts[flow->hosts[side]];
+            const int rail = flow->rails[side];
+            if (!(own->bad & rail_bit(rail)))
+                continue;
+            const bool is_vouched =
+                rails_vouched_by(isolation, pairs, flow->hosts[!side]) & rail_bit(rail);
+            own->slow |= slow ? rail_bit(rail) : 0;
+            own->best_share[rail] =
+                fmaxf(own->best_share[rail], stage_flow_share(isolation, flow, side));
+            if (share_known_leaf(isolation, flow->hosts) || (is_vouched && (is_lone || !slow)) ||
+                (is_lone && pairs->bad_count[rail] == pairs->tested && pairs->tested < 4))
+                own->unproven &= ~rail_bit(rail);
+            lone_flows[rail] += is_lone && !is_vouched && side == 0;
+        }
+    }
+}
+
+static void find_unproven_rails(const struct isolation *isolation, struct pairs *pairs)
+{
+    struct pair_host *const end = pairs->hosts + isolation->setup.host_count;
+    for (struct pair_host *host = pairs->hosts; host < end; host++) {
+        host->slow = 0;
+        host->unproven = UINT64_MAX;
+        memset(host->best_share, 0, sizeof host->best_share);
+    }
+    int lone_flows[FLEET_MAX_RAILS] = {0};
+    for (int i = 0, first = 0; i < pairs->trial_count; i++) {
+        const struct pair_trial *trial = &pairs->trials[i];
+        const int after = trial->first_flow + trial->flow_count;
+        if (after == first ||
+            (i + 1 < pairs->trial_count && trial[1].job.round == trial->job.round))
+            continue;
+        find_proofs(isolation, pairs, pairs->flows + first, pairs->flows + after, lone_flows);
+        first = after;
+    }
+
+    /* A few pairs stand for a rail that is slow on most hosts. */
+    uint64_t proven = 0;
+    for (int rail = 0; rail < FLEET_MAX_RAILS; rail++)
+        if (is_rail_at_fault(pairs, rail) && lone_flows[rail] >= LONE_FLOWS_FOR_BAD_RAIL)
+            proven |= rail_bit(rail);
+    for (struct pair_host *host = pairs->hosts; host < end; host++)
+        host->unproven &= host->slow & ~proven;
+}
+
 static muster_status assess(struct isolation *isolation, struct pairs *pairs, muster_error *error)
 {
     float *values = calloc((size_t)pairs->flow_count + 1, sizeof *values);
@@ -233,6 +334,7 @@ static muster_status assess(struct isolation *isolation, struct pairs *pairs, mu
         set_usual(isolation, pairs, i / FLOW_RATES, i % FLOW_RATES, values);
     free(values);
     find_bad_rails(isolation, pairs);
+    find_unproven_rails(isolation, pairs);
     for (int host = 0; host < isolation->setup.host_count; host++)
         find_open_rails(isolation, pairs, host);
     return MUSTER_OK;
@@ -286,24 +388,125 @@ static int choose_partner(const struct isolation *isolation, const struct pairs 
     return best;
 }
 
-static muster_status plan(struct isolation *isolation, void *context, muster_error *error)
+static void add_pair(struct isolation *isolation, int host, int partner)
 {
-    struct pairs *pairs = context;
+    stage_add_job(isolation, JOB_PAIR);
+    stage_add_host(isolation, host);
+    stage_add_host(isolation, partner);
+}
+
+static void plan_full_round(struct isolation *isolation, struct pairs *pairs)
+{
     const int count = isolation->setup.host_count;
-    TRY(assess(isolation, pairs, error));
-    if (isolation->state->stage_rounds >= ROUNDS_FOR_BAD_RAIL + 1 + stage_log2(count))
-        return MUSTER_OK;
+    if (pairs->rounds >= ROUNDS_FOR_BAD_RAIL + 1 + stage_log2(count))
+        return;
     for (int host = 0; host < count; host++) {
         if (isolation->state->hosts[host].is_busy ||
             !(pairs->hosts[host].open_in_leaf || pairs->hosts[host].to_try_with_suspect))
             continue;
         const int partner = choose_partner(isolation, pairs, host);
-        if (partner == NO_HOST)
-            continue;
-        stage_add_job(isolation, JOB_PAIR);
-        stage_add_host(isolation, host);
-        stage_add_host(isolation, partner);
+        if (partner != NO_HOST)
+            add_pair(isolation, host, partner);
     }
+    pairs->rounds += isolation->job_count > 0;
+}
+
+/* ---- Quiet rounds */
+
+/*
+ * The most suspects on one rail that this round may have. Few suspects take turns. Of many, fewer
+ * send at once after a round that has cleared few of them, and more after one that has cleared
+ * most.
+ */
+static int choose_width(const struct isolation *isolation, struct pairs *pairs)
+{
+    int most = 0, all = 0;
+    bool has_bad_rail = false;
+    for (int rail = 0; rail < isolation->state->rail_count; rail++) {
+        int count = 0;
+        for (int host = 0; host < isolation->setup.host_count; host++)
+            count += (pairs->hosts[host].unproven & rail_bit(rail)) != 0;
+        has_bad_rail |= count > 0 && is_rail_at_fault(pairs, rail);
+        most = count > most ? count : most;
+        all += count;
+    }
+    const int cleared = pairs->unproven_before - all;
+    pairs->unproven_before = all;
+    if (most <= stage_log2(isolation->setup.host_count) ||
+        (has_bad_rail && pairs->quiet_rounds < LONE_FLOWS_FOR_BAD_RAIL)) {
+        pairs->width = 0;
+        return 1;
+    }
+    if (pairs->width == 0)
+        pairs->width = (most + 3) / 4;
+    else if (4 * cleared < pairs->tried)
+        pairs->width = (pairs->width + 1) / 2;
+    else if (4 * cleared > 3 * pairs->tried && pairs->width > 1)
+        pairs->width *= 2;
+    pairs->width = pairs->width < most ? pairs->width : most;
+    return pairs->width;
+}
+
+/* A good partner gives proof. In a wide round a suspect is better, since both may be cleared. */
+static int choose_quiet_partner(const struct isolation *isolation, const struct pairs *pairs,
+                                int host, bool is_wide)
+{
+    const int count = isolation->setup.host_count;
+    const uint64_t rails = pairs->hosts[host].unproven;
+    int best = NO_HOST, most = -1;
+    for (int step = 0; step < count && most < __builtin_popcountll(rails); step++) {
+        const int other = (host + 1 + pairs->quiet_rounds + step) % count;
+        if (other == host || isolation->state->hosts[other].is_busy ||
+            isolation->state->hosts[other].is_excluded)
+            continue;
+        const int useful =
+            __builtin_popcountll(rails & (is_wide ? pairs->hosts[other].unproven
+                                                  : rails_vouched_by(isolation, pairs, other)));
+        best = useful > most ? other : best;
+        most = useful > most ? useful : most;
+    }
+    return best;
+}
+
+static void plan_quiet_round(struct isolation *isolation, struct pairs *pairs)
+{
+    const int count = isolation->setup.host_count, first = pairs->next_suspect;
+    if (pairs->quiet_rounds >= 4 + 3 * stage_log2(count))
+        return;
+    const int width = choose_width(isolation, pairs);
+    int suspects[FLEET_MAX_RAILS] = {0};
+    uint64_t full = 0;
+    pairs->tried = 0;
+    for (int step = 0; step < count; step++) {
+        const int host = (first + step) % count;
+        const uint64_t rails = pairs->hosts[host].unproven;
+        if (!rails || rails & full || isolation->state->hosts[host].is_busy)
+            continue;
+        const int partner = choose_quiet_partner(isolation, pairs, host, width > 1);
+        if (partner == NO_HOST)
+            break;
+        add_pair(isolation, host, partner);
+        pairs->next_suspect = full ? pairs->next_suspect : host + 1;
+        pairs->tried +=
+            __builtin_popcountll(rails) + __builtin_popcountll(pairs->hosts[partner].unproven);
+        for (uint64_t rest = rails | pairs->hosts[partner].unproven; rest; rest &= rest - 1)
+            if (++suspects[__builtin_ctzll(rest)] == width)
+                full |= rail_bit(__builtin_ctzll(rest));
+    }
+    pairs->quiet_rounds += isolation->job_count > 0;
+}
+
+/* Quiet rounds come last, but the NICs that they clear may be the partners that others lacked. */
+static muster_status plan(struct isolation *isolation, void *context, muster_error *error)
+{
+    struct pairs *pairs = context;
+    TRY(assess(isolation, pairs, error));
+    if (pairs->quiet_rounds == 0)
+        plan_full_round(isolation, pairs);
+    if (isolation->job_count == 0)
+        plan_quiet_round(isolation, pairs);
+    if (isolation->job_count == 0)
+        plan_full_round(isolation, pairs);
     return MUSTER_OK;
 }
 
@@ -349,6 +552,10 @@ static struct fleet_finding nic_finding(const struct isolation *isolation,
         if (flow->hosts[i % 2] == host && flow->rails[i % 2] == rail)
             describe_flow(&finding, isolation, flow, i % 2);
     }
+    if (pairs->hosts[host].unproven & rail_bit(rail)) {
+        finding.outcome = VERDICT_INCONCLUSIVE;
+        finding.in_doubt = finding.is_unproven = true;
+    }
     const int partner = partner_in(pairs, strikes.example, host);
     if (strikes.count > 0) {
         finding.blame = BLAME_NIC;
@@ -366,24 +573,62 @@ static bool is_unexplained(const struct pairs *pairs, int host, int rail)
     return pairs->hosts[host].unexplained & rail_bit(rail);
 }
 
-/* One finding for the NICs of `hosts` on a rail. The first host gives the example. */
+/* One finding for the NICs of `hosts` on a rail. The first with proof gives the example. */
 static muster_status blame_shared_part(struct isolation *isolation, struct pairs *pairs,
                                        const struct host_set *hosts, int first, int rail,
                                        enum blame blame, muster_error *error)
 {
-    struct fleet_finding finding = nic_finding(isolation, pairs, first, rail);
+    int example = first;
+    for (int host = isolation->setup.host_count - 1; host >= first; host--)
+        if (host_set_has(hosts, host) && !(pairs->hosts[host].unproven & rail_bit(rail)))
+            example = host;
+    struct fleet_finding finding = nic_finding(isolation, pairs, example, rail);
     const bool is_named = blame == BLAME_SWITCH && isolation->setup.levels > 0;
     finding.blame = blame;
     finding.hosts[0] = *hosts;
     finding.hosts[1] = (struct host_set){0};
     finding.level = is_named ? 0 : NO_LEVEL;
     finding.in_doubt =
-        blame == BLAME_SWITCH && (!is_named || host_set_count(hosts) < MIN_HOSTS_OF_SWITCH);
+        finding.is_unproven ||
+        (blame == BLAME_SWITCH && (!is_named || host_set_count(hosts) < MIN_HOSTS_OF_SWITCH));
     for (int host = first; host < isolation->setup.host_count; host++)
         if (host_set_has(hosts, host))
             pairs->hosts[host].unexplained &= ~rail_bit(rail);
     if (blame == BLAME_RAIL)
         isolation->state->bad_rails |= rail_bit(rail);
+    return stage_add_finding(isolation, &finding, error);
+}
+
+/*
+ * Without a layout, any hosts may share a switch. So if several NICs of a rail are equally slow, or
+ * those of two neighbours, each is in doubt, and one more finding has them all.
+ */
+static muster_status blame_nic(struct isolation *isolation, const struct pairs *pairs, int host,
+                               int rail, muster_error *error)
+{
+    struct fleet_finding finding = nic_finding(isolation, pairs, host, rail), shared = finding;
+    if (isolation->setup.levels > 0 || finding.blame != BLAME_NIC ||
+        finding.symptom != SYMPTOM_FLOW || finding.problem != PROBLEM_SLOW)
+        return stage_add_finding(isolation, &finding, error);
+    const float share = pairs->hosts[host].best_share[rail];
+    bool has_neighbour = false, is_first = true;
+    for (int other = 0; other < isolation->setup.host_count; other++) {
+        const struct pair_host *own = &pairs->hosts[other];
+        if (!(own->slow & rail_bit(rail)) ||
+            fabsf(own->best_share[rail] - share) > SAME_RATE * fmaxf(own->best_share[rail], share))
+            continue;
+        host_set_add(&shared.hosts[0], other);
+        has_neighbour |= abs(other - host) == 1;
+        is_first &= other >= host;
+    }
+    const bool may_share = has_neighbour || host_set_count(&shared.hosts[0]) >= MIN_HOSTS_OF_SWITCH;
+    finding.in_doubt |= may_share;
+    shared.blame = BLAME_SWITCH;
+    shared.outcome = VERDICT_INCONCLUSIVE;
+    shared.in_doubt = true;
+    shared.is_unproven = false;
+    if (may_share && is_first)
+        TRY(stage_add_finding(isolation, &shared, error));
     return stage_add_finding(isolation, &finding, error);
 }
 
@@ -412,8 +657,7 @@ static muster_status explain(struct isolation *isolation, struct pairs *pairs, i
     if (is_of_rail || is_of_switch)
         return blame_shared_part(isolation, pairs, &hosts, first, rail,
                                  is_of_rail ? BLAME_RAIL : BLAME_SWITCH, error);
-    const struct fleet_finding finding = nic_finding(isolation, pairs, first, rail);
-    return stage_add_finding(isolation, &finding, error);
+    return blame_nic(isolation, pairs, first, rail, error);
 }
 
 /*
@@ -442,6 +686,40 @@ static muster_status report_failed_flow(struct isolation *isolation, const struc
     }
     return flow->problem <= PROBLEM_WRONG ? stage_add_finding(isolation, &finding, error)
                                           : MUSTER_OK;
+}
+
+/* Keeps the first round in which several pairs of good NICs were slow on the rail. */
+static void note_crowding(struct isolation *isolation, const struct pairs *pairs, int rail)
+{
+    const struct fleet_host *hosts = isolation->state->hosts;
+    struct fleet_finding finding = {0};
+    for (const struct pair_trial *trial = pairs->trials; trial < pairs->trials + pairs->trial_count;
+         trial++) {
+        for (int i = 0; i < trial->flow_count; i++) {
+            const struct fleet_flow *flow = &pairs->flows[trial->first_flow + i];
+            const float share = stage_flow_share(isolation, flow, 0);
+            if (flow->rails[0] != rail || !may_be_from_traffic(flow->problem) ||
+                share > 1 - flow->tolerance - NARROW_MISS ||
+                !(hosts[flow->hosts[0]].good_rails & rail_bit(rail)) ||
+                !(hosts[flow->hosts[1]].good_rails & rail_bit(flow->rails[1])))
+                continue;
+            if (finding.job.round != trial->job.round && host_set_count(finding.hosts) <= 2)
+                finding = (struct fleet_finding){.kind = JOB_PAIR,
+                                                 .symptom = SYMPTOM_FLOW,
+                                                 .problem = PROBLEM_CONGESTED,
+                                                 .blame = BLAME_RAIL,
+                                                 .outcome = VERDICT_INCONCLUSIVE,
+                                                 .in_doubt = true,
+                                                 .rails = rail_bit(rail),
+                                                 .level = NO_LEVEL,
+                                                 .fraction = share,
+                                                 .job = trial->job};
+            for (int end = 0; end < 2 && finding.job.round == trial->job.round; end++)
+                host_set_add(finding.hosts, flow->hosts[end]);
+        }
+    }
+    if (host_set_count(finding.hosts) > 2)
+        isolation->state->rails[rail].crowding = finding;
 }
 
 /* Where no host's rails could be measured, as on EFA, the hosts still run collectives. */
@@ -480,6 +758,8 @@ static muster_status conclude(struct isolation *isolation, void *context, muster
     for (int rail = 0; rail < isolation->state->rail_count; rail++)
         isolation->notes[NOTE_NO_RATED_SPEED] |=
             isolation->rails & rail_bit(rail) && !isolation->state->rails[rail].is_rated;
+    for (int rail = 0; rail < isolation->state->rail_count; rail++)
+        note_crowding(isolation, pairs, rail);
     exclude_faulty_hosts(isolation, pairs);
     return MUSTER_OK;
 }
