@@ -55,8 +55,10 @@ Test(link_model, a_ranks_memory_for_messages_is_bounded_and_grows_no_faster_than
                     model_of(&link_map, hosts, each, kind & 1, kind & 2);
                 const uint64_t bytes = message_bytes(&model, &link_map.layout);
                 const uint64_t peers = (uint64_t)(hosts - 1) * each;
-                cr_expect(bytes / peers <= per_peer &&
-                              bytes <= size_max(450 * MIB, peers * 192 * KIB),
+
+                /* Beyond about 1,024 peers, their slots cannot become any smaller. */
+                const uint64_t beyond = peers - size_min(peers, 1024);
+                cr_expect(bytes / peers <= per_peer && bytes <= 450 * MIB + beyond * 192 * KIB,
                           "kind %d, %d x %d: %lu bytes", kind, hosts, each, bytes);
                 per_peer = bytes / peers;
             }
