@@ -268,7 +268,7 @@ bench_pytorch() {
 
 @test "the published runs can be reported" {
     for saved in "$scripts"/../results/*.csv; do
-        [[ $saved != */call-comparison-* && $saved != */verdicts.csv ]] || continue
+        [[ ! $saved =~ /(call-comparison-.*|proxy-rate|verdicts)\.csv$ ]] || continue
         experiment=$(sed -n '2s/.*,//p' "$saved")
         run "$scripts/${experiment% *}" --report "$saved"
         [[ $status -le 1 && ${lines[-1]} =~ ^([0-9]+\ met,|passed:|FAILED:)\  ]]
