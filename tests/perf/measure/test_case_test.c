@@ -135,7 +135,7 @@ static void set_up(void)
                                               .capture_end = capture_end,
                                               .graph_launch = graph_launch,
                                               .graph_destroy = graph_destroy};
-    static struct rank_place places[2];
+    static struct rank_place places[3];
     static const struct rank_info rank_info = {.device = MUSTER_HOST};
     job = (struct job){
         .benchmark = &fake_benchmark,
