@@ -29,7 +29,7 @@ static void open_end(struct end *end, enum protocol protocol)
     end->relay =
         (struct relay){.link = {{(struct fifo_ctrl *)end->ports[1], end->simple_buffers[0]},
                                 {(struct fifo_ctrl *)end->ports[2], end->simple_buffers[1]},
-                                fifo_sizes_of(1, SLOT_BYTES, SLOT_BYTES)},
+                                .sizes = fifo_sizes_of(1, SLOT_BYTES, SLOT_BYTES)},
                        .bounce = (struct fifo_ctrl *)end->ports[0],
                        .fifos = end->fifos,
                        .said_ready = true,

@@ -130,7 +130,7 @@ static int by_fault_and_rank(const void *a, const void *b, void *healths)
 /* By rank: a lower rank has the same faults on the same host. */
 static void find_repeats(const struct nic_health *healths, int ranks, bool *repeats)
 {
-    int order[ranks];
+    int order[PLAN_MAX_RANKS];
     for (int rank = 0; rank < ranks; rank++)
         order[rank] = rank;
     qsort_r(order, ranks, sizeof *order, by_fault_and_rank, (void *)healths);
