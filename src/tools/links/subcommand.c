@@ -181,12 +181,25 @@ static muster_status run_ranks_with_counters(struct links_command_ctx *ctx, must
     return status;
 }
 
+/* Before the ranks start, since a rank's failure could reach another as the loss of a peer. */
+static muster_status check_pairs(const struct links_job *job, muster_error *error)
+{
+    struct link_graph graph = {0};
+    muster_status status = link_graph_open(&graph, job->rank_infos, job->hosts, job->ranks, error);
+    if (status == MUSTER_OK)
+        status = link_graph_set_pairs(&graph, job->pairs, error);
+    link_graph_free(&graph);
+    return status;
+}
+
 static muster_status measure_and_print(struct links_command_ctx *ctx, muster_error *error)
 {
     struct links_job *job = &ctx->job;
     TRY(links_job_join(job, error));
     if (job->ranks == 1 && job->device == &device_host)
         return FAIL(error, MUSTER_INVALID, "one rank in host memory has no link; give -g 2");
+    if (job->pairs)
+        TRY(process_group_agree(&job->group, check_pairs(job, error), error));
     TRY(inventory_gather(&job->group, ctx->line, job->device != &device_host, &ctx->inventory,
                          error));
     TRY(run_ranks_with_counters(ctx, error));
