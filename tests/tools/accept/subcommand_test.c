@@ -23,7 +23,8 @@ Test(accept, a_pass_leaves_files_that_serve_as_a_baseline_and_are_never_replaced
     SAYS("No GPU was tested. The speed of the collectives was not judged.");
     SAYS("pass         soak ");
     SAYS("pass         burn       no wrong bit in ");
-    REQUIRE(occurrences(command.out, "\n") <= 12);
+    /* A busy machine adds a warning for each soak that slows down. */
+    REQUIRE(occurrences(command.out, "\n") - occurrences(command.out, " soak_speed ") <= 12);
     command_run(
         0, "jq -e '.format == \"muster-accept\" and .version == 1 and (.runs | length) == 4 and "
            ".links_after.format == \"muster-links\" and (.soak_series | length) == 4 and "

@@ -125,14 +125,21 @@ Test(forked_bootstrap_find_root, a_root_takes_the_most_ranks_in_one_exchange)
     getrlimit(RLIMIT_NOFILE, &limit);
     if (limit.rlim_max < DESCRIPTORS)
         cr_skip_test("needs %d descriptors", DESCRIPTORS);
-    const muster_id made = new_id();
+
+    /* The fork comes first, or the child could inherit a lock that the root's thread holds. */
+    int ends[2];
     struct unique_id id;
-    CHECK(unique_id_read(&id, &made, NULL) == MUSTER_OK);
+    cr_assert_eq(pipe(ends), 0);
     const pid_t ranks = fork();
     if (ranks == 0) {
+        close(ends[1]);
+        CHECK(read(ends[0], &id, sizeof id) == sizeof id);
         play_most_ranks(&id);
         _exit(0);
     }
+    const muster_id made = new_id();
+    CHECK(unique_id_read(&id, &made, NULL) == MUSTER_OK);
+    CHECK(write(ends[1], &id, sizeof id) == sizeof id);
     int status = 0;
     cr_assert(waitpid(ranks, &status, 0) == ranks && status == 0);
 }
