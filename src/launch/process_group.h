@@ -66,7 +66,7 @@ muster_status process_group_gather(struct process_group *group, const void *mine
 muster_status process_group_gather_to_first(struct process_group *group, const void *mine,
                                             size_t bytes, muster_error *error);
 
-/* Gives every process the bytes of process 0. It costs as much as an all-gather. */
+/* Gives every process the bytes of process 0. */
 muster_status process_group_broadcast(struct process_group *group, void *data, size_t bytes,
                                       muster_error *error);
 
